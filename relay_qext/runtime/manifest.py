@@ -1,0 +1,57 @@
+"""What a compiled model says about itself: the contents of an archive's `mod.json`.
+
+The library exports two TVM functions over flat uint8 tensors, both aligned to 64 bytes:
+
+    qext_run(arena, constants)              one inference
+    qext_run_step(arena, constants, index)  only `steps[index]`, for profiling
+
+Inputs, outputs and state all lie in the arena. A run may overwrite the inputs, and leaves the new state in place.
+"""
+
+from dataclasses import dataclass
+
+RUN_FUNCTION = "qext_run"
+STEP_FUNCTION = "qext_run_step"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. `scale` and `zero_point` are None for plain tensors, and tuples when per channel."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor's place in the arena. A state's first value lies in the constants, at `initial_offset`."""
+
+    tensor: TensorInfo
+    offset: int
+    initial_offset: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call: the layer of the user's model that it computes, and how."""
+
+    layer: str
+    kernel: str
+    tuned: bool
+    multiply_adds: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    host: str  # "relax" or "relay": the two TVMs call functions differently
+    target: str  # as a user would type it
+    architecture: str  # the first part of the target triple, such as "x86_64" or "aarch64"
+    cpu_features: tuple[str, ...]  # the instructions that the code may use, as /proc/cpuinfo names them
+    arena_bytes: int
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    states: tuple[Slot, ...]
+    steps: tuple[Step, ...]
