@@ -19,6 +19,7 @@ __all__ = [
     "bind",
     "export_library",
     "get_function",
+    "global_function_names",
     "load_library",
     "wrap_buffer",
 ]
@@ -62,7 +63,7 @@ def load_library(path: Path) -> Library:
 
 
 def export_library(library: Library, path: Path, link: Callable[[str, list[str]], None]) -> None:
-    """Write a built module as a shared library. `link(output, files)` combines the objects or sources that TVM emits."""
+    """Write a built module as a shared library. `link(output, files)` combines the files that TVM emits."""
 
     def link_with_headers(output: str, files: list[str], options: list[str] | None = None) -> None:
         link(output, [*(options or []), *files])
@@ -73,6 +74,14 @@ def export_library(library: Library, path: Path, link: Callable[[str, list[str]]
 def get_function(library: Library, name: str) -> Function:
     """Look a function up. On a module straight from the build, the first look-up generates the machine code."""
     return library.get_function(name)
+
+
+def global_function_names() -> list[str]:
+    if NAME == "relay":
+        return list(tvm._ffi.registry.list_global_func_names())
+    import tvm_ffi
+
+    return list(tvm_ffi.registry.list_global_func_names())
 
 
 def wrap_buffer(buffer: NDArray[np.uint8]) -> Tensor:

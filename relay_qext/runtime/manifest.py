@@ -10,6 +10,8 @@ Inputs, outputs and state all lie in the arena. A run may overwrite the inputs, 
 
 from dataclasses import dataclass
 
+__all__ = ["RUN_FUNCTION", "STEP_FUNCTION", "Manifest", "Slot", "Step", "TensorInfo"]
+
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
 

@@ -1,0 +1,152 @@
+"""The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants)."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import tarfile
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.errors import ArchiveError
+from relay_qext.host import runtime as host
+from relay_qext.runtime.files import write_atomically
+from relay_qext.runtime.manifest import Manifest, Slot, Step, TensorInfo
+
+__all__ = ["Archive", "read_archive", "write_archive"]
+
+FORMAT = "relay_qext"
+VERSION = 1
+
+_MEMBERS = ("mod.so", "mod.json", "mod.params")
+_TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
+
+
+@dataclass(frozen=True)
+class Archive:
+    manifest: Manifest
+    shared_object: bytes
+    constants: NDArray[np.uint8]
+
+
+def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "constants_bytes": archive.constants.size,
+        **dataclasses.asdict(archive.manifest),
+    }
+    contents = (archive.shared_object, json.dumps(description, indent=1).encode(), archive.constants.tobytes())
+    with write_atomically(path, ArchiveError) as file, tarfile.open(fileobj=file, mode="w|") as tar:
+        for name, content in zip(_MEMBERS, contents, strict=True):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def read_archive(path: str | os.PathLike[str]) -> Archive:
+    """Read and check an archive, in memory: no name inside it ever becomes a path."""
+    label = repr(os.fspath(path))
+    members = _read_members(path, label)
+    description = _read_description(members, label)
+    for name in _MEMBERS:
+        if name not in members:
+            raise ArchiveError(f"{label} is truncated or damaged: it has no {name}")
+    constants = np.frombuffer(members["mod.params"], np.uint8)
+    try:
+        manifest = _decode_manifest(description)
+        _check_extents(manifest, constants.size, description["constants_bytes"])
+    except KeyError as error:
+        raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
+    except (TypeError, ValueError) as error:
+        raise ArchiveError(f"{label} is damaged: {error}") from None
+    if manifest.host != host.NAME:
+        raise ArchiveError(
+            f"{label} was compiled with {_TVM_OF_HOST.get(manifest.host, repr(manifest.host))} "
+            f"and cannot be loaded with {_TVM_OF_HOST[host.NAME]}; compile the model again"
+        )
+    return Archive(manifest, members["mod.so"], constants)
+
+
+def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
+    members = {}
+    try:
+        if not tarfile.is_tarfile(path):
+            raise ArchiveError(f"{label} is not an archive: {_describe_other_file(path)}")
+        with tarfile.open(path) as tar:
+            for member in tar:
+                name = member.name.removeprefix("./")
+                if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
+                    members[name] = file.read()
+    except OSError as error:
+        raise ArchiveError(f"cannot read {label}: {error.strerror or error}") from None
+    except (tarfile.TarError, EOFError) as error:
+        raise ArchiveError(f"{label} is truncated or damaged: {error}") from None
+    return members
+
+
+def _describe_other_file(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        start = file.read(8)
+    if start[4:] == b"TFL3":
+        return "it is a TFLite model, so compile it first"
+    return "it is truncated, or not a tar file" if start else "it is empty"
+
+
+def _read_description(members: dict[str, bytes], label: str) -> dict[str, Any]:
+    if "mod.json" not in members:
+        raise ArchiveError(f"{label} is truncated or not a compiled model: it has no mod.json")
+    try:
+        description = json.loads(members["mod.json"])
+    except (ValueError, RecursionError) as error:
+        raise ArchiveError(f"{label} is damaged: mod.json is not JSON ({error})") from None
+    if not isinstance(description, dict) or description.get("format") != FORMAT:
+        raise ArchiveError(f"{label} was not written by {FORMAT}; if TVM's own tvmc wrote it, compile the model again")
+    version = description.get("version")
+    if not isinstance(version, int) or version < 1:
+        raise ArchiveError(f"{label} is damaged: its format version is {version!r}")
+    if version > VERSION:
+        raise ArchiveError(
+            f"{label} has format version {version}, and this release reads up to version {VERSION}; upgrade {FORMAT}"
+        )
+    return description
+
+
+def _decode_manifest(fields: dict[str, Any]) -> Manifest:
+    return Manifest(
+        host=str(fields["host"]),
+        target=str(fields["target"]),
+        architecture=str(fields["architecture"]),
+        cpu_features=tuple(map(str, fields["cpu_features"])),
+        arena_bytes=int(fields["arena_bytes"]),
+        inputs=tuple(map(_decode_slot, fields["inputs"])),
+        outputs=tuple(map(_decode_slot, fields["outputs"])),
+        states=tuple(map(_decode_slot, fields["states"])),
+        steps=tuple(Step(**step) for step in fields["steps"]),
+    )
+
+
+def _decode_slot(fields: dict[str, Any]) -> Slot:
+    tensor: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in dict(fields["tensor"]).items()
+    }
+    return Slot(TensorInfo(**tensor), fields["offset"], fields["initial_offset"])
+
+
+def _check_extents(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
+    if constants_bytes != expected_constants_bytes:
+        raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
+    for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
+        tensor = slot.tensor
+        dtype = np.dtype(tensor.dtype)
+        if dtype.kind not in "biufc" or any(not isinstance(extent, int) or extent < 0 for extent in tensor.shape):
+            raise ValueError(f"tensor {tensor.name!r} has type {tensor.dtype}{list(tensor.shape)}")
+        size = math.prod(tensor.shape) * dtype.itemsize
+        if not 0 <= slot.offset <= manifest.arena_bytes - size:
+            raise ValueError(f"tensor {tensor.name!r} lies outside the arena")
+        if slot.initial_offset is not None and not 0 <= slot.initial_offset <= constants_bytes - size:
+            raise ValueError(f"the initial value of {tensor.name!r} lies outside mod.params")

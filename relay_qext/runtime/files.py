@@ -1,0 +1,42 @@
+"""Writing a file completely or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from relay_qext.errors import Error
+
+__all__ = ["write_atomically"]
+
+
+@contextmanager
+def write_atomically(path: str | os.PathLike[str], error_type: type[Error] = Error) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` when the block succeeds, and vanishes when it fails or is interrupted."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # Renaming over a pipe or a device would replace the node itself.
+            with open(path, "wb") as file:
+                yield file
+        else:
+            yield from _write_beside(Path(os.path.realpath(path)))
+    except OSError as error:
+        raise error_type(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from error
+
+
+def _write_beside(destination: Path) -> Iterator[BinaryIO]:
+    # `tempfile` would create the file with mode 0600 instead of following the umask.
+    draft = destination.with_name(f".qext-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if destination.exists():
+            shutil.copymode(destination, draft)
+        draft.replace(destination)
+    finally:
+        draft.unlink(missing_ok=True)

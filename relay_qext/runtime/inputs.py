@@ -1,0 +1,77 @@
+"""Matching a caller's arrays to a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.errors import InputError
+from relay_qext.runtime.manifest import TensorInfo
+
+__all__ = ["match_inputs"]
+
+
+def match_inputs(
+    tensors: Sequence[TensorInfo], arrays: Sequence[Any], by_name: Mapping[str, Any] | None = None
+) -> tuple[NDArray[Any], ...]:
+    """One array of the right type and shape for each of `tensors`. `arrays` may also be a single dict of names."""
+    named = list(by_name.items()) if by_name else []
+    if len(arrays) == 1 and isinstance(arrays[0], Mapping):
+        named += arrays[0].items()
+        arrays = []
+    names = [tensor.name for tensor in tensors]
+    if len(arrays) > len(names):
+        raise InputError(f"got {len(arrays)} inputs, but the model takes {len(names)}: {_listed(names)}")
+    given = dict(enumerate(arrays))
+    for name, value in named:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}; its inputs are {_listed(names)}")
+        index = names.index(name)
+        if index in given:
+            raise InputError(f"input {name!r} was given twice")
+        given[index] = value
+    if len(given) < len(names):
+        missing = [name for index, name in enumerate(names) if index not in given]
+        raise InputError(f"no value was given for input {_listed(missing)}")
+    return tuple([_conform(tensor, given[index]) for index, tensor in enumerate(tensors)])
+
+
+def _conform(tensor: TensorInfo, value: Any) -> NDArray[Any]:
+    dtype = np.dtype(tensor.dtype)
+    if type(value) is np.ndarray and value.dtype == dtype and value.shape == tensor.shape:
+        return value
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"input {tensor.name!r} is not an array: {error}") from None
+    if _is_plain_numbers(value) and _fits(array, dtype):
+        array = array.astype(dtype)
+    if array.dtype.newbyteorder("=") != dtype:
+        raise InputError(f"input {tensor.name!r} must be {dtype}, got {array.dtype.name}{_advice(tensor, array)}")
+    if array.shape != tensor.shape:
+        raise InputError(f"input {tensor.name!r} must have shape {list(tensor.shape)}, got {list(array.shape)}")
+    return array.astype(dtype, copy=False)
+
+
+def _is_plain_numbers(value: Any) -> bool:
+    """Python's numbers have no width of their own, so they take the input's."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain_numbers, value))
+    return type(value) in (int, float)
+
+
+def _fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "f":
+        return array.dtype.kind in "iuf"
+    return array.dtype.kind in "iu" and np.array_equal(array, array.astype(dtype))
+
+
+def _advice(tensor: TensorInfo, array: NDArray[Any]) -> str:
+    if array.dtype.kind == "f" and np.dtype(tensor.dtype).kind in "iu" and isinstance(tensor.scale, float):
+        return f"; quantize it first, with scale {tensor.scale:.9g} and zero point {tensor.zero_point}"
+    return ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"

@@ -1,0 +1,81 @@
+"""Turning a built module into the bytes of a shared library, and those bytes into a loaded module."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from relay_qext.errors import ArchiveError, TargetError
+from relay_qext.host import runtime as host
+from relay_qext.runtime import cpu
+from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest
+
+__all__ = ["find_compiler", "link_shared_object", "open_shared_object"]
+
+_SYSTEM_COMPILERS = ("cc", "gcc", "clang")
+_QUOTED_LINES = 2
+
+
+def find_compiler(cross_compiler: str | None) -> list[str]:
+    """The command that links: the cross compiler if there is one, else $CC, else the system's."""
+    if requested := cross_compiler or os.environ.get("CC"):
+        command = [requested] if shutil.which(requested) else _split(requested)
+        if not command or not shutil.which(command[0]):
+            role = "the cross compiler" if cross_compiler else "$CC, the C compiler"
+            raise TargetError(f"cannot find {role} {requested!r}")
+        return command
+    for name in _SYSTEM_COMPILERS:
+        if shutil.which(name):
+            return [name]
+    raise TargetError(f"saving a model needs a C compiler, and none of {', '.join(_SYSTEM_COMPILERS)} is on the PATH")
+
+
+def link_shared_object(
+    library: host.Library, manifest: Manifest, cross_compiler: str | None, options: str | Sequence[str] | None
+) -> bytes:
+    if not cross_compiler and not cpu.is_native(manifest.architecture):
+        raise TargetError(
+            f"linking {manifest.architecture} code on this {cpu.architecture()} machine needs a cross compiler, "
+            f"such as --cross-compiler {manifest.architecture}-linux-gnu-gcc"
+        )
+    compiler = find_compiler(cross_compiler)
+    flags = _split(options) if isinstance(options, str) else list(options or ())
+
+    def link(output: str, files: list[str]) -> None:
+        command = [*compiler, "-shared", "-fPIC", "-o", output, *files, *flags, "-lm"]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode:
+            complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
+            raise TargetError("\n".join([f"{compiler[0]} could not link the code for {manifest.target!r}", *complaint]))
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="qext-") as folder:
+            path = Path(folder, "mod.so")
+            host.export_library(library, path, link)
+            return path.read_bytes()
+    except OSError as error:
+        raise ArchiveError(f"cannot link the model with {compiler[0]}: {error}") from error
+
+
+def open_shared_object(content: bytes) -> host.Library:
+    # The dynamic loader caches by path, so each library gets a folder of its own. It outlives its file.
+    try:
+        with tempfile.TemporaryDirectory(prefix="qext-") as folder:
+            path = Path(folder, "mod.so")
+            path.write_bytes(content)
+            library = host.load_library(path)
+        host.get_function(library, RUN_FUNCTION)
+    except (OSError, RuntimeError, AttributeError) as error:
+        reason = str(error).strip().rpartition("mod.so: ")[2].splitlines()[-1]
+        raise ArchiveError(f"cannot load the archive's mod.so: {reason}") from error
+    return library
+
+
+def _split(words: str) -> list[str]:
+    try:
+        return shlex.split(words)
+    except ValueError as error:
+        raise TargetError(f"cannot split {words!r} into compiler arguments: {error}") from None

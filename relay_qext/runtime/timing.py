@@ -1,0 +1,53 @@
+"""Timing a model's native code, whole or step by step. The model's own state is left alone."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from numpy.typing import NDArray
+
+from relay_qext.runtime.arena import Arena
+from relay_qext.runtime.inputs import match_inputs
+from relay_qext.runtime.model import Model
+
+__all__ = ["time_runs", "time_steps"]
+
+
+def time_runs(
+    model: Model, inputs: Sequence[NDArray[Any]], *, repeat: int, number: int, end_to_end: bool = False
+) -> list[float]:
+    """`repeat` samples, each the mean seconds of `number` runs. `end_to_end` counts the checks and copies too."""
+    arena, arrays = _warm_arena(model, inputs)
+    calls = [(lambda: arena.infer(arrays)) if end_to_end else arena.execute]
+    return [statistics.fmean(_time_calls(arena, arrays, calls)[0] for _ in range(number)) for _ in range(repeat)]
+
+
+def time_steps(model: Model, inputs: Sequence[NDArray[Any]], *, repeat: int) -> list[float]:
+    """The median seconds of each of the manifest's steps.
+
+    The steps run in order, so each finds its real operands, and the caches as a whole run would leave them.
+    """
+    arena, arrays = _warm_arena(model, inputs)
+    calls = arena.bind_steps()
+    samples = [_time_calls(arena, arrays, calls) for _ in range(repeat)]
+    return [statistics.median(step_samples) for step_samples in zip(*samples, strict=True)]
+
+
+def _warm_arena(model: Model, inputs: Sequence[NDArray[Any]]) -> tuple[Arena, Sequence[NDArray[Any]]]:
+    arrays = match_inputs(model.inputs, inputs)
+    arena = model._new_arena()
+    arena.infer(arrays)
+    return arena, arrays
+
+
+def _time_calls(arena: Arena, arrays: Sequence[NDArray[Any]], calls: Sequence[Callable[[], object]]) -> list[float]:
+    # The previous run may have overwritten the inputs.
+    for view, array in zip(arena.inputs, arrays, strict=True):
+        view[...] = array
+    seconds = []
+    for call in calls:
+        start = perf_counter()
+        call()
+        seconds.append(perf_counter() - start)
+    return seconds
