@@ -1,0 +1,155 @@
+"""Read any operator's options into a mapping keyed by the schema's field names."""
+
+import re
+import struct
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import tflite
+from flatbuffers import flexbuffers
+
+from relay_qext.errors import ModelError
+from relay_qext.frontend.limits import Budget
+from relay_qext.frontend.schema import dtype_name, enum_names
+
+# The generated accessors return bare integers and bytes, so these three restate the schema's field types.
+_ENUM_FIELDS = {
+    "algorithm": tflite.RngAlgorithm,
+    "combiner": tflite.CombinerType,
+    "compare_type": tflite.StablehloComparisonType,
+    "comparison_direction": tflite.StablehloComparisonDirection,
+    "composite_attributes_format": tflite.CustomOptionsFormat,
+    "fused_activation_function": tflite.ActivationFunctionType,
+    "kernel_type": tflite.LSTMKernelType,
+    "mode": tflite.MirrorPadMode,
+    "padding": tflite.Padding,
+    "precision_config": tflite.StablehloPrecisionConfig,
+    "reduce_function": tflite.ReduceWindowFunction,
+    "type": tflite.LSHProjectionType,
+    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
+}
+_DTYPE_FIELDS = {
+    *("idx_out_type", "in_data_type", "key_dtype", "out_data_type", "out_type", "output_type"),
+    *("quantized_bias_type", "value_dtype"),
+}
+_STRING_FIELDS = {"backend_config", "call_target_name", "container", "name", "shared_name"}
+
+# Every other operator that has options has a table named after it.
+_TABLE_OF_OPERATOR = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
+    **dict.fromkeys(("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"), "Random"),
+    "CONV_3D_TRANSPOSE": "Conv3D",
+    "L2_NORMALIZATION": "L2Norm",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
+}
+_TABLES = {
+    name.upper(): getattr(tflite, name)
+    for union in (tflite.BuiltinOptions, tflite.BuiltinOptions2)
+    for name in enum_names(union).values()
+    if name != "NONE"
+}
+_MAX_CUSTOM_NESTING = 8
+
+
+class _BuiltinOptions(dict[str, Any]):
+    """Gives zero for a field that the operator lacks, so that related operators can share a converter."""
+
+    def __missing__(self, field: str) -> Any:
+        for table in _TABLES.values():
+            if field in _accessors(table):
+                return _zero(field, _accessors(table)[field])
+        raise KeyError(field)
+
+
+def read_builtin_options(operator: tflite.Operator, name: str, budget: Budget) -> Mapping[str, Any]:
+    """The fields of the operator's table, with enumerations by name and vectors as tuples.
+
+    Where the table is absent or is another operator's, the interpreter uses zeros and not the schema's defaults.
+    """
+    table = _TABLES.get(_TABLE_OF_OPERATOR.get(name, name).replace("_", "").upper() + "OPTIONS")
+    if table is None:
+        return _BuiltinOptions()
+    accessors = _accessors(table)
+    stored = None
+    if enum_names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType()) == table.__name__:
+        stored = operator.BuiltinOptions()
+    elif enum_names(tflite.BuiltinOptions2).get(operator.BuiltinOptions2Type()) == table.__name__:
+        stored = operator.BuiltinOptions2()
+    if stored is None:
+        return _BuiltinOptions({field: _zero(field, accessor) for field, accessor in accessors.items()})
+    view = table()
+    view.Init(stored.Bytes, stored.Pos)
+    return _BuiltinOptions({field: _read_field(view, field, accessor, budget) for field, accessor in accessors.items()})
+
+
+def read_custom_options(content: bytes, budget: Budget) -> Mapping[str, Any]:
+    """The options as a flexbuffer map. An operator is free to keep anything else there, which reads as empty."""
+    budget.spend_values(len(content))
+    try:
+        root = flexbuffers.GetRoot(content)
+        options: dict[str, Any] = _read_flexbuffer(root, budget, depth=0) if root.IsMap else {}
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):
+        return {}
+    return options
+
+
+@cache
+def _accessors(table: type) -> dict[str, str]:
+    """The method of a generated class that reads each field whole."""
+    methods = vars(table)
+    helpers = {name + suffix for name in methods for suffix in ("AsNumpy", "IsNone", "Length")}
+    return {
+        re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): f"{name}AsNumpy" if f"{name}AsNumpy" in methods else name
+        for name in methods
+        if name not in helpers and not re.match(r"_|Init$|GetRootAs|\w+BufferHasIdentifier", name)
+    }
+
+
+def _zero(field: str, accessor: str) -> Any:
+    if accessor.endswith("AsNumpy"):
+        return ()
+    return "" if field in _STRING_FIELDS else _named(field, 0)
+
+
+def _read_field(view: Any, field: str, accessor: str, budget: Budget) -> Any:
+    value = getattr(view, accessor)()
+    if accessor.endswith("AsNumpy"):
+        values = budget.vector(value)
+        # StableHLO's `padding` is a vector of amounts, which only shares its name with the enumeration.
+        return values if field == "padding" else tuple(_named(field, item) for item in values)
+    return budget.text(value) if field in _STRING_FIELDS else _named(field, value)
+
+
+def _named(field: str, value: Any) -> Any:
+    if field in _DTYPE_FIELDS:
+        return dtype_name(value)
+    if field not in _ENUM_FIELDS:
+        return value
+    names = enum_names(_ENUM_FIELDS[field])
+    if value not in names:
+        raise ModelError(f"the option {field} has the unknown value {value}")
+    return names[value]
+
+
+def _read_flexbuffer(node: flexbuffers.Ref, budget: Budget, depth: int) -> Any:
+    """Like `node.Value`, which would follow the offsets of a corrupt buffer without end."""
+    if depth > _MAX_CUSTOM_NESTING:
+        raise ValueError("the flexbuffer is nested too deeply")
+    budget.spend_values(1)
+    if node.IsMap:
+        keys, values = (_read_items(items, budget, depth) for items in (node.AsMap.Keys, node.AsMap.Values))
+        return dict(zip(keys, values, strict=True))
+    if node.IsVector:
+        return _read_items(node.AsVector, budget, depth)
+    if node.IsTypedVector:
+        return _read_items(node.AsTypedVector, budget, depth)
+    value = node.Value
+    if isinstance(value, str | bytes):
+        budget.spend_values(len(value))
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _read_items(items: Any, budget: Budget, depth: int) -> tuple[Any, ...]:
+    return tuple(_read_flexbuffer(items[index], budget, depth + 1) for index in range(len(items)))

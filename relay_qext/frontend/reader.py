@@ -1,0 +1,161 @@
+"""Read a TFLite flatbuffer into checked records."""
+
+import struct
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import tflite
+from flatbuffers.number_types import Int32Flags
+
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
+from relay_qext.frontend.options import read_builtin_options, read_custom_options
+from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.schema import builtin_name
+from relay_qext.frontend.source import ModelSource, read_content
+from relay_qext.frontend.tensor_reader import TensorReader
+from relay_qext.frontend.validation import check_calls, check_data_flow, check_index, located, quoted
+
+__all__ = ["ModelSource", "read_content", "read_model"]
+
+_SCHEMA_VERSION = 3
+_OMITTED = -1
+_BUILTIN_CODE_SLOT = 10
+_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
+
+
+def read_model(source: ModelSource) -> ModelFile:
+    """Read a model from a path, a bytes-like object or a `tflite.Model`.
+
+    Raises ModelError for a broken file, and UnsupportedError for one that is past a limit or that was compiled
+    for an accelerator. Whether each operator's operands suit it is left to its type rule.
+    """
+    content = read_content(source)
+    try:
+        return _ModelReader(content).read()
+    except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
+        # The generated accessors verify nothing, and fail in these ways when an offset leads outside the file.
+        raise ModelError(f"the model is truncated or corrupt: it points outside its {len(content)} bytes") from error
+
+
+class _ModelReader:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._model = tflite.Model.GetRootAs(content)
+        self._budget = Budget(len(content))
+        self._tensors = TensorReader(self._model, content, self._budget)
+
+    def read(self) -> ModelFile:
+        if self._model.Version() != _SCHEMA_VERSION:
+            raise UnsupportedError(f"the model has schema version {self._model.Version()}, not {_SCHEMA_VERSION}")
+        tables = self._subgraph_tables()
+        subgraphs = []
+        for index, table in enumerate(tables):
+            with located(f"subgraph {index}") if len(tables) > 1 else nullcontext():
+                subgraphs.append(self._subgraph(table, index))
+        check_calls(subgraphs)
+        return ModelFile(tuple(subgraphs), self._signatures(), self._content)
+
+    def _subgraph_tables(self) -> list[tflite.SubGraph]:
+        """The subgraphs, once their sizes are known to be within the limits."""
+        count = self._model.SubgraphsLength()
+        if count == 0:
+            raise ModelError("the model has no subgraphs")
+        self._check_count("subgraphs", count, MAX_SUBGRAPHS)
+        tables = [self._model.Subgraphs(index) for index in range(count)]
+        self._check_count("operators", sum(table.OperatorsLength() for table in tables), MAX_OPERATORS)
+        self._check_count("tensors", sum(table.TensorsLength() for table in tables), MAX_TENSORS)
+        return tables
+
+    def _check_count(self, kind: str, count: int, limit: int) -> None:
+        if count > len(self._content):
+            raise ModelError(f"the model is truncated or corrupt: {len(self._content)} bytes cannot hold its {kind}")
+        check_limit("the model", count, kind, limit)
+
+    def _signatures(self) -> dict[str, int]:
+        self._check_count("signatures", self._model.SignatureDefsLength(), MAX_SUBGRAPHS)
+        signatures: dict[str, int] = {}
+        for index in range(self._model.SignatureDefsLength()):
+            table = self._model.SignatureDefs(index)
+            key = self._budget.text(table.SignatureKey())
+            with located(f"signature {quoted(key)}"):
+                check_index("subgraph", table.SubgraphIndex(), self._model.SubgraphsLength())
+            signatures.setdefault(key, table.SubgraphIndex())
+        return signatures
+
+    def _subgraph(self, table: tflite.SubGraph, index: int) -> SubgraphRecord:
+        operator_tables = [table.Operators(position) for position in range(table.OperatorsLength())]
+        input_indices = self._budget.vector(table.InputsAsNumpy())
+        computed = set(input_indices)
+        for operator in operator_tables:
+            computed.update(self._budget.vector(operator.OutputsAsNumpy()))
+            computed.update(self._budget.vector(operator.IntermediatesAsNumpy()))
+        tensors = self._tensors.read_all(table, computed)
+
+        with located("the inputs"):
+            inputs = _select(tensors, input_indices)
+        with located("the outputs"):
+            outputs = _select(tensors, self._budget.vector(table.OutputsAsNumpy()))
+        operators = tuple(
+            self._operator(operator, position, tensors, computed) for position, operator in enumerate(operator_tables)
+        )
+        subgraph = SubgraphRecord(index, self._budget.text(table.Name()), tensors, inputs, outputs, operators)
+        check_data_flow(subgraph)
+        return subgraph
+
+    def _operator(
+        self, table: tflite.Operator, index: int, tensors: tuple[TensorRecord, ...], computed: set[int]
+    ) -> OperatorRecord:
+        with located(f"operator {index}"):
+            name, is_custom = self._operator_name(table.OpcodeIndex())
+        if is_custom and name in _ACCELERATORS:
+            raise UnsupportedError(
+                f"the model was compiled for {_ACCELERATORS[name]} (operator {name}); use the file it was compiled from"
+            )
+        with located(f"operator {index} ({quoted(name)})"):
+            inputs = [
+                None if position == _OMITTED else _tensor_at(tensors, position)
+                for position in self._budget.vector(table.InputsAsNumpy())
+            ]
+            outputs = _select(tensors, self._budget.vector(table.OutputsAsNumpy()))
+            intermediates = _select(tensors, self._budget.vector(table.IntermediatesAsNumpy()))
+            options = self._custom_options(table) if is_custom else read_builtin_options(table, name, self._budget)
+        if name == "RESHAPE" and len(inputs) == 2 and _is_placeholder_shape(inputs[1], computed):
+            inputs[1] = None
+        return OperatorRecord(index, name, is_custom, tuple(inputs), outputs, intermediates, options)
+
+    def _operator_name(self, code_index: int) -> tuple[str, bool]:
+        """The name, and whether it is a custom code."""
+        check_index("operator code", code_index, self._model.OperatorCodesLength())
+        table = self._model.OperatorCodes(code_index)
+        # Old files have only the one-byte field, and new ones cap it at 127. The package's `BuiltinCode` is
+        # patched to prefer that field, which loses the code of a file that has only the new one.
+        wide_code = table._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+        code = max(wide_code, table.DeprecatedBuiltinCode())
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return self._budget.text(table.CustomCode()) or "CUSTOM", True
+        return builtin_name(code), False
+
+    def _custom_options(self, table: tflite.Operator) -> Mapping[str, Any]:
+        if not table.CustomOptionsIsNone():
+            stored = table.CustomOptionsAsNumpy()
+        elif table.LargeCustomOptionsOffset() > 1:
+            stored = self._tensors.bytes_at(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
+        else:
+            return {}
+        return read_custom_options(stored.tobytes(), self._budget)
+
+
+def _tensor_at(tensors: tuple[TensorRecord, ...], index: int) -> TensorRecord:
+    check_index("tensor", index, len(tensors))
+    return tensors[index]
+
+
+def _select(tensors: tuple[TensorRecord, ...], indices: tuple[int, ...]) -> tuple[TensorRecord, ...]:
+    return tuple(_tensor_at(tensors, index) for index in indices)
+
+
+def _is_placeholder_shape(tensor: TensorRecord | None, computed: set[int]) -> bool:
+    """Old converters gave RESHAPE a second input without a value, which the interpreter skips unless it is a vector."""
+    return tensor is not None and tensor.data is None and tensor.index not in computed and len(tensor.shape) != 1

@@ -1,0 +1,62 @@
+"""A TFLite file as a plain typed graph. Records compare and hash by identity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from relay_qext.quant.parameters import Quantization
+
+
+@dataclass(frozen=True, eq=False)
+class TensorRecord:
+    """One tensor of a subgraph, in which its name is unique.
+
+    `shape_signature` has -1 for each open dimension. `dtype` is NumPy's name where there is one, and otherwise
+    the schema's in lower case. `data` is set for constants only, and is dense, aligned and read-only: integers
+    narrower than a byte are widened to one, bfloat16 to float32, and strings are `bytes` objects.
+    """
+
+    index: int
+    name: str
+    shape: tuple[int, ...]
+    shape_signature: tuple[int, ...]
+    dtype: str
+    quantization: Quantization | None
+    data: NDArray[Any] | None = field(repr=False)
+    is_variable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class OperatorRecord:
+    """One operator, named by its builtin name or its custom code. An omitted optional input is None."""
+
+    index: int
+    name: str
+    is_custom: bool
+    inputs: tuple[TensorRecord | None, ...]
+    outputs: tuple[TensorRecord, ...]
+    intermediates: tuple[TensorRecord, ...]
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class SubgraphRecord:
+    """One function of the model, with its operators in the order in which they run."""
+
+    index: int
+    name: str
+    tensors: tuple[TensorRecord, ...] = field(repr=False)
+    inputs: tuple[TensorRecord, ...]
+    outputs: tuple[TensorRecord, ...]
+    operators: tuple[OperatorRecord, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """A whole file. `signatures` maps each signature's key to the index of its subgraph."""
+
+    subgraphs: tuple[SubgraphRecord, ...]
+    signatures: dict[str, int]
+    content: bytes = field(repr=False)

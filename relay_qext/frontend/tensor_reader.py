@@ -1,0 +1,120 @@
+"""Read and check the tensors of one subgraph."""
+
+from collections.abc import Set
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.frontend.constants import array_bytes, decode_constant
+from relay_qext.frontend.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget, check_limit
+from relay_qext.frontend.records import TensorRecord
+from relay_qext.frontend.schema import dtype_name
+from relay_qext.frontend.validation import check_index, located, quoted
+from relay_qext.quant.parameters import Quantization
+
+_NO_BYTES = np.zeros(0, np.uint8)
+
+
+class TensorReader:
+    """Reads tensors against the buffers of one file."""
+
+    def __init__(self, model: tflite.Model, content: bytes, budget: Budget) -> None:
+        self._model = model
+        self._content = np.frombuffer(content, np.uint8)
+        self._budget = budget
+
+    def read_all(self, subgraph: tflite.SubGraph, computed: Set[int]) -> tuple[TensorRecord, ...]:
+        """`computed` holds the indices of the tensors that get their values when the model runs."""
+        tables = [subgraph.Tensors(index) for index in range(subgraph.TensorsLength())]
+        names = _distinct_names([self._budget.text(table.Name()) for table in tables])
+        records = []
+        for index, (table, name) in enumerate(zip(tables, names, strict=True)):
+            with located(f"tensor {index} ({quoted(name)})"):
+                records.append(self._read(table, index, name, index in computed))
+        return tuple(records)
+
+    def _read(self, table: tflite.Tensor, index: int, name: str, is_computed: bool) -> TensorRecord:
+        dtype = dtype_name(table.Type())
+        shape = self._budget.vector(table.ShapeAsNumpy())
+        check_limit("it", len(shape), "dimensions", MAX_RANK)
+        if any(size < 0 for size in shape):
+            raise ModelError(f"its shape {shape} has a negative dimension")
+        check_limit(f"its shape {shape}", array_bytes(dtype, shape), "bytes", MAX_TENSOR_BYTES)
+
+        signature = self._budget.vector(table.ShapeSignatureAsNumpy())
+        if len(signature) != len(shape):
+            signature = shape
+
+        stored = self._buffer(table.Buffer())
+        is_variable = bool(table.IsVariable())
+        if is_variable and stored.size:
+            raise ModelError("it is both a variable and a constant")
+        # A constant with no values to store looks like any tensor without a buffer, except that nothing writes it.
+        sparsity = table.Sparsity()
+        stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable
+        data = decode_constant(stored, dtype, shape, sparsity, self._budget) if stored.size or stores_nothing else None
+        quantization = self._quantization(table.Quantization(), shape)
+        return TensorRecord(index, name, shape, signature, dtype, quantization, data, is_variable)
+
+    def _buffer(self, index: int) -> NDArray[np.uint8]:
+        if index == 0:  # Reserved for tensors without data, whatever it holds.
+            return _NO_BYTES
+        check_index("buffer", index, self._model.BuffersLength())
+        buffer = self._model.Buffers(index)
+        if not buffer.DataIsNone():
+            return np.asarray(buffer.DataAsNumpy())
+        if buffer.Offset() <= 1:  # Converters write 1 as a placeholder.
+            return _NO_BYTES
+        return self.bytes_at(buffer.Offset(), buffer.Size())
+
+    def bytes_at(self, offset: int, size: int) -> NDArray[np.uint8]:
+        """Data that is stored after the flatbuffer."""
+        if offset + size > self._content.size:
+            raise ModelError(f"the file is truncated: it has {self._content.size} bytes, and needs {offset + size}")
+        return self._content[offset : offset + size]
+
+    def _quantization(self, table: tflite.QuantizationParameters | None, shape: tuple[int, ...]) -> Quantization | None:
+        if table is None:
+            return None
+        if table.DetailsType() > tflite.QuantizationDetails.CustomQuantization:
+            raise UnsupportedError("blockwise and multi-axis quantization are not supported")
+        scales = self._budget.vector(table.ScaleAsNumpy())
+        if not scales:
+            return None
+
+        zero_points = self._budget.vector(table.ZeroPointAsNumpy()) or (0,)
+        if len(zero_points) != len(scales):
+            if len(set(zero_points)) > 1:
+                raise ModelError(f"it has {len(scales)} scales but {len(zero_points)} zero points")
+            zero_points = zero_points[:1] * len(scales)
+
+        axis = table.QuantizedDimension()
+        if not 0 <= axis < len(shape) and (len(shape) == 1 or len(scales) == 1):
+            axis = 0  # Old converters gave a bias the axis of its weights.
+        if len(scales) > 1:
+            if not 0 <= axis < len(shape):
+                raise ModelError(f"its scales lie along axis {axis}, which its shape {shape} lacks")
+            if len(scales) != shape[axis]:
+                raise ModelError(f"it has {len(scales)} scales for axis {axis} of its shape {shape}")
+        try:
+            return Quantization.of(scales, zero_points, axis)
+        except OperatorError as error:
+            raise ModelError(str(error)) from None
+
+
+def _distinct_names(stored_names: list[str]) -> list[str]:
+    """The first tensor with each name keeps it, and no made-up name takes one that the file uses."""
+    taken = set(stored_names)
+    kept = {""}
+    names = []
+    for index, name in enumerate(stored_names):
+        if name in kept:
+            name = f"{name or 'tensor'}_{index}"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        kept.add(name)
+        names.append(name)
+    return names

@@ -1,0 +1,88 @@
+"""Checks on the structure of a model: indices, the flow of data, and calls between subgraphs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.limits import MAX_SUBGRAPH_NESTING, check_limit
+from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
+
+_MAX_QUOTED_LENGTH = 80
+
+
+def quoted(name: str) -> str:
+    """A name from the file, made fit for a one-line message."""
+    return repr(name if len(name) <= _MAX_QUOTED_LENGTH else name[:_MAX_QUOTED_LENGTH] + "...")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put the place in front of the message of any error about the model."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def check_index(kind: str, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        raise ModelError(f"{kind} index {index} is out of range: there are {count}")
+
+
+def check_data_flow(subgraph: SubgraphRecord) -> None:
+    """Every tensor gets one value, before it is read. Operators run in the file's order, so this excludes cycles."""
+    defined = {tensor for tensor in subgraph.tensors if tensor.data is not None or tensor.is_variable}
+    defined.update(subgraph.inputs)
+    for operator in subgraph.operators:
+        for tensor in operator.inputs:
+            if tensor is not None and tensor not in defined:
+                raise ModelError(f"{_operator(operator)} reads {_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
+        for tensor in operator.outputs:
+            if tensor in defined and not tensor.is_variable:
+                raise ModelError(f"{_operator(operator)} writes {_tensor(tensor)}, which already has a value")
+            defined.add(tensor)
+    for tensor in subgraph.outputs:
+        if tensor not in defined:
+            raise ModelError(f"an output is {_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
+
+
+def called_subgraphs(operator: OperatorRecord) -> list[int]:
+    """The indices of the subgraphs that an operator runs."""
+    if operator.is_custom:
+        return []
+    return [index for field, index in operator.options.items() if field.endswith(("subgraph", "subgraph_index"))]
+
+
+def check_calls(subgraphs: Sequence[SubgraphRecord]) -> None:
+    """Subgraphs call only subgraphs that exist, without recursion and to a bounded depth."""
+    callees: dict[int, set[int]] = {subgraph.index: set() for subgraph in subgraphs}
+    for subgraph in subgraphs:
+        for operator in subgraph.operators:
+            for index in called_subgraphs(operator):
+                with located(_operator(operator)):
+                    check_index("subgraph", index, len(subgraphs))
+                callees[subgraph.index].add(index)
+    try:
+        callees_first = list(TopologicalSorter(callees).static_order())
+    except CycleError as error:
+        raise ModelError(f"subgraph {error.args[1][0]} calls itself: the subgraphs form a cycle") from None
+    nesting: dict[int, int] = {}
+    for index in callees_first:
+        nesting[index] = max((nesting[callee] + 1 for callee in callees[index]), default=0)
+    check_limit("the model", max(nesting.values()), "levels of subgraph nesting", MAX_SUBGRAPH_NESTING)
+
+
+def _why_undefined(tensor: TensorRecord, subgraph: SubgraphRecord) -> str:
+    for operator in subgraph.operators:
+        if tensor in operator.outputs:
+            return f"before operator {operator.index} writes it: the operators form a cycle or are out of order"
+    return "which has no data and which nothing writes"
+
+
+def _operator(operator: OperatorRecord) -> str:
+    return f"operator {operator.index} ({quoted(operator.name)})"
+
+
+def _tensor(tensor: TensorRecord) -> str:
+    return f"tensor {tensor.index} ({quoted(tensor.name)})"
