@@ -1,0 +1,1 @@
+"""Models that the tests write, and the interpreter that judges them."""

@@ -1,0 +1,51 @@
+"""FULLY_CONNECTED."""
+
+import math
+from functools import partial
+
+from tests.support.model_builder import Op
+from tests.support.random_tensors import ACTIVATION_RANGES, linear_layer, operand, random_shape
+
+_LEADING_SIZES = {2: (16, 40), 3: (4, 7), 4: (2, 4)}
+
+
+def dense(rng, source, *, shape=None, units=None, rank=2, depth=None, keep_num_dims=False, **layer):
+    """`rank` and `depth` constrain the input's shape where that is drawn. `layer` goes to `linear_layer`."""
+    leading = random_shape(rng, rank - 1, *_LEADING_SIZES[rank])
+    depth, units = depth or int(rng.integers(9, 70)), units or int(rng.integers(17, 50))
+    x = operand(rng, source, shape, (*leading, depth))
+    *leading, depth = x.shape
+    output_shape = (*leading, units) if keep_num_dims else (math.prod(leading), units)
+    weights, bias, y, options = linear_layer(rng, x, (units, depth), 0, depth, output_shape, **layer)
+    return Op("FULLY_CONNECTED", [x, weights, bias], y, {**options, "keep_num_dims": keep_num_dims})
+
+
+def _case(dtype, **keywords):
+    return partial(dense, source=dtype, **keywords)
+
+
+CASES = {
+    **{f"{dtype}_per_tensor": _case(dtype) for dtype in ("int8", "uint8", "int16")},
+    **{f"{dtype}_per_channel": _case(dtype, per_channel=True) for dtype in ("int8", "int16")},
+    **{
+        f"int8_{name.lower()}": _case("int8", activation=name, per_channel=name == "RELU6")
+        for name in ACTIVATION_RANGES
+    },
+    "int8_ties": _case("int8", depth=3, ties=True, weight_dtype="int4"),
+    "uint8_ties": _case("uint8", depth=3, ties=True),
+    "int8_int4_weights_odd_depth": _case("int8", weight_dtype="int4", depth=17),
+    "int16_int4_weights_odd_depth": _case("int16", weight_dtype="int4", depth=17, per_channel=True),
+    "int16_int32_bias_relu": _case("int16", bias="int32", activation="RELU"),
+    "int8_no_bias": _case("int8", bias=None),
+    "uint8_rank3_flattened_relu6": _case("uint8", rank=3, activation="RELU6"),
+    "int8_rank4_flattened": _case("int8", rank=4),
+    "int8_rank3_keep_num_dims": _case("int8", rank=3, keep_num_dims=True, per_channel=True),
+    "int16_rank4_keep_num_dims_no_bias": _case("int16", rank=4, keep_num_dims=True, bias=None),
+}
+
+REFUSED = {
+    "uint8_per_channel": _case("uint8", per_channel=True),
+    "uint8_int4_weights": _case("uint8", weight_dtype="int4"),
+    "int8_tanh": _case("int8", activation="TANH"),
+    "int8_sign_bit": _case("int8", activation="SIGN_BIT"),
+}

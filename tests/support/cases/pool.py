@@ -1,0 +1,24 @@
+"""AVERAGE_POOL_2D and MAX_POOL_2D."""
+
+from tests.support.model_builder import Op
+from tests.support.random_tensors import operand, random_shape, sliding_window
+
+
+def pool(rng, code, source, kernel, stride, padding="SAME", *, shape=None, activation="NONE"):
+    x = operand(rng, source, shape, (2, *random_shape(rng, 2, 9, 16), int(rng.integers(3, 9))), 6, 0.1)
+    batch, *size, channels = x.shape
+    output_size, options = sliding_window(size, kernel, stride, padding)
+    options.update(fused_activation_function=activation, filter_height=kernel[0], filter_width=kernel[1])
+    return Op(code, [x], x.like((batch, *output_size, channels)), options)
+
+
+_AVERAGE, _MAX = "AVERAGE_POOL_2D", "MAX_POOL_2D"
+
+CASES = {
+    "average_int8_same": lambda rng: pool(rng, _AVERAGE, "int8", (3, 2), (2, 1)),
+    "average_uint8_same": lambda rng: pool(rng, _AVERAGE, "uint8", (3, 2), (2, 1)),
+    "average_int16_same": lambda rng: pool(rng, _AVERAGE, "int16", (3, 2), (2, 1)),
+    "average_int8_valid_relu": lambda rng: pool(rng, _AVERAGE, "int8", (2, 2), (2, 2), "VALID", activation="RELU"),
+    "max_int8_same": lambda rng: pool(rng, _MAX, "int8", (3, 3), (2, 2)),
+    "max_uint8_valid_relu6": lambda rng: pool(rng, _MAX, "uint8", (2, 2), (1, 2), "VALID", activation="RELU6"),
+}
