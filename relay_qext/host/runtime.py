@@ -93,7 +93,7 @@ def wrap_buffer(buffer: NDArray[np.uint8]) -> Tensor:
 
 def bind(function: Function, *arguments: Tensor | int) -> Callable[[], object]:
     """The cheapest way to call `function(*arguments)` again and again, from one thread at a time."""
-    if NAME == "relay" and type(function).__call__.__module__.startswith("tvm._ffi._ctypes"):
+    if NAME == "relay" and getattr(type(function).__call__, "__module__", "").startswith("tvm._ffi._ctypes"):
         return _bind_through_ctypes(function, arguments)
     return functools.partial(function, *arguments)
 

@@ -1,0 +1,127 @@
+"""`verify`: run two builds of a model beside the interpreter, and find the first tensor that differs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relay_qext.driver.compiler import CompileOptions, compile_with
+from relay_qext.driver.verify.inputs import Invocation, given_invocations, seeded_invocations
+from relay_qext.driver.verify.mismatch import find_mismatch
+from relay_qext.driver.verify.reference import NoReferenceError, Tensors, require_interpreter, run_reference
+from relay_qext.driver.verify.report import Difference, Report
+from relay_qext.driver.verify.tolerance import find_tolerances
+from relay_qext.errors import InputError
+from relay_qext.frontend.reader import read_model
+from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.source import ModelSource
+from relay_qext.runtime import Model, cpu
+
+__all__ = ["verify", "verify_with"]
+
+
+def verify(
+    source: ModelSource,
+    target: Any = None,
+    *,
+    inputs: Any = None,
+    seed: int = 0,
+    runs: int = 4,
+    shape_dict: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
+) -> Report:
+    """Compare a TFLite model, compiled for `target`, with LiteRT's reference kernels, inner tensors and state included.
+
+    Without `inputs`, it makes `runs` invocations in a row from `seed`. `inputs` is one invocation (an array, a dict by
+    name, or a list with an array for each input) or a list of several. A model with state repeats a single one.
+    """
+    options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature)
+    return verify_with(source, options, inputs=inputs, seed=seed, runs=runs)
+
+
+def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, seed: int, runs: int) -> Report:
+    if runs < 1 or seed < 0:
+        raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
+    require_interpreter()
+    file = read_model(source)
+    ordinary = compile_with(file.content, options)
+    cpu.check_runs_here(ordinary.manifest)
+    subgraph = file.subgraphs[0 if options.signature is None else file.signatures[options.signature]]
+    if inputs is None:
+        invocations = seeded_invocations(ordinary, subgraph, seed, runs)
+    else:
+        invocations = given_invocations(ordinary, inputs, runs)
+    report = Report(ordinary.manifest.target, len(invocations))
+
+    writers = _find_writers(subgraph)
+    if options.progress:
+        options.progress("running the interpreter", 0, 1)
+    try:
+        references = run_reference(file.content, subgraph, invocations, writers)
+    except NoReferenceError as reason:
+        return replace(report, no_reference=str(reason))
+
+    # Exposing a tensor forbids fusing across it and reusing its memory, so the build that users get is checked too.
+    has_inner_tensors = any(tensor not in subgraph.outputs and not tensor.is_variable for tensor in writers)
+    exposed = compile_with(file.content, replace(options, inner_tensors=True)) if has_inner_tensors else ordinary
+    comparison = _Comparison(subgraph, writers, find_tolerances(file), invocations, references)
+    difference = comparison.first_difference(exposed)
+    if difference is None and has_inner_tensors and (difference := comparison.first_difference(ordinary)):
+        cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
+        difference = replace(difference, detail=f"{difference.detail}; {cause}")
+    compared = [tensor for tensor in comparison.visible_tensors(exposed) if tensor in references[0]]
+    inexact = sum(comparison.tolerances[tensor] > 0 for tensor in compared)
+    return replace(report, tensors=len(compared), inexact_tensors=inexact, difference=difference)
+
+
+def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
+    """Every tensor worth comparing, in the order in which they are written."""
+    writers: dict[TensorRecord, OperatorRecord | None] = {}
+    for operator in subgraph.operators:
+        states = [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]
+        for tensor in (*states, *operator.outputs):
+            # Reading a handle as an array crashes the interpreter.
+            if tensor.dtype not in ("resource", "variant"):
+                writers.setdefault(tensor, operator)
+    return {tensor: None for tensor in subgraph.outputs if tensor not in writers} | writers
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    subgraph: SubgraphRecord
+    writers: dict[TensorRecord, OperatorRecord | None]
+    tolerances: dict[TensorRecord, float]
+    invocations: list[Invocation]
+    references: list[Tensors]
+
+    def visible_tensors(self, model: Model) -> list[TensorRecord]:
+        """The tensors that a build shows, in the order in which they are written."""
+        visible = set(self._record_of_each_result(model))
+        return [tensor for tensor in self.writers if tensor in visible]
+
+    def first_difference(self, model: Model) -> Difference | None:
+        records = self._record_of_each_result(model)
+        order = {tensor: position for position, tensor in enumerate(self.writers)}
+        for run, (inputs, expected) in enumerate(zip(self.invocations, self.references, strict=True)):
+            results = zip(records, [*model.run(*inputs), *model.read_state().values()], strict=True)
+            comparable = [(tensor, actual) for tensor, actual in results if tensor is not None and tensor in expected]
+            for tensor, actual in sorted(comparable, key=lambda result: order[result[0]]):
+                if mismatch := find_mismatch(actual, expected[tensor], self.tolerances[tensor], tensor.quantization):
+                    writer = self.writers[tensor]
+                    return Difference(
+                        layer=tensor.name,
+                        operator=writer.name if writer else None,
+                        operator_index=writer.index if writer else None,
+                        run=run,
+                        count=mismatch.values,
+                        size=expected[tensor].size,
+                        largest=mismatch.largest,
+                        detail=mismatch.detail,
+                    )
+        return None
+
+    def _record_of_each_result(self, model: Model) -> list[TensorRecord | None]:
+        """For the outputs and then the states. A resource variable has no record: it shows where it is read."""
+        by_name = {tensor.name: tensor for tensor in self.writers}
+        variables = {name: tensor for name, tensor in by_name.items() if tensor.is_variable}
+        inner = [by_name.get(tensor.name) for tensor in model.outputs[len(self.subgraph.outputs) :]]
+        return [*self.subgraph.outputs, *inner, *map(variables.get, model.read_state())]

@@ -1,0 +1,107 @@
+"""The inputs of each invocation: the user's own, or seeded ones that suit what the model does with them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.driver.samples import draw_sample, usual_range
+from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.runtime import Model, TensorInfo
+from relay_qext.runtime.inputs import match_inputs
+
+__all__ = ["Invocation", "given_invocations", "seeded_invocations"]
+
+Invocation: TypeAlias = tuple[NDArray[Any], ...]
+
+_POSITIVE_DOMAIN = {"LOG", "RSQRT", "SQRT"}
+_COUNT_RANGE = (1, 16)  # valid as a length, a divisor or a number of iterations
+
+
+def given_invocations(model: Model, inputs: Any, runs: int) -> list[Invocation]:
+    """One invocation is an array, a dict or a list with an array for each input; a list of those is several.
+
+    A single invocation is repeated `runs` times if the model has state.
+    """
+    if isinstance(inputs, list | tuple) and inputs and _are_several(inputs, len(model.inputs)):
+        return [_match(model, invocation) for invocation in inputs]
+    return [_match(model, inputs)] * (runs if model.manifest.states else 1)
+
+
+def seeded_invocations(model: Model, subgraph: SubgraphRecord, seed: int, runs: int) -> list[Invocation]:
+    generator = np.random.default_rng(seed)
+    ranges = [
+        (info, _value_range(info, record, subgraph)) for info, record in zip(model.inputs, subgraph.inputs, strict=True)
+    ]
+    return [
+        tuple(draw_sample(info, low, high, generator, variant=run) for info, (low, high) in ranges)
+        for run in range(runs)
+    ]
+
+
+def _are_several(items: Sequence[Any], input_count: int) -> bool:
+    if input_count == 1 and len(items) > 1:
+        return True
+    return all(
+        isinstance(item, Mapping)
+        or (isinstance(item, list | tuple) and any(isinstance(part, np.ndarray) for part in item))
+        for item in items
+    )
+
+
+def _match(model: Model, invocation: Any) -> Invocation:
+    return match_inputs(model.inputs, invocation if isinstance(invocation, list | tuple) else [invocation])
+
+
+def _value_range(info: TensorInfo, tensor: TensorRecord, subgraph: SubgraphRecord) -> tuple[float, float]:
+    dtype = np.dtype(info.dtype)
+    readers = [operator for operator in subgraph.operators if tensor in operator.inputs]
+    low, high = usual_range(info)
+    if dtype.kind in "iu" and info.scale is None and (rows := _fewest_rows(tensor, subgraph)):
+        return 0, min(rows - 1, np.iinfo(dtype).max)
+    if dtype.kind in "iu" and info.scale is None and dtype.itemsize > 2:
+        return _COUNT_RANGE
+    if any(operator.name in _POSITIVE_DOMAIN for operator in readers):
+        return (high / 256 if dtype.kind == "f" else min(np.max(info.zero_point or 0) + 1, high)), high
+    if dtype.kind == "f":
+        for operator in readers:
+            if operator.name == "QUANTIZE" and operator.outputs[0].quantization:
+                return _real_range(operator.outputs[0])
+    return low, high
+
+
+def _real_range(tensor: TensorRecord) -> tuple[float, float]:
+    """The reals that a quantized tensor can hold, and a step more at each end, to reach the clamp."""
+    assert tensor.quantization is not None
+    limits = np.iinfo(tensor.dtype)
+    scale, zero_point = max(tensor.quantization.scales), tensor.quantization.zero_points[0]
+    return scale * (limits.min - 1 - zero_point), scale * (limits.max + 1 - zero_point)
+
+
+def _fewest_rows(tensor: TensorRecord, subgraph: SubgraphRecord) -> int | None:
+    """The length of the shortest table that is indexed by this tensor, or by integers computed from it."""
+    derived, lengths = {tensor}, []
+    for operator in subgraph.operators:
+        if derived.isdisjoint(operator.inputs) or operator.name == "SHAPE":
+            continue
+        indices, length = _index_operand(operator)
+        if indices in derived:
+            lengths.append(length)
+        else:
+            derived.update(output for output in operator.outputs if "int" in output.dtype and not output.quantization)
+    return min(lengths, default=None)
+
+
+def _index_operand(operator: OperatorRecord) -> tuple[TensorRecord | None, int]:
+    """The operand that must be a valid index, if there is one, and its bound."""
+    match operator.name, operator.inputs:
+        case "GATHER", (TensorRecord() as table, indices) if table.shape:
+            return indices, table.shape[operator.options["axis"]]
+        case "GATHER_ND", (TensorRecord() as table, TensorRecord() as indices) if indices.shape:
+            return indices, min(table.shape[: indices.shape[-1]], default=1)
+        case "EMBEDDING_LOOKUP", (indices, TensorRecord() as table) if table.shape:
+            return indices, table.shape[0]
+        case "SCATTER_ND" | "SPARSE_TO_DENSE", (indices, *_):
+            return indices, min(operator.outputs[0].shape, default=1)
+    return None, 0

@@ -1,0 +1,100 @@
+"""How closely each tensor must agree, which depends on the arithmetic that leads to it.
+
+    EXACT  integer arithmetic, moved or converted floats, and QUANTIZE of those
+    FLOAT  float arithmetic, whose order of summation is free
+    MIXED  anything after such floats were rounded to integers, where the last bit can move a value a whole step;
+           dynamic-range layers too, which round their float operands inside
+
+A tensor has the loosest tolerance of all that flow into it, through state and subgraphs too.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import TypeAlias
+
+from relay_qext.frontend.records import ModelFile, OperatorRecord, TensorRecord
+from relay_qext.frontend.validation import called_subgraphs
+
+__all__ = ["EXACT", "FLOAT", "MIXED", "find_tolerances"]
+
+EXACT, FLOAT, MIXED = 0.0, 1e-4, 2e-2
+
+_Tolerances: TypeAlias = dict[Hashable, float]
+
+_IGNORE_VALUES = {"RANK", "SHAPE", "ZEROS_LIKE"}
+_ROUND_FLOATS = {"CEIL", "FAKE_QUANT", "FLOOR", "ROUND", "SIGN"}
+# Each float that these produce is an operand's value, or a conversion of it that has only one right answer.
+_NO_FLOAT_ARITHMETIC = {
+    *("ABS", "BATCH_TO_SPACE_ND", "BROADCAST_TO", "CAST", "CEIL", "CONCATENATION", "DENSIFY", "DEPTH_TO_SPACE"),
+    *("DEQUANTIZE", "DYNAMIC_UPDATE_SLICE", "EXPAND_DIMS", "FILL", "FLOOR", "GATHER", "GATHER_ND", "MAXIMUM"),
+    *("MAX_POOL_2D", "MINIMUM", "MIRROR_PAD", "NEG", "ONE_HOT", "PACK", "PAD", "PADV2", "READ_VARIABLE", "REDUCE_MAX"),
+    *("REDUCE_MIN", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR"),
+    *("REVERSE_SEQUENCE", "REVERSE_V2", "ROUND", "SELECT", "SELECT_V2", "SIGN", "SLICE", "SPACE_TO_BATCH_ND"),
+    *("SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE", "UNPACK"),
+}
+
+
+def find_tolerances(file: ModelFile) -> dict[TensorRecord, float]:
+    """The relative error allowed in each tensor of the file."""
+    tolerances: _Tolerances = {}
+    operators = [operator for subgraph in file.subgraphs for operator in subgraph.operators]
+    # State and loops feed values backwards, so sweep until nothing changes.
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for operator in operators:
+            for holder, tolerance in _consequences(operator, file, tolerances):
+                if tolerance > tolerances.get(holder, EXACT):
+                    tolerances[holder] = tolerance
+                    is_settled = False
+    return {tensor: tolerances.get(tensor, EXACT) for subgraph in file.subgraphs for tensor in subgraph.tensors}
+
+
+def _consequences(operator: OperatorRecord, file: ModelFile, known: _Tolerances) -> Iterator[tuple[Hashable, float]]:
+    """The least tolerance that an operator forces on each thing that it writes."""
+    if callees := called_subgraphs(operator):
+        for index in callees:
+            yield from ((target, known.get(source, EXACT)) for source, target in _call_edges(operator, file, index))
+        return
+    operands = [tensor for tensor in operator.inputs if tensor is not None]
+    inherited = max((known.get(tensor, EXACT) for tensor in operands), default=EXACT)
+    if operator.name == "VAR_HANDLE":
+        # A handle stands for its variable's contents, and all handles of one name share them.
+        handle, variable = operator.outputs[0], (operator.options["container"], operator.options["shared_name"])
+        yield handle, known.get(variable, EXACT)
+        yield variable, known.get(handle, EXACT)
+    elif operator.name == "ASSIGN_VARIABLE":
+        yield operands[0], inherited
+    elif operator.name not in _IGNORE_VALUES:
+        for result in (*operator.outputs, *(tensor for tensor in operands if tensor.is_variable)):
+            yield result, _result_tolerance(operator, operands, result, inherited)
+
+
+def _result_tolerance(
+    operator: OperatorRecord, operands: list[TensorRecord], result: TensorRecord, inherited: float
+) -> float:
+    if not _is_float(result) or operator.name in _ROUND_FLOATS:
+        return EXACT if inherited == EXACT else MIXED
+    if operator.name in _NO_FLOAT_ARITHMETIC:
+        return inherited
+    has_quantized_weights = any(
+        tensor.quantization and not _is_float(tensor) and tensor.data is not None for tensor in operands
+    )
+    has_float_activations = any(_is_float(tensor) and tensor.data is None for tensor in operands)
+    return MIXED if has_quantized_weights and has_float_activations else max(inherited, FLOAT)
+
+
+def _call_edges(operator: OperatorRecord, file: ModelFile, index: int) -> Iterator[tuple[Hashable, Hashable]]:
+    """The (source, target) pairs along which values pass into and out of one called subgraph."""
+    callee = file.subgraphs[index]
+    arguments = operator.inputs[1:] if operator.name == "IF" else operator.inputs
+    yield from zip(arguments, callee.inputs, strict=False)
+    if operator.name == "WHILE":
+        yield from zip(arguments, operator.outputs, strict=False)
+        yield from zip(operator.outputs, callee.inputs, strict=False)
+    # A condition passes nothing on: taking another branch is a difference that no tolerance should excuse.
+    if operator.name != "WHILE" or index == operator.options["body_subgraph_index"]:
+        yield from zip(callee.outputs, operator.outputs, strict=False)
+
+
+def _is_float(tensor: TensorRecord) -> bool:
+    return "float" in tensor.dtype or "complex" in tensor.dtype
