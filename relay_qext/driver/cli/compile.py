@@ -1,0 +1,188 @@
+"""`tvmc compile`: a TFLite model in, an archive out."""
+
+import argparse
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from relay_qext.driver.cli import flags
+from relay_qext.driver.cli.terminal import progress_line
+from relay_qext.errors import ArchiveError, Error, UnsupportedError
+
+SUMMARY = "compile a TFLite model into an archive"
+
+_DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm")
+_DEFAULT_LAYOUT_OPERATORS = ["qext.conv2d"]
+_LAYOUT = re.compile(r"([A-Z][A-Za-z0-9]*)(?::([A-Z][A-Za-z0-9]*|default))?")
+_OPERATOR = re.compile(r"(relax\.)?(image|nn|qext|qnn|vision)\.\w+")
+_REFUSALS = {
+    "--executor": "a model is always one native call",
+    "--runtime": "an archive always runs on TVM's own runtime",
+    "--tuning-records": "the kernels need no tuning",
+    "--module-name": "it names a standalone library, and -f so is the only format",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] FILE"
+    parser.add_argument("file", metavar="FILE", nargs="?", help="the TFLite model")
+    parser.add_argument("-o", "--output", default="module.tar", help="the archive to write (default: module.tar)")
+    parser.add_argument("-f", "--output-format", type=_shared_object_only, metavar="so", help="only so")
+    flags.add_model_flags(parser)
+    parser.add_argument(
+        "-O", "--opt-level", type=int, choices=range(4), default=3, help="0 uses no tuned kernels (default: 3)"
+    )
+    parser.add_argument("--cross-compiler", metavar="COMMAND", help="the C compiler that links for the target")
+    parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
+    parser.add_argument(
+        "--desired-layout",
+        nargs="+",
+        default=[],
+        metavar="LAYOUT",
+        help="such as NCHW or NHWC:HWIO; inputs keep theirs",
+    )
+    parser.add_argument(
+        "--desired-layout-ops", nargs="+", default=[], metavar="OP", help="the operators to convert (default: conv2d)"
+    )
+    parser.add_argument(
+        "--dump-code",
+        type=_dump_formats,
+        default=(),
+        metavar="FORMATS",
+        help=f"also write ARCHIVE.FORMAT for each of {','.join(_DUMP_FORMATS)}",
+    )
+    parser.add_argument(
+        "--pass-config", action="append", type=_setting, default=[], metavar="KEY=VALUE", help="a TVM pass option"
+    )
+    parser.add_argument(
+        "--disabled-pass",
+        action="extend",
+        type=flags.comma_separated,
+        default=[],
+        metavar="NAMES",
+        help="passes to skip",
+    )
+    flags.add_refusals(parser, _REFUSALS)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    path = arguments.file or _take_swallowed_file(arguments)
+    layouts = _desired_layouts(arguments.desired_layout, arguments.desired_layout_ops)
+    target = flags.joined_target(arguments)
+
+    from relay_qext.driver.compiler import CompileOptions, compile_with
+    from relay_qext.runtime.files import write_atomically
+    from relay_qext.runtime.shared_object import find_compiler
+
+    # A compile can take a minute, so first find the mistakes that would only show at its end.
+    find_compiler(arguments.cross_compiler)
+    _check_destination(arguments.output, path)
+
+    dumps: dict[str, str] = {}
+    with progress_line() as progress, _pass_context(arguments):
+        options = CompileOptions(
+            target=target,
+            shape_dict=arguments.input_shapes,
+            signature=arguments.signature,
+            desired_layouts=layouts,
+            progress=progress,
+            dump=dumps.__setitem__,
+            dump_formats=arguments.dump_code,
+        )
+        model = compile_with(path, options)
+        if progress:
+            progress("linking", 0, 1)
+        model.save(arguments.output, arguments.cross_compiler, arguments.cross_compiler_options)
+    for dump_format, text in dumps.items():
+        with write_atomically(f"{arguments.output}.{dump_format}") as file:
+            file.write(text.encode())
+    return 0
+
+
+def _take_swallowed_file(arguments: argparse.Namespace) -> str:
+    """argparse gives every following word to a flag that takes several, the file name included."""
+    for words, pattern in ((arguments.desired_layout, _LAYOUT), (arguments.desired_layout_ops, _OPERATOR)):
+        if len(words) > 1 and (not pattern.fullmatch(words[-1]) or os.path.isfile(words[-1])):
+            return str(words.pop())
+    raise argparse.ArgumentTypeError("the following arguments are required: FILE")
+
+
+def _desired_layouts(words: list[str], operators: list[str]) -> dict[str, list[str]] | None:
+    if not words:
+        if operators:
+            raise argparse.ArgumentTypeError("--desired-layout-ops needs --desired-layout")
+        return None
+    layouts = []
+    for word in words:
+        if not (match := _LAYOUT.fullmatch(word)):
+            raise argparse.ArgumentTypeError(f"--desired-layout: expected a layout such as NCHW, got {word!r}")
+        layouts.append([match[1], match[2] or "default"])
+    for operator in operators:
+        if not _OPERATOR.fullmatch(operator):
+            raise argparse.ArgumentTypeError(f"--desired-layout-ops: expected a name like qnn.conv2d, got {operator!r}")
+    # Scripts name Relay's quantized operators, and ours stand in their place.
+    operators = [re.sub(r"^qnn\.", "qext.", operator) for operator in operators] or _DEFAULT_LAYOUT_OPERATORS
+    if len(layouts) not in (1, len(operators)):
+        raise argparse.ArgumentTypeError("--desired-layout takes one layout, or one for each of --desired-layout-ops")
+    return dict(zip(operators, layouts * len(operators), strict=False))
+
+
+def _check_destination(output: str, source: str) -> None:
+    if not os.path.isdir(os.path.dirname(output) or "."):
+        raise ArchiveError(f"cannot write {output!r}: its folder does not exist")
+    if os.path.isdir(output):
+        raise ArchiveError(f"cannot write {output!r}: it is a folder")
+    if os.path.realpath(output) == os.path.realpath(source):
+        raise ArchiveError(f"cannot write {output!r}: it is the model itself")
+
+
+def _pass_context(arguments: argparse.Namespace) -> Any:
+    from tvm.ir.transform import PassContext
+
+    from relay_qext import transform
+    from relay_qext.host.runtime import global_function_names
+
+    config = dict(arguments.pass_config)
+    for key, value in config.items():
+        _check_known("--pass-config", key, map(str, PassContext.list_configs().keys()))
+        try:
+            PassContext(config={key: value})
+        except (RuntimeError, TypeError, ValueError, AttributeError):
+            raise Error(f"--pass-config: {value!r} is not a valid value for {key}") from None
+    if arguments.disabled_pass:
+        stock_passes = [name.rpartition(".")[2] for name in global_function_names() if ".transform." in name]
+        for name in arguments.disabled_pass:
+            _check_known("--disabled-pass", name.rpartition(".")[2], [*stock_passes, *dir(transform)])
+    return PassContext(opt_level=arguments.opt_level, config=config, disabled_pass=arguments.disabled_pass)
+
+
+def _check_known(flag: str, name: str, known: Iterable[str]) -> None:
+    names = list(known)
+    if name not in names:
+        advice = "".join(f"; did you mean {nearest!r}?" for nearest in difflib.get_close_matches(name, names, 1))
+        raise Error(f"{flag}: this TVM does not know {name!r}{advice}")
+
+
+def _setting(text: str) -> tuple[str, bool | int | str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    return key, int(value) if value.removeprefix("-").isdecimal() else value
+
+
+def _dump_formats(text: str) -> tuple[str, ...]:
+    formats = tuple(dict.fromkeys(flags.comma_separated(text)))
+    for name in formats:
+        if name not in _DUMP_FORMATS:
+            raise argparse.ArgumentTypeError(f"unknown format {name!r}; choose from {', '.join(_DUMP_FORMATS)}")
+    return formats
+
+
+def _shared_object_only(name: str) -> str:
+    if name != "so":
+        raise UnsupportedError(f"-f/--output-format {name} is not supported: the only format is so")
+    return name

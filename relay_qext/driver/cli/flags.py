@@ -1,0 +1,120 @@
+"""Flags and value syntaxes that several commands share. A malformed value raises argparse's `ArgumentTypeError`."""
+
+import argparse
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from relay_qext.errors import UnsupportedError
+
+RPC_REFUSALS = dict.fromkeys(["--rpc-key", "--rpc-tracker"], "models run on this machine only")
+
+# Options of the split form `--target llvm --target-llvm-mcpu haswell`, and the types that JSON targets give them.
+_LLVM_OPTIONS = {
+    "mcpu": str,
+    "mtriple": str,
+    "mattr": list,
+    "mabi": str,
+    "mfloat-abi": str,
+    "device": str,
+    "model": str,
+    "keys": list,
+    "num-cores": int,
+    "opt-level": int,
+}
+_DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
+_SHAPE = re.compile(r"[\s,]*(.+?):\s*\[([^\[\]]*)\](?=[\s,]|$)", re.DOTALL)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that say which graph to compile, and for what."""
+    parser.add_argument(
+        "--target", default="llvm", help="such as 'llvm -mcpu=haswell', or JSON (default: llvm, this machine's CPU)"
+    )
+    for option in _LLVM_OPTIONS:
+        parser.add_argument(
+            f"--target-llvm-{option}",
+            metavar=option.upper(),
+            type=integer_from_zero if _LLVM_OPTIONS[option] is int else str,
+            help=f"the same as -{option} in --target" if option in _DOCUMENTED_LLVM_OPTIONS else argparse.SUPPRESS,
+        )
+    parser.add_argument("--model-format", type=_tflite_only, help="only tflite; the file's content decides anyway")
+    parser.add_argument("--input-shapes", type=_parse_shapes, metavar="SHAPES", help="such as 'a:[8,640] b:0:[8,2]'")
+    parser.add_argument("--signature", metavar="KEY", help="the signature to compile (default: the first subgraph)")
+
+
+def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) -> None:
+    """Recognise flags of TVM's own tvmc that cannot be honoured, so as to say why."""
+
+    class Refuse(argparse.Action):
+        def __call__(self, *_: object, **__: object) -> NoReturn:
+            flag = self.option_strings[0]
+            raise UnsupportedError(f"{flag} is not supported: {reasons[flag]}")
+
+    for flag in reasons:
+        parser.add_argument(flag, action=Refuse, nargs="?", help=argparse.SUPPRESS)
+
+
+def joined_target(arguments: argparse.Namespace) -> str | dict[str, Any]:
+    """`--target` with the options of the split form added."""
+    target: str = arguments.target
+    values = {option: getattr(arguments, f"target_llvm_{option.replace('-', '_')}") for option in _LLVM_OPTIONS}
+    given = {option: value for option, value in values.items() if value is not None}
+    if not given:
+        return target
+    fields = _json_object(target)
+    kind = fields.get("kind") if fields else target.strip().partition(" ")[0]
+    for option in given:
+        if kind != "llvm":
+            raise argparse.ArgumentTypeError(f"--target-llvm-{option} needs an llvm target, got {target!r}")
+        if option in fields or re.search(rf"\s--?{option}\b", target):
+            raise argparse.ArgumentTypeError(f"--target-llvm-{option} repeats an option of --target {target!r}")
+    if fields:
+        return fields | {key: value.split(",") if _LLVM_OPTIONS[key] is list else value for key, value in given.items()}
+    return " ".join([target, *(f"-{option}={value}" for option, value in given.items())])
+
+
+def integer_from_zero(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
+    return int(text)
+
+
+def integer_from_one(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, got {text!r}")
+    return int(text)
+
+
+def comma_separated(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(text)
+    except ValueError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _tflite_only(name: str) -> str:
+    if name.lower() != "tflite":
+        raise UnsupportedError(f"--model-format {name} is not supported: only TFLite models are compiled")
+    return name
+
+
+def _parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    rest = text
+    while rest.strip() or not shapes:
+        match = _SHAPE.match(rest)
+        if not match:
+            raise argparse.ArgumentTypeError(f"expected 'name:[1,640] other:[1,2]', got {text!r}")
+        name, extents = match.groups()
+        if name in shapes:
+            raise argparse.ArgumentTypeError(f"{name!r} is given twice")
+        shapes[name] = tuple(map(integer_from_zero, comma_separated(extents)))
+        rest = rest[match.end() :]
+    return shapes

@@ -1,0 +1,101 @@
+"""`tvmc run`: run an archive, and save, rank, time or profile the result."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.driver.cli import flags, tables
+from relay_qext.driver.cli.arrays import read_inputs, write_outputs
+from relay_qext.driver.cli.terminal import print_note
+from relay_qext.driver.samples import draw_sample, usual_range
+from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.runtime import Model, TensorInfo, load
+from relay_qext.runtime.inputs import match_inputs
+from relay_qext.runtime.timing import time_runs, time_steps
+
+SUMMARY = "run a compiled archive"
+
+_SECONDS_PER_SAMPLE = 0.01
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] ARCHIVE"
+    parser.add_argument("archive", metavar="ARCHIVE", help="the output of tvmc compile")
+    parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz keyed by tensor name, or one input's .npy")
+    parser.add_argument("-o", "--outputs", metavar="FILE", help="an .npz to write, keyed output_0, output_1, ...")
+    parser.add_argument("--device", type=_cpu_only, metavar="cpu", help="only cpu")
+    parser.add_argument(
+        "--fill-mode", choices=("zeros", "ones", "random"), help="for inputs that are not given (default: random)"
+    )
+    parser.add_argument(
+        "--print-top", type=flags.integer_from_one, metavar="N", help="print the first output's top indices and values"
+    )
+    parser.add_argument("--print-time", action="store_true", help="print the time of a run")
+    parser.add_argument("--profile", action="store_true", help="print each layer's time and kernel")
+    parser.add_argument("--repeat", type=flags.integer_from_one, metavar="N", help="timing samples (default: 10)")
+    parser.add_argument(
+        "--number", type=flags.integer_from_one, metavar="N", help="runs in each sample (default: 10 ms of them)"
+    )
+    parser.add_argument("--end-to-end", action="store_true", help="also time the copying of inputs and outputs")
+    flags.add_refusals(parser, flags.RPC_REFUSALS)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    model = load(arguments.archive)
+    inputs = _gather_inputs(model.inputs, arguments.inputs, arguments.fill_mode)
+    outputs = model.run(*inputs)
+    if arguments.outputs:
+        write_outputs(arguments.outputs, outputs)
+    _print_times(model, inputs, arguments)
+    if arguments.print_top and outputs:
+        print(tables.top_values(outputs[0], arguments.print_top))
+    return 0
+
+
+def _gather_inputs(tensors: list[TensorInfo], path: str | None, fill_mode: str | None) -> Sequence[NDArray[Any]]:
+    given = {} if path is None else read_inputs(path)
+    if isinstance(given, np.ndarray):
+        if len(tensors) != 1:
+            raise InputError(f"{path!r} holds one array, but the model has {len(tensors)} inputs; use an .npz file")
+        given = {tensors[0].name: given}
+    # A file that lacks an input is more often a mistake than a wish, unless --fill-mode says otherwise.
+    absent = [tensor for tensor in tensors if tensor.name not in given] if path is None or fill_mode else []
+    generator = np.random.default_rng(0)
+    filled = {tensor.name: _fill(tensor, fill_mode or "random", generator) for tensor in absent}
+    inputs = match_inputs(tensors, (), given | {name: array for name, (array, _) in filled.items()})
+    for name, (_, description) in filled.items():
+        print_note(f"input {name!r} was not given, and is filled with {description}")
+    return inputs
+
+
+def _fill(tensor: TensorInfo, mode: str, generator: np.random.Generator) -> tuple[NDArray[Any], str]:
+    if mode != "random":
+        return np.full(tensor.shape, mode == "ones", tensor.dtype), mode
+    low, high = usual_range(tensor)
+    return draw_sample(tensor, low, high, generator), f"random values from {low:g} to {high:g}"
+
+
+def _print_times(model: Model, inputs: Sequence[NDArray[Any]], arguments: argparse.Namespace) -> None:
+    # Asking how to time implies asking for the time.
+    is_timed = arguments.repeat or arguments.number or arguments.end_to_end
+    print_time = arguments.print_time or (is_timed and not arguments.profile)
+    if not (print_time or arguments.profile):
+        return
+    repeat, number = arguments.repeat or 10, arguments.number
+    if number is None:
+        seconds = min(time_runs(model, inputs, repeat=2, number=1))
+        number = max(1, round(_SECONDS_PER_SAMPLE / max(seconds, 1e-5)))
+    if arguments.profile:
+        print(tables.profile(model.manifest.steps, time_steps(model, inputs, repeat=repeat * number)))
+    if print_time:
+        samples = time_runs(model, inputs, repeat=repeat, number=number, end_to_end=arguments.end_to_end)
+        print(tables.time_summary(samples))
+
+
+def _cpu_only(device: str) -> str:
+    if device != "cpu":
+        raise UnsupportedError(f"--device {device} is not supported: archives run on the CPU")
+    return device

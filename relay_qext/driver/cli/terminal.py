@@ -1,0 +1,42 @@
+"""What the commands print to standard error: errors, notes and progress."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_ERROR_LINES = 4
+
+
+def printable(text: str) -> str:
+    """Escape control characters, since names come from files and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def print_error(message: str) -> None:
+    lines = [line for line in f"tvmc: error: {message}".split("\n") if line.strip()]
+    # Surplus lines are joined and not dropped: they may list unsupported operators.
+    last = "; ".join(line.strip() for line in lines[_ERROR_LINES - 1 :])
+    for line in filter(None, [*lines[: _ERROR_LINES - 1], last]):
+        print(printable(line), file=sys.stderr)
+
+
+def print_note(message: str) -> None:
+    print(f"tvmc: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str, int, int], None] | None]:
+    """A callback `(stage, done, total)` that redraws one line on a terminal, or None in a pipe."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+
+    def draw(text: str) -> None:
+        width = shutil.get_terminal_size().columns - 1
+        print(f"\r{printable(text)[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield lambda stage, done, total: draw(f"{stage} {done}/{total}" if total > 1 else stage)
+    finally:
+        draw("")
