@@ -1,0 +1,36 @@
+# Every target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+MODELS ?= $(QEXT_MODELS)
+
+BIN := $(VENV)/bin
+
+.PHONY: demo test bench lint clean
+
+# make demo [MODEL=path]
+demo: $(VENV)/.has-verify
+	$(BIN)/python -m examples.demo $(if $(MODEL),"$(MODEL)")
+
+# make test [ARGS="-k dense"]; the tests of real models read the folder in QEXT_MODELS.
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# make bench [MODELS=folder] [ARGS="sets or model names"] [TVM_NUM_THREADS=2]
+bench: $(VENV)/.has-verify
+	$(BIN)/python -m benchmarks --models "$(MODELS)" $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@

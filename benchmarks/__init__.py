@@ -1,0 +1,1 @@
+"""Timing compiled models beside LiteRT: `make bench`."""
