@@ -1,0 +1,51 @@
+"""Quantized operators, a TFLite converter and tuned kernels for Apache TVM, exact to the byte.
+
+Importing the package registers its operators and hooks with whichever TVM is installed.
+"""
+
+from typing import Any
+
+from relay_qext.errors import (
+    ArchiveError,
+    Error,
+    InputError,
+    ModelError,
+    OperatorError,
+    TargetError,
+    UnsupportedError,
+)
+from relay_qext.host.runtime import HAS_COMPILER
+from relay_qext.runtime import Model, TensorInfo, load
+
+if HAS_COMPILER:
+    from relay_qext import frontend, op, transform
+    from relay_qext.driver.compiler import compile
+    from relay_qext.driver.verify import Difference, Report, verify
+
+__all__ = [
+    "ArchiveError",
+    "Difference",
+    "Error",
+    "InputError",
+    "Model",
+    "ModelError",
+    "OperatorError",
+    "Report",
+    "TargetError",
+    "TensorInfo",
+    "UnsupportedError",
+    "compile",
+    "frontend",
+    "load",
+    "op",
+    "transform",
+    "verify",
+]
+
+if not HAS_COMPILER:
+    _COMPILER_NAMES = [name for name in __all__ if name not in globals()]
+    __all__ = [name for name in __all__ if name in globals()]
+
+    def __getattr__(name: str) -> Any:
+        reason = "needs TVM's compiler library, and only its runtime is installed" if name in _COMPILER_NAMES else ""
+        raise AttributeError(f"relay_qext.{name} {reason or 'does not exist'}")

@@ -1,0 +1,2 @@
+def instruction_set_for(target): return None
+def tune(*a): return None

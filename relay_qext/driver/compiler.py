@@ -1,0 +1,71 @@
+"""`compile`: the converter, a sequence of the public passes, and TVM's code generator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+
+from relay_qext import transform
+from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.frontend.converter import Shapes, convert_file
+from relay_qext.frontend.reader import read_model
+from relay_qext.host.dialect import statements
+from relay_qext.host.target import parse_target
+from relay_qext.host.writer import write_module
+from relay_qext.runtime import Model
+from relay_qext.transform.link import linked_data
+from relay_qext.transform.passes import Module
+from relay_qext.transform.select_kernels import Progress
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    target: Any = None
+    shape_dict: Shapes | None = None
+    signature: str | None = None
+    inner_tensors: bool = False  # every tensor that a layer computes follows the outputs
+    desired_layouts: Mapping[str, Sequence[str]] | None = None
+    progress: Progress | None = None
+    dump: Callable[[str, str], None] | None = None  # takes one of `dump_formats` and the text
+    dump_formats: tuple[str, ...] = ()
+
+
+def compile(source: Any, target: Any = None, *, shape_dict: Shapes | None = None, signature: str | None = None) -> Model:
+    """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
+
+    `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.
+    """
+    return compile_with(source, CompileOptions(target, shape_dict, signature))
+
+
+def compile_with(source: Any, options: CompileOptions) -> Model:
+    target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
+    progress("converting", 0, 1)
+    module = _as_module(source, options)
+    _dump(options, ("relay", "relax"), lambda _: str(module))
+    if options.desired_layouts:
+        raise UnsupportedError("layout conversion is not available")
+    passes = [transform.SelectKernels(target, progress=progress), transform.Link(target)]
+    linked = tvm.transform.Sequential(passes, name="qext.compile")(module)
+    _dump(options, ("tir",), lambda _: str(linked))
+    progress("generating machine code", 0, 1)
+    library = statements.generate_code(linked, target.native)
+    _dump(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
+    manifest, constants = linked_data(linked)
+    return Model(manifest, library, constants)
+
+
+def _as_module(source: Any, options: CompileOptions) -> Module:
+    if not isinstance(source, tvm.IRModule):
+        model = read_model(source)
+        return write_module(convert_file(model, options.shape_dict, None, options.signature, options.inner_tensors))
+    if options.shape_dict or options.signature:
+        raise InputError("shape_dict and signature apply to a TFLite file, not to an IRModule")
+    return source
+
+
+def _dump(options: CompileOptions, formats: tuple[str, ...], text: Callable[[str], str]) -> None:
+    for format in options.dump_formats:
+        if options.dump and format in formats:
+            options.dump(format, text(format))

@@ -1,0 +1,93 @@
+"""From a TFLite file to a module of the host."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.frontend.limits import MAX_TENSOR_BYTES
+from relay_qext.frontend.reader import ModelSource, read_model
+from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
+from relay_qext.frontend.subgraph import Conversion
+from relay_qext.frontend.validation import quoted
+from relay_qext.host.graph import DTYPES, Graph, Tensor, TensorType
+from relay_qext.host.writer import write_module
+from relay_qext.transform.interface import Interface, describe
+from relay_qext.transform.passes import Module
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def from_tflite(
+    source: ModelSource,
+    shape_dict: Shapes | None = None,
+    dtype_dict: Mapping[str, str] | None = None,
+    *,
+    signature: str | None = None,
+) -> tuple[Module, dict[str, NDArray[Any]]]:
+    """Convert a path, bytes or `tflite.Model` into the host's IRModule, with the weights as constants.
+
+    State tensors are trailing inputs and outputs of `main`, and the returned dictionary holds their first values.
+    `shape_dict` gives inputs new shapes. `dtype_dict` may only repeat the file's types.
+    """
+    graph = convert_file(read_model(source), shape_dict, dtype_dict, signature)
+    interface = Interface.of(graph)
+    initial = zip(interface.states, interface.initial_values, strict=True)
+    return write_module(graph), {state.name: value.copy() for state, value in initial}
+
+
+def convert_file(
+    model: ModelFile,
+    shape_dict: Shapes | None = None,
+    dtype_dict: Mapping[str, str] | None = None,
+    signature: str | None = None,
+    inner_tensors: bool = False,
+) -> Graph:
+    """With `inner_tensors`, whatever else the subgraph's operators compute follows its outputs."""
+    subgraph = select_subgraph(model, signature)
+    inputs = _declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
+    conversion = Conversion(model)
+    values = conversion.convert(subgraph, inputs)
+    conversion.raise_unsupported()
+    outputs = list(subgraph.outputs)
+    if inner_tensors:
+        computed = [tensor for operator in subgraph.operators for tensor in operator.outputs]
+        outputs += [tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)]
+    interface = Interface(
+        tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in subgraph.inputs),
+        tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in outputs),
+    )
+    return Graph(tuple(inputs), tuple(values[tensor] for tensor in outputs), interface.as_attributes())
+
+
+def select_subgraph(model: ModelFile, signature: str | None) -> SubgraphRecord:
+    if signature is None:
+        return model.subgraphs[0]
+    if signature not in model.signatures:
+        known = ", ".join(map(quoted, model.signatures)) or "none"
+        raise InputError(f"the model has no signature {quoted(signature)}; it has {known}")
+    return model.subgraphs[model.signatures[signature]]
+
+
+def _declare_inputs(subgraph: SubgraphRecord, shapes: Shapes, dtypes: Mapping[str, str]) -> list[Tensor]:
+    names = [tensor.name for tensor in subgraph.inputs]
+    for name in (*shapes, *dtypes):
+        if name not in names:
+            raise InputError(f"the model has no input {quoted(name)}; its inputs are {', '.join(map(quoted, names))}")
+    return [Tensor(_input_type(tensor, shapes, dtypes), name=tensor.name) for tensor in subgraph.inputs]
+
+
+def _input_type(tensor: TensorRecord, shapes: Shapes, dtypes: Mapping[str, str]) -> TensorType:
+    name = quoted(tensor.name)
+    if tensor.dtype not in DTYPES:
+        raise UnsupportedError(f"input {name} has the unsupported type {tensor.dtype}")
+    if str(dtypes.get(tensor.name, tensor.dtype)) != tensor.dtype:
+        raise InputError(f"input {name} is {tensor.dtype} in the file, and cannot become {dtypes[tensor.name]}")
+    try:
+        type = TensorType(tuple(int(size) for size in shapes.get(tensor.name, tensor.shape)), tensor.dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"the shape of input {name} must be a list of integers, got {shapes[tensor.name]!r}") from None
+    if min(type.shape, default=0) < 0 or type.nbytes > MAX_TENSOR_BYTES:
+        raise InputError(f"input {name} cannot have the shape {list(type.shape)}")
+    return type

@@ -1,0 +1,82 @@
+"""Converts the operators of a subgraph, in order, and gathers all that is unsupported into one error."""
+
+from collections.abc import Sequence
+
+import relay_qext.frontend.converters  # noqa: F401 (fills the table)
+from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.table import TABLE
+from relay_qext.frontend.validation import quoted
+from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
+
+
+class Conversion:
+    """One conversion of a file. It goes on past an unsupported operator, so as to find the others."""
+
+    def __init__(self, model: ModelFile) -> None:
+        self.model = model
+        self.unsupported: dict[OperatorRecord, str] = {}  # with the reason, if the operator is in the table
+
+    def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
+        """The value of every tensor that the subgraph reads or writes."""
+        values = {tensor: tensor.data for tensor in subgraph.tensors if tensor.data is not None}
+        values.update(zip(subgraph.inputs, inputs, strict=True))
+        for operator in subgraph.operators:
+            operands = tuple(None if tensor is None else values[tensor] for tensor in operator.inputs)
+            with originating(label(operator)):
+                values.update(zip(operator.outputs, self._results(Layer(operator, operands)), strict=True))
+        return values
+
+    def raise_unsupported(self) -> None:
+        groups: dict[tuple[str, str], list[OperatorRecord]] = {}
+        for operator, reason in self.unsupported.items():
+            groups.setdefault((operator.name, reason), []).append(operator)
+        entries = [
+            f"{name} x{len(operators)} (first at {quoted(_first_tensor(operators[0]))}{reason and ': '}{reason})"
+            for (name, reason), operators in groups.items()
+        ]
+        if entries:
+            raise UnsupportedError(f"unsupported operators: {'; '.join(entries)}")
+
+    def _results(self, layer: Layer) -> Sequence[Array]:
+        operator = layer.record
+        try:
+            return _convert(layer)
+        except UnsupportedError as error:
+            self.unsupported.setdefault(operator, str(error))
+        except (ModelError, OperatorError) as error:
+            if not self.unsupported:  # past an unsupported operator, shapes are only the file's guess
+                place = f"operator {operator.index} ({operator.name}, {quoted(_first_tensor(operator))})"
+                raise ModelError(f"{place}: {error}") from None
+        return [_stand_in(output) for output in operator.outputs]
+
+
+def label(operator: OperatorRecord) -> str:
+    """How profiles and spans name a layer."""
+    return f"{operator.name} {_first_tensor(operator)}"
+
+
+def _convert(layer: Layer) -> Sequence[Array]:
+    entry = TABLE.get(layer.name)
+    if entry is None:
+        raise UnsupportedError("")
+    for index in range(entry.least_inputs):
+        layer.tensor(index)
+    if entry.types and (dtype := layer.tensor(entry.data_input).dtype) not in entry.types:
+        raise UnsupportedError(f"{dtype} input")
+    results = as_tuple(entry.convert(layer))
+    if len(results) != len(layer.record.outputs):
+        raise ModelError(f"it gives {len(results)} outputs, but the file lists {len(layer.record.outputs)}")
+    for result, output in zip(results, layer.record.outputs, strict=True):
+        if result.dtype.name != output.dtype:
+            raise ModelError(f"it gives {result.dtype}, but the file declares {quoted(output.name)} as {output.dtype}")
+    return results
+
+
+def _stand_in(tensor: TensorRecord) -> Tensor:
+    return Tensor(TensorType(tensor.shape, tensor.dtype if tensor.dtype in DTYPES else "int32"))
+
+
+def _first_tensor(operator: OperatorRecord) -> str:
+    return next((tensor.name for tensor in (*operator.outputs, *operator.inputs) if tensor), "")

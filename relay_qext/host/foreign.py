@@ -1,0 +1,19 @@
+"""Stock operators that are no primitive. They pass through our graphs unread, and the host lowers them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from relay_qext.host.graph import Operation, ResultType, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Operation):
+    """The operands stand for the call's tensor arguments, with tuples flattened."""
+
+    name: str
+    call: Any
+    module: Any  # holds the TIR functions that the call may name
+    result_type: ResultType
+
+    def infer(self, *operands: TensorType) -> ResultType:
+        return self.result_type

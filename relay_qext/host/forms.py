@@ -1,0 +1,76 @@
+"""The few shapes that an expression of either host can have, for code that walks a module."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Any  # a NumPy array
+
+
+@dataclass(frozen=True)
+class Variable:
+    pass
+
+
+@dataclass(frozen=True)
+class Global:
+    name: str
+
+
+@dataclass(frozen=True)
+class Tuple:
+    fields: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Item:
+    source: Any
+    index: int
+
+
+@dataclass(frozen=True)
+class OperatorCall:
+    name: str
+    arguments: Sequence[Any]
+    attributes: Any
+    origin: str
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    function: Any
+    arguments: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Function:
+    parameters: Sequence[Any]
+    body: Any
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Any
+    then_branch: Any
+    else_branch: Any
+
+
+@dataclass(frozen=True)
+class Bindings:
+    pairs: Sequence[tuple[Any, Any]]
+    body: Any
+
+
+@dataclass(frozen=True)
+class Other:
+    """Something that is no tensor, such as a shape, or that the plugin does not compile, such as a reference."""
+
+    parts: Sequence[Any] = ()
+
+
+Form: TypeAlias = (
+    Constant | Variable | Global | Tuple | Item | OperatorCall | FunctionCall | Function | If | Bindings | Other
+)

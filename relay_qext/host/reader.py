@@ -1,0 +1,129 @@
+"""Reads a function of the host's module into a graph."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.host import forms
+from relay_qext.host.dialect import expressions, stock
+from relay_qext.host.foreign import Foreign
+from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, originating
+from relay_qext.host.registered import PREFIX, REGISTERED, decode
+
+# A tensor, a constant, a tuple of these, or a `forms.Other`.
+Value = Any
+
+
+def read_module(module: Any, entry: str = "main") -> Graph:
+    """The graph of one function, with the functions that it calls inlined."""
+    module = expressions.with_types(module)
+    functions = {variable.name_hint: function for variable, function in module.functions.items()}
+    if entry not in functions:
+        raise ModelError(f"the module has no function {entry!r}")
+    form = expressions.dissect(functions[entry])
+    inputs = []
+    for parameter in form.parameters:
+        type, name = expressions.type_of(parameter), expressions.name_of(parameter)
+        if not isinstance(type, TensorType):
+            raise UnsupportedError(f"parameter {name!r} of {entry!r} must be a tensor of static shape")
+        inputs.append(Tensor(type, name=name))
+    result = _Reader(module, functions, (entry,)).call(form, inputs)
+    attributes = dict(functions[entry].attrs or {})
+    ours = {str(key): str(value) for key, value in attributes.items() if key.startswith(PREFIX)}
+    return Graph(tuple(inputs), as_tuple(list(_flattened([result]))), ours)
+
+
+class _Reader:
+    """Evaluates expressions symbolically, without recursing along chains of operators."""
+
+    def __init__(self, module: Any, functions: dict[str, Any], active: tuple[str, ...]) -> None:
+        self.module, self.functions, self.active = module, functions, active
+        self.values: dict[int, Value] = {}  # a TVM object's hash is its address
+
+    def call(self, function: forms.Function, arguments: Sequence[Value]) -> Value:
+        self.values.update(zip(map(hash, function.parameters), arguments, strict=True))
+        return self.evaluate(function.body)
+
+    def evaluate(self, root: Any) -> Value:
+        pending = [(root, None)]
+        while pending:
+            expression, form = pending.pop()
+            if hash(expression) in self.values:
+                continue
+            if form is None:
+                form = expressions.dissect(expression)
+                pending.append((expression, form))
+                pending.extend((part, None) for part in reversed(_strict_parts(form)))
+            else:
+                self.values[hash(expression)] = self._value(expression, form)
+        return self.values[hash(root)]
+
+    def _value(self, expression: Any, form: forms.Form) -> Value:
+        parts = [self.values[hash(part)] for part in _strict_parts(form)]
+        match form:
+            case forms.Constant(value):
+                return value
+            case forms.Tuple():
+                return tuple(parts)
+            case forms.Item(_, index):
+                return parts[0][index]
+            case forms.OperatorCall():
+                with originating(form.origin):
+                    return self._operator(expression, form, parts)
+            case forms.Bindings(pairs, body):
+                for variable, value in pairs:
+                    self.values[hash(variable)] = self.evaluate(value)
+                return self.evaluate(body)
+            case forms.FunctionCall(function):
+                return self._inline(self.evaluate(function), parts)
+            case forms.If():
+                raise UnsupportedError("the module branches at run time; build it with TVM's own pipeline")
+            case forms.Variable():
+                raise ModelError(f"variable {expressions.name_of(expression)!r} is used but never bound")
+        return form
+
+    def _inline(self, callee: Value, arguments: list[Value]) -> Value:
+        active = self.active
+        if isinstance(callee, forms.Global):
+            if callee.name in active:
+                raise UnsupportedError(f"function {callee.name!r} is recursive; build it with TVM's own pipeline")
+            active, callee = (*active, callee.name), expressions.dissect(self.functions[callee.name])
+        if not isinstance(callee, forms.Function):
+            raise UnsupportedError("the module calls an external function; build it with TVM's own pipeline")
+        reader = _Reader(self.module, self.functions, active)
+        if active == self.active:  # a closure sees the variables around it
+            reader.values.update(self.values)
+        return reader.call(callee, arguments)
+
+    def _operator(self, call: Any, form: forms.OperatorCall, arguments: list[Value]) -> Value:
+        operands = list(_flattened(arguments))
+        if form.name in REGISTERED:
+            return decode(form.name, str(form.attributes["parameters"]))(*operands)
+        result_type = expressions.type_of(call)
+        if result_type is None:
+            raise UnsupportedError(f"{form.name} gives no tensor of static shape; build it with TVM's own pipeline")
+        value = stock.read(form, operands, result_type)
+        if value is not None and TensorType.of(value) == result_type:
+            return value
+        with originating(form.origin or form.name):
+            return Foreign(form.name, call, self.module, result_type)(*operands)
+
+
+def _strict_parts(form: forms.Form) -> Sequence[Any]:
+    """The subexpressions that are always evaluated before the expression itself."""
+    match form:
+        case forms.Tuple(parts) | forms.OperatorCall(_, parts) | forms.FunctionCall(_, parts):
+            return parts
+        case forms.Item(part) | forms.If(part):
+            return [part]
+    return []
+
+
+def _flattened(values: Sequence[Value]) -> Iterator[Array]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _flattened(value)
+        elif isinstance(value, Tensor | np.ndarray | np.generic):
+            yield value

@@ -1,0 +1,1 @@
+"""TVM 0.27: Relax graphs over `tirx`."""

@@ -1,0 +1,133 @@
+"""Builds and takes apart Relax expressions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax, tirx
+
+from relay_qext.host import forms
+from relay_qext.host.graph import ResultType, TensorType
+
+
+def is_expression(value: object) -> bool:
+    return isinstance(value, relax.Expr)
+
+
+def tensor(value: Any) -> Any:
+    return tvm.runtime.tensor(np.array(value, order="C"))
+
+
+def constant(value: Any) -> Any:
+    return relax.const(tensor(value), value.dtype.name)  # without a dtype, int64 would narrow
+
+
+def variable(name: str, type: TensorType) -> Any:
+    return relax.Var(name, to_host_type(type))
+
+
+def name_of(variable: Any) -> str:
+    return str(variable.name)
+
+
+def tuple_of(fields: Sequence[Any]) -> Any:
+    return relax.Tuple(list(fields))
+
+
+def item(source: Any, index: int) -> Any:
+    return relax.TupleGetItem(source, index)
+
+
+def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
+    return relax.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("ir.DictAttrs", parameters=parameters))
+
+
+def with_tensor_arguments(call: Any, tensors: Sequence[Any]) -> Any:
+    """The same call on other tensors. Tuples keep their structure, and other arguments stay."""
+    remaining = iter(tensors)
+
+    def replace(argument: Any, type: Any) -> Any:
+        if isinstance(type, relax.TensorType):
+            return next(remaining)
+        if isinstance(type, relax.TupleType) and from_host_type(type):
+            return relax.Tuple([replace(None, field) for field in type.fields])
+        return argument
+
+    return relax.Call(call.op, [replace(argument, argument.ty) for argument in call.args], call.attrs, call.ty_args)
+
+
+def to_host_type(type: ResultType) -> Any:
+    if isinstance(type, tuple):
+        return relax.TupleType([to_host_type(field) for field in type])
+    return relax.TensorType(type.shape, type.dtype)
+
+
+def from_host_type(type: Any) -> ResultType | None:
+    """None unless the type is a tensor of static shape, or a tuple of such."""
+    if isinstance(type, relax.TupleType):
+        fields = tuple(field for field in map(from_host_type, type.fields) if isinstance(field, TensorType))
+        return fields if len(fields) == len(type.fields) else None
+    if not isinstance(type, relax.TensorType) or not isinstance(type.shape, relax.ShapeExpr):
+        return None
+    if not all(isinstance(size, tirx.IntImm) for size in type.shape.values):
+        return None
+    return TensorType(tuple(size.value for size in type.shape.values), str(type.dtype))
+
+
+def type_of(expression: Any) -> ResultType | None:
+    return from_host_type(expression.ty)
+
+
+def with_types(module: Any) -> Any:
+    """A well-formed Relax module always has its types."""
+    return module
+
+
+def dissect(expression: Any) -> forms.Form:
+    match expression:
+        case relax.Call(op=tvm.ir.Op() as operator):
+            origin = expression.span.source_name.name if expression.span else ""
+            return forms.OperatorCall(str(operator.name), list(expression.args), expression.attrs, str(origin))
+        case relax.Call():
+            return forms.FunctionCall(expression.op, list(expression.args))
+        case relax.GlobalVar():
+            return forms.Global(str(expression.name_hint))
+        case relax.Var():
+            return forms.Variable()
+        case tvm.ir.GenericConst(value=tvm.runtime.Tensor() as value):
+            return forms.Constant(value.numpy())
+        case relax.Tuple():
+            return forms.Tuple(list(expression.fields))
+        case relax.TupleGetItem():
+            return forms.Item(expression.tuple_value, int(expression.index))
+        case relax.SeqExpr():
+            pairs = [(binding.var, binding.value) for block in expression.blocks for binding in block.bindings]
+            return forms.Bindings(pairs, expression.body)
+        case relax.Function():
+            return forms.Function(list(expression.params), expression.body)
+        case relax.If():
+            return forms.If(expression.cond, expression.true_branch, expression.false_branch)
+    return forms.Other()
+
+
+class ModuleWriter:
+    """Adds bindings and functions to a new module, or to the one that a running pass is building."""
+
+    def __init__(self, functions: dict[str, Any], builder: Any = None) -> None:
+        self.builder = builder or relax.BlockBuilder(tvm.IRModule(functions))
+
+    def emit(self, expression: Any, origin: str) -> Any:
+        if origin and isinstance(expression, relax.Call):
+            span = tvm.ir.Span(tvm.ir.SourceName(origin), 0, 0, 0, 0)
+            expression = relax.Call(expression.op, expression.args, expression.attrs, expression.ty_args, span)
+        return self.builder.emit(expression)
+
+    def define(self, name: str, parameters: Sequence[Any], body: Callable[[], Any], attributes: dict[str, str]) -> None:
+        with self.builder.function(name, list(parameters), dict(attributes)):
+            with self.builder.dataflow():
+                result = self.builder.emit_output(body())
+            self.builder.emit_func_output(result)
+
+    def finish(self) -> Any:
+        return self.builder.get()

@@ -1,0 +1,57 @@
+"""Attaches rules to a Relax operator."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import relax
+from tvm.ir import Op, register_op_attr
+
+from relay_qext.errors import OperatorError
+from relay_qext.host.graph import TensorType
+from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_host_type
+
+_CANONICALIZE = "FQextCanonicalize"
+
+
+def register_operator(name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None) -> None:
+    def operand_types(call: Any) -> list[TensorType]:
+        declared = call.args[0].ty.fields if arity is None else [argument.ty for argument in call.args]
+        types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]
+        if len(types) != len(declared):
+            raise OperatorError(f"{name}: operands must be tensors of static shape, got {list(declared)}")
+        return types
+
+    def infer_type(call: Any, builder: Any) -> Any:
+        return to_host_type(infer(str(call.attrs["parameters"]), operand_types(call)))
+
+    def legalize(builder: Any, call: Any) -> Any:
+        assert lower is not None
+        types, arguments = operand_types(call), list(call.args)
+        if arity is None:
+            packed = arguments[0]
+            inline = isinstance(packed, relax.Tuple)
+            arguments = [packed.fields[i] if inline else builder.emit(packed[i]) for i in range(len(types))]
+        return lower(str(call.attrs["parameters"]), arguments, types, ModuleWriter({}, builder))
+
+    register_op_attr(name, "FPurity", True)
+    register_op_attr(name, "FInferType", infer_type)
+    if lower:
+        register_op_attr(name, "FLegalize", legalize)
+        register_op_attr(name, _CANONICALIZE, legalize)
+
+
+def canonicalize_module(module: Any) -> Any:
+    """Apply our rules alone. LegalizeOps would go on to lower the stock operators too."""
+    mutator = _Canonicalizer(module)
+    for variable, function in list(module.functions.items()):
+        if isinstance(function, relax.Function):
+            mutator.builder_.update_func(variable, mutator.visit_expr(function))
+    return mutator.builder_.get()
+
+
+@relax.expr_functor.mutator
+class _Canonicalizer(relax.PyExprMutator):
+    def visit_call_(self, call: Any) -> Any:
+        call = self.visit_expr_post_order(call)
+        rule = call.op.get_attr(_CANONICALIZE) if isinstance(call.op, Op) else None
+        return call if rule is None else rule(self.builder_, call)

@@ -1,0 +1,91 @@
+"""TIR statements, functions and code generation on TVM 0.27, where declarations are ordinary statements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+nodes = tirx
+structural_hash, structural_equal = tvm_ffi.structural_hash, tvm_ffi.structural_equal
+
+_UNBOUNDED = 2**31 - 1
+
+
+def pointer_variable(name: str) -> Any:
+    return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global"))
+
+
+def declare(address: Any, dtype: str) -> tuple[Any, Any]:
+    """A flat buffer at an address, and the declaration that must precede its use."""
+    buffer = tirx.decl_buffer((_UNBOUNDED,), dtype, "view", scope=address.ty.storage_scope, layout=None)
+    return buffer, tirx.DeclBuffer(buffer, data=address)
+
+
+def allocate(dtype: str, count: int) -> tuple[Any, Any]:
+    """A buffer on the stack, and its declaration. Without the annotation it would come from the heap."""
+    buffer = tirx.decl_buffer((count,), dtype, "local", scope="local", layout=None)
+    return buffer, tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.const(True, "bool")})
+
+
+def let(variable: Any, value: Any) -> Any:
+    return tirx.Bind(variable, value)
+
+
+def sequence(items: Sequence[Any]) -> Any:
+    """Statements in order. A declaration holds to the end of the sequence."""
+    flat = [part for item in items for part in (item.seq if isinstance(item, tirx.SeqStmt) else [item])]
+    return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tirx.Evaluate(0)
+
+
+def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
+    return tirx.call_llvm_pure_intrin(dtype, name, *arguments)
+
+
+def private_function(parameters: Sequence[Any], body: Any) -> Any:
+    """A function that returns a status. The scope keeps LLVM from inlining it, and its pointers from aliasing."""
+    scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), body)
+    return _returning_status(parameters, scope).with_attr("tirx.noalias", True)
+
+
+def on_cpu(body: Any) -> Any:
+    """Say where the body's large temporaries are allocated."""
+    for key, value in ("device_id", 0), ("device_type", 1):
+        body = tirx.AttrStmt(0, key, tirx.const(value, "int32"), body)
+    return body
+
+
+def call(function: Any, arguments: Sequence[Any]) -> Any:
+    return tirx.Evaluate(tvm.ir.Call(function, list(arguments), ret_ty="int32"))
+
+
+def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
+    """A parameter that takes a flat uint8 tensor, and the address of its bytes."""
+    buffer = tirx.decl_buffer((size,), "uint8", name, layout=None)
+    return buffer, buffer.data
+
+
+def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
+    return tirx.PrimFunc(list(parameters), body).with_attr("global_symbol", name)
+
+
+def generate_code(module: Any, target: Any) -> Any:
+    """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
+    transform = tirx.transform
+    for step in (
+        transform.BindTarget(target.with_host(target)),
+        transform.MakePackedAPI(),
+        transform.LowerTVMBuiltin(),
+        transform.LowerIntrin(),
+    ):
+        module = step(module)
+    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+
+
+def source_of(library: Any, language: str) -> str:
+    return str(library.inspect_source(language))
+
+
+def _returning_status(parameters: Sequence[Any], body: Any) -> Any:
+    return tirx.PrimFunc(list(parameters), body, tvm.ir.PrimType("int32"))

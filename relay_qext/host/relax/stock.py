@@ -1,0 +1,73 @@
+"""Primitives as Relax's stock operators, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tvm.relax import op
+
+from relay_qext.host import forms, graph, stock_names
+from relay_qext.host.graph import Array, Node, ResultType, TensorType
+from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, integers
+
+
+def write(node: Node, arguments: Sequence[Any]) -> Any:
+    first, shape = arguments[0], node.operands[0].shape
+    match node.operation:
+        case graph.Elementwise(function):
+            return getattr(op, ELEMENTWISE_NAMES[function])(*arguments)
+        case graph.Cast(dtype):
+            return op.astype(first, dtype)
+        case graph.Reshape(new_shape):
+            return op.reshape(first, new_shape)
+        case graph.Transpose(axes):
+            return op.permute_dims(first, list(axes))
+        case graph.Slice() as kept:
+            return op.strided_slice(first, list(range(len(shape))), *stock_names.slice_bounds(kept, shape))
+        case graph.Broadcast(new_shape):
+            return op.broadcast_to(first, new_shape)
+        case graph.Take(axis):
+            return op.take(*arguments, axis, mode="clip")
+        case graph.Concatenate(axis):
+            return op.concat(list(arguments), axis)
+        case graph.Pad(widths, fill):
+            return op.nn.pad(first, [width for pair in widths for width in pair], pad_value=float(fill))
+        case graph.Reduce(function, axes):
+            return getattr(op, REDUCTION_NAMES[function])(first, list(axes), keepdims=True)
+        case graph.MatrixProduct():
+            axes = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+            return op.matmul(first, op.permute_dims(arguments[1], axes))
+        case graph.Convolution(strides, dilation):
+            groups = shape[3] // node.operands[1].shape[3]
+            return op.nn.conv2d(*arguments, strides, (0, 0), dilation, groups, "NHWC", "OHWI")
+        case graph.WindowMaximum(size, strides, dilation):
+            return op.nn.max_pool2d(first, size, strides, (0, 0), dilation, layout="NHWC")
+    raise TypeError(f"{node.operation} is no primitive")
+
+
+def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
+    """The call in primitives, or None if it has no such form."""
+    name = call.name.removeprefix("relax.")
+    if name == "strided_slice":
+        axes, starts, stops, *steps = (integers(argument.fields) for argument in call.arguments[1:])
+        return stock_names.read_slice(operands[0], axes, starts, stops, *steps)
+    return _READERS[name](call.attributes, result, *operands) if name in _READERS else None
+
+
+def _read_pad(attributes: Any, result: TensorType, value: Array) -> Array:
+    if attributes.pad_mode != "constant":
+        return None
+    return np.pad(value, np.reshape(integers(attributes.pad_width), (-1, 2)), constant_values=attributes.pad_value)
+
+
+def _read_matmul(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
+    return left.astype(result.dtype) @ right.astype(result.dtype) if min(left.ndim, right.ndim) >= 2 else None
+
+
+_READERS = stock_names.READERS | {
+    "astype": stock_names.read_cast,
+    "permute_dims": stock_names.read_transpose,
+    "concat": stock_names.read_concatenation,
+    "nn.pad": _read_pad,
+    "matmul": _read_matmul,
+}

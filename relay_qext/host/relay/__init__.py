@@ -1,0 +1,1 @@
+"""TVM 0.19: Relay graphs over `tir`."""

@@ -1,0 +1,115 @@
+"""TIR statements, functions and code generation on TVM 0.19, where a declaration wraps the code that follows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tvm
+from tvm import tir
+
+nodes = tir
+structural_hash = tvm.ir.structural_hash
+
+_UNBOUNDED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class _TensorParameter:
+    handle: Any
+    buffer: Any
+
+
+def structural_equal(left: Any, right: Any) -> bool:
+    """TVM's own comparison takes floats within 1e-9 for equal, so the printed forms must agree as well."""
+    return bool(tvm.ir.structural_equal(left, right)) and str(left) == str(right)
+
+
+def pointer_variable(name: str) -> Any:
+    return tir.Var(name, tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global"))
+
+
+def declare(address: Any, dtype: str) -> tuple[Any, Any]:
+    """A flat buffer at an address, and the declaration that must precede its use."""
+    buffer = tir.decl_buffer((_UNBOUNDED,), dtype, "view", data=address)
+    return buffer, partial(tir.DeclBuffer, buffer)
+
+
+def allocate(dtype: str, count: int) -> tuple[Any, Any]:
+    """A buffer on the stack, and its declaration. Without the annotation it would come from the heap."""
+    buffer = tir.decl_buffer((count,), dtype, "local", scope="local")
+    always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(True)}
+    return buffer, partial(tir.Allocate, buffer.data, dtype, [count], always, annotations=annotations)
+
+
+def let(variable: Any, value: Any) -> Any:
+    return partial(tir.LetStmt, variable, value)
+
+
+def sequence(items: Sequence[Any]) -> Any:
+    """Statements in order. A declaration holds to the end of the sequence."""
+    following: list[Any] = []
+    for item in reversed(items):
+        if isinstance(item, partial):
+            following = [item(_joined(following[::-1]))]
+        else:
+            following.append(item)
+    return _joined(following[::-1])
+
+
+def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
+    return tir.call_llvm_pure_intrin(dtype, name, tir.const(len(arguments), "uint32"), *arguments)
+
+
+def private_function(parameters: Sequence[Any], body: Any) -> Any:
+    """A function that returns a status. The scope keeps LLVM from inlining it, and its pointers from aliasing."""
+    scope = tir.AttrStmt(tir.const(0), "compute_scope", tir.StringImm("kernel"), body)
+    return _returning_status(parameters, scope).with_attr("tir.noalias", True)
+
+
+def on_cpu(body: Any) -> Any:
+    """Say where the body's large temporaries are allocated."""
+    for key, value in ("device_id", 0), ("device_type", 1):
+        body = tir.AttrStmt(tir.const(0), key, tir.const(value, "int32"), body)
+    return body
+
+
+def call(function: Any, arguments: Sequence[Any]) -> Any:
+    return tir.Evaluate(tir.Call("int32", function, list(arguments)))
+
+
+def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
+    """A parameter that takes a flat uint8 tensor, and the address of its bytes."""
+    buffer = tir.decl_buffer((size,), "uint8", name)
+    return _TensorParameter(tir.Var(name, "handle"), buffer), buffer.data
+
+
+def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
+    buffers = {entry.handle: entry.buffer for entry in parameters if isinstance(entry, _TensorParameter)}
+    variables = [entry.handle if isinstance(entry, _TensorParameter) else entry for entry in parameters]
+    return tir.PrimFunc(variables, body, buffer_map=buffers).with_attr("global_symbol", name)
+
+
+def generate_code(module: Any, target: Any) -> Any:
+    """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
+    transform = tir.transform
+    for step in (
+        transform.BindTarget(target.with_host(target)),
+        transform.MakePackedAPI(),
+        transform.LowerTVMBuiltin(),
+        transform.LowerIntrin(),
+    ):
+        module = step(module)
+    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+
+
+def source_of(library: Any, language: str) -> str:
+    return str(library.get_source(language))
+
+
+def _returning_status(parameters: Sequence[Any], body: Any) -> Any:
+    return tir.PrimFunc(list(parameters), body, tvm.ir.PrimType("int32"))
+
+
+def _joined(parts: list[Any]) -> Any:
+    return tir.SeqStmt(parts) if len(parts) > 1 else parts[0] if parts else tir.Evaluate(0)

@@ -1,0 +1,98 @@
+"""Primitives as Relay's stock operators, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tvm import relay
+
+from relay_qext.host import forms, graph, stock_names
+from relay_qext.host.graph import Array, Node, ResultType, TensorType, is_constant
+from relay_qext.host.relay.expressions import constant
+from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, integers
+
+
+def write(node: Node, arguments: Sequence[Any]) -> Any:
+    first, shape = arguments[0], node.operands[0].shape
+    match node.operation:
+        case graph.Elementwise(function):
+            return getattr(relay, ELEMENTWISE_NAMES[function])(*arguments)
+        case graph.Cast(dtype):
+            return relay.cast(first, dtype)
+        case graph.Reshape(new_shape):
+            return relay.reshape(first, new_shape)
+        case graph.Transpose(axes):
+            return relay.transpose(first, axes)
+        case graph.Slice() as kept:
+            return relay.strided_slice(first, *stock_names.slice_bounds(kept, shape))
+        case graph.Broadcast(new_shape):
+            return relay.broadcast_to(first, new_shape)
+        case graph.Take(axis):
+            return relay.take(*arguments, axis=axis, mode="clip")
+        case graph.Concatenate(axis):
+            return relay.concatenate(list(arguments), axis)
+        case graph.Pad(widths, fill):
+            return relay.nn.pad(first, widths, constant(np.array(fill, node.results[0].dtype)))
+        case graph.Reduce(function, axes):
+            return getattr(relay, REDUCTION_NAMES[function])(first, list(axes), keepdims=True)
+        case graph.MatrixProduct():
+            return relay.nn.dense(*arguments) if len(shape) == 2 else relay.nn.batch_matmul(*arguments)
+        case graph.Convolution(strides, dilation):
+            filters, *size, depth = node.operands[1].shape
+            groups = shape[3] // depth
+            layout = "HWOI" if filters == groups > 1 and depth == 1 else "HWIO"  # the ones that have schedules
+            weights = relay.transpose(arguments[1], ["OHWI".index(axis) for axis in layout])
+            return relay.nn.conv2d(first, weights, strides, (0, 0), dilation, groups, filters, size, "NHWC", layout)
+        case graph.WindowMaximum(size, strides, dilation):
+            return relay.nn.max_pool2d(first, size, strides, dilation, layout="NHWC")
+    raise TypeError(f"{node.operation} is no primitive")
+
+
+def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
+    """The call in primitives, or None if it has no such form."""
+    return _READERS[call.name](call.attributes, result, *operands) if call.name in _READERS else None
+
+
+def _read_slice(attributes: Any, result: TensorType, value: Array) -> Array:
+    if attributes.slice_mode != "end":
+        return None
+    axes = range(value.ndim) if attributes.axes is None else integers(attributes.axes)
+    steps = integers(attributes.strides) + (1,) * value.ndim
+    return stock_names.read_slice(value, axes, integers(attributes.begin), integers(attributes.end), steps)
+
+
+def _read_pad(attributes: Any, result: TensorType, value: Array, fill: Array) -> Array:
+    widths = [integers(pair) for pair in attributes.pad_width]
+    if attributes.pad_mode != "constant" or not is_constant(fill) or np.min(widths) < 0:
+        return None
+    return np.pad(value, widths, constant_values=fill)
+
+
+def _read_product(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
+    if getattr(attributes, "transpose_a", False) or not getattr(attributes, "transpose_b", True) or left.ndim < 2:
+        return None
+    return graph.multiply_rows(left.astype(result.dtype), right.astype(result.dtype))
+
+
+def _read_layout_transform(attributes: Any, result: TensorType, value: Array) -> Array:
+    source, destination = str(attributes.src_layout), str(attributes.dst_layout)
+    if not source.isupper() or not source.isalpha() or sorted(source) != sorted(destination):
+        return None
+    return value.transpose([source.index(axis) for axis in destination])
+
+
+def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Array) -> Array:
+    return value + bias.reshape([-1] + [1] * (value.ndim - 1 - int(attributes.axis) % value.ndim))
+
+
+_READERS = stock_names.READERS | {
+    "cast": stock_names.read_cast,
+    "transpose": stock_names.read_transpose,
+    "concatenate": stock_names.read_concatenation,
+    "strided_slice": _read_slice,
+    "layout_transform": _read_layout_transform,
+    "nn.pad": _read_pad,
+    "nn.dense": _read_product,
+    "nn.batch_matmul": _read_product,
+    "nn.bias_add": _read_bias_add,
+}

@@ -1,0 +1,110 @@
+"""The stock operators that Relax and Relay define alike, under the same names."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host import graph
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.host.graph.elementwise import FUNCTIONS
+
+# A reader takes a call's attributes, the result's type and the operands. It returns None to decline.
+Reader = Callable[..., Array]
+
+ELEMENTWISE_NAMES = {name: name for name in (*FUNCTIONS, "where")} | {"remainder": "floor_mod", "absolute": "abs"}
+REDUCTION_NAMES = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+
+
+def integers(values: Any) -> tuple[Any, ...]:
+    return tuple(int(getattr(value, "value", value)) for value in values)
+
+
+def slice_bounds(operation: graph.Slice, shape: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
+    """Starts, stops and steps. A stop before the first element counts back from the end, as in Python."""
+    stops = [kept[-1] + (1 if kept.step > 0 else -1) for kept in operation.ranges]
+    stops = [stop if stop >= 0 else -size - 1 for stop, size in zip(stops, shape, strict=True)]
+    return [kept.start for kept in operation.ranges], stops, [kept.step for kept in operation.ranges]
+
+
+def read_slice(value: Array, axes: Sequence[int], *bounds: Sequence[int]) -> Array:
+    key = [slice(None)] * value.ndim
+    for axis, *entry in zip(axes, *bounds, strict=False):
+        key[axis] = slice(*entry)
+    return value[tuple(key)]
+
+
+def read_convolution(attributes: Any, result: TensorType, data: Array, weights: Array) -> Array:
+    data_layout, kernel_layout = str(attributes.data_layout), str(attributes.kernel_layout)
+    if sorted(data_layout + kernel_layout) != sorted("NHWCOHWI") or str(attributes.out_layout) not in ("", data_layout):
+        return None
+    data = data.transpose([data_layout.index(axis) for axis in "NHWC"]).astype(result.dtype)
+    weights = weights.transpose([kernel_layout.index(axis) for axis in "OHWI"]).astype(result.dtype)
+    filters, depth = result.shape[data_layout.index("C")], data.shape[3] // int(attributes.groups)
+    if weights.shape[0] != filters:  # Relay may hold a depthwise multiplier in the input axis
+        weights = weights.transpose(0, 3, 1, 2).reshape(filters, *weights.shape[1:3], depth)
+    top, left, bottom, right = (integers(attributes.padding) * 4)[:4]
+    padded = np.pad(data, [(0, 0), (top, bottom), (left, right), (0, 0)])
+    sums = graph.Convolution(integers(attributes.strides), integers(attributes.dilation))(padded, weights)
+    return sums.transpose(["NHWC".index(axis) for axis in data_layout])
+
+
+def _read_max_pool(attributes: Any, result: TensorType, data: Array) -> Array:
+    if attributes.layout != "NHWC" or any(integers(attributes.padding)) or attributes.ceil_mode:
+        return None
+    return graph.WindowMaximum(*map(integers, (attributes.pool_size, attributes.strides, attributes.dilation)))(data)
+
+
+def _elementwise_reader(function: str) -> Reader:
+    def read(attributes: Any, result: TensorType, *operands: Array) -> Array:
+        integral = not result.dtype.startswith("float")
+        if (integral and function in ("divide", "power", "absolute")) or result.dtype not in graph.DTYPES:
+            return None
+        return graph.Elementwise(function)(*operands) if len({x.dtype for x in operands[-2:]}) == 1 else None
+
+    return read
+
+
+def _reduction_reader(function: str) -> Reader:
+    def read(attributes: Any, result: TensorType, value: Array) -> Array:
+        if getattr(attributes, "exclude", False) or result.dtype == "bool":
+            return None
+        named = range(value.ndim) if attributes.axis is None else integers(attributes.axis)
+        axes = tuple(sorted(axis % value.ndim for axis in named))
+        return graph.Reduce(function, axes)(value).reshape(result.shape) if axes else value
+
+    return read
+
+
+def _read_reshape(attributes: Any, result: TensorType, value: Array) -> Array:
+    return value.reshape(result.shape)
+
+
+def _read_take(attributes: Any, result: TensorType, source: Array, indices: Array) -> Array:
+    if attributes.mode != "clip" or attributes.axis is None or getattr(attributes, "batch_dims", 0):
+        return None
+    return graph.take(source, indices, int(attributes.axis))
+
+
+def read_transpose(attributes: Any, result: TensorType, value: Array) -> Array:
+    return np.transpose(value, None if attributes.axes is None else integers(attributes.axes))
+
+
+def read_concatenation(attributes: Any, result: TensorType, *parts: Array) -> Array:
+    return None if attributes.axis is None else np.concatenate(parts, int(attributes.axis))
+
+
+def read_cast(attributes: Any, result: TensorType, value: Array) -> Array:
+    return value.astype(result.dtype)
+
+
+READERS: dict[str, Reader] = {
+    **{name: _elementwise_reader(function) for function, name in ELEMENTWISE_NAMES.items()},
+    **{name: _reduction_reader(function) for function, name in REDUCTION_NAMES.items()},
+    **dict.fromkeys(("reshape", "squeeze", "expand_dims"), _read_reshape),
+    "broadcast_to": lambda attributes, result, value: np.broadcast_to(value, result.shape),
+    "take": _read_take,
+    "nn.relu": lambda attributes, result, value: np.maximum(value, 0),
+    "nn.conv2d": read_convolution,
+    "nn.max_pool2d": _read_max_pool,
+}

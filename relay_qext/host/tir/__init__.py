@@ -1,0 +1,24 @@
+"""Building TIR: a builder for hand-written kernels, and plain loops for any graph of primitives."""
+
+from relay_qext.host.tir.builder import Builder, Pointer, Variable
+from relay_qext.host.tir.grouping import PRIMITIVES, group_into_nests
+from relay_qext.host.tir.index import Index, Offset
+from relay_qext.host.tir.kernel import Kernel, alias_offset
+from relay_qext.host.tir.value import Value, intrinsic, join, shuffle, size_of
+
+__all__ = [
+    "PRIMITIVES",
+    "Builder",
+    "Index",
+    "Kernel",
+    "Offset",
+    "Pointer",
+    "Value",
+    "Variable",
+    "alias_offset",
+    "group_into_nests",
+    "intrinsic",
+    "join",
+    "shuffle",
+    "size_of",
+]

@@ -1,0 +1,28 @@
+"""Operations that come with their own code."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from relay_qext.host.graph import Node, Operation, Reshape, Slice
+from relay_qext.host.tir.builder import Builder, Pointer
+
+
+class Kernel(Operation):
+    """An operation that writes its results through pointers. Scratch memory is one more result, which nothing reads."""
+
+    tuned: ClassVar[bool] = False
+    name: str
+    multiply_adds: int = 0
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        raise NotImplementedError
+
+
+def alias_offset(node: Node) -> int | None:
+    """If the node's result is a run of its operand's bytes, and so needs no code, where that run starts."""
+    if isinstance(node.operation, Reshape):
+        return 0
+    if isinstance(node.operation, Slice):
+        start = node.operation.contiguous_start(node.operands[0].shape)
+        return None if start is None else start * node.operands[0].dtype.itemsize
+    return None

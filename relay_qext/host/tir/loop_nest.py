@@ -1,0 +1,68 @@
+"""The portable kernel: plain loops that store one tensor, computing the primitives that lead to it on the way."""
+
+import math
+from collections.abc import Sequence
+
+from relay_qext.host import graph
+from relay_qext.host.graph import Array, Graph, Node, TensorType
+from relay_qext.host.tir.builder import Builder, Pointer
+from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, Elements, Fold, fold_of
+from relay_qext.host.tir.index import flatten
+from relay_qext.host.tir.kernel import Kernel
+from relay_qext.host.tir.value import Value
+
+# Scalar operations below which handing work to another thread costs more than it saves.
+_PARALLEL_WORK = 200_000
+
+
+class LoopNest(Kernel):
+    """Computes the one output of `body`. A constant left in the body has the same value everywhere."""
+
+    name = "canonical"
+
+    def __init__(self, body: Graph, vectorizes: bool) -> None:
+        self.body, self.vectorizes = body, vectorizes
+        self.result = body.outputs[0]
+        folds = [(node, fold_of(node)) for node in body.nodes()]
+        work = {node: node.results[0].size * (math.prod(fold.steps) if fold else 1) for node, fold in folds}
+        products = graph.MatrixProduct | graph.Convolution
+        self.multiply_adds = sum(count for node, count in work.items() if isinstance(node.operation, products))
+        self.parallel = sum(work.values()) > _PARALLEL_WORK
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType.of(self.result)
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        code = Elements(builder, dict(zip(map(id, self.body.inputs), operands, strict=True)))
+        node, operation, target = self.result.node, graph.producer(self.result), results[0]
+        corner = [0] * self.result.ndim
+        if isinstance(operation, graph.Concatenate):
+            for part in node.operands:
+                self._copy(code, part, target, corner)
+                corner[operation.axis] += part.shape[operation.axis]
+        elif isinstance(operation, graph.Pad):
+            with builder.loop(self.result.size) as offset:
+                (target + offset).store(Value.constant(operation.fill, target.dtype))
+            self._copy(code, node.operands[0], target, [before for before, _ in operation.widths])
+        elif node and (fold := fold_of(node)) and self.vectorizes and not fold.reads_rows:
+            self._fold_rows(code, node, fold, target)
+        else:
+            self._copy(code, self.result, target, corner)
+
+    def _copy(self, code: Elements, source: Array, target: Pointer, corner: Sequence[int]) -> None:
+        with code.builder.nest(source.shape, self.parallel) as position:
+            offset = flatten([index + start for index, start in zip(position, corner, strict=True)], self.result.shape)
+            (target + offset).store(code.scope().at(source, position))
+
+    def _fold_rows(self, code: Elements, node: Node, fold: Fold, target: Pointer) -> None:
+        """Accumulate a whole row of the result at each step, so that the innermost loop reads adjacent elements."""
+        builder, shape = code.builder, self.result.shape
+        last = max((axis for axis, size in enumerate(shape) if size > 1), default=0)
+        with builder.nest(shape[:last], self.parallel) as row:
+            with builder.nest(shape[last:]) as column:
+                start = Value.constant(graph.identity(fold.function, target.dtype), target.dtype)
+                (target + flatten(row + column, shape)).store(start)
+            with builder.nest(fold.steps) as step, builder.nest(shape[last:]) as column:
+                total = target + flatten(row + column, shape)
+                term = builder.bind(fold.term(code.scope(), row + column, step))
+                total.store(SCALAR_FUNCTIONS[fold.function](total.load(), term))

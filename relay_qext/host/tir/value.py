@@ -1,0 +1,174 @@
+"""Scalar and vector TIR expressions. No operation converts a type implicitly."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relay_qext.host.dialect import statements
+
+nodes = statements.nodes
+Operand: TypeAlias = "Value | int | float"
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def size_of(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A pure expression. It is computed again at each use unless `Builder.bind` has settled it."""
+
+    expression: Any
+    dtype: str  # of one lane
+    lanes: int = 1
+    settled: bool = False
+
+    @classmethod
+    def constant(cls, number: float, dtype: str, lanes: int = 1) -> "Value":
+        scalar = cls(nodes.const(np.array(number).astype(dtype).item(), dtype), dtype, settled=True)
+        return scalar.broadcast(lanes)
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.dtype, self.lanes)
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.dtype) * self.lanes
+
+    @property
+    def is_positive_constant(self) -> bool:
+        return isinstance(self.expression, nodes.IntImm) and self.expression.value > 0
+
+    def like(self, other: Operand) -> "Value":
+        return other if isinstance(other, Value) else Value.constant(other, self.dtype, self.lanes)
+
+    def combine(self, node: str, other: Operand, dtype: str | None = None) -> "Value":
+        """Apply the binary TIR node of this name."""
+        return Value(getattr(nodes, node)(self.expression, self.like(other).expression), dtype or self.dtype, self.lanes)
+
+    def __add__(self, other: Operand) -> "Value":
+        return self.combine("Add", other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self.combine("Sub", other)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self.combine("Mul", other)
+
+    def __neg__(self) -> "Value":
+        return self * -1 if self.dtype.startswith("float") else self.like(0) - self
+
+    def __lshift__(self, other: Operand) -> "Value":
+        return self._retyped(self.expression << self.like(other).expression)
+
+    def __rshift__(self, other: Operand) -> "Value":
+        return self._retyped(self.expression >> self.like(other).expression)
+
+    def __and__(self, other: Operand) -> "Value":
+        if self.dtype == "bool":
+            return self.combine("And", other)
+        return self._retyped(self.expression & self.like(other).expression)
+
+    def __or__(self, other: Operand) -> "Value":
+        if self.dtype == "bool":
+            return self.combine("Or", other)
+        return self._retyped(self.expression | self.like(other).expression)
+
+    def __xor__(self, other: Operand) -> "Value":
+        return self._retyped(self.expression ^ self.like(other).expression)
+
+    def __invert__(self) -> "Value":
+        return self._retyped(nodes.Not(self.expression)) if self.dtype == "bool" else self ^ -1
+
+    def __lt__(self, other: Operand) -> "Value":
+        return self.combine("LT", other, "bool")
+
+    def __le__(self, other: Operand) -> "Value":
+        return self.combine("LE", other, "bool")
+
+    def __gt__(self, other: Operand) -> "Value":
+        return self.combine("GT", other, "bool")
+
+    def __ge__(self, other: Operand) -> "Value":
+        return self.combine("GE", other, "bool")
+
+    def equals(self, other: Operand) -> "Value":
+        return self.combine("EQ", other, "bool")
+
+    def minimum(self, other: Operand) -> "Value":
+        return self.combine("Min", other)
+
+    def maximum(self, other: Operand) -> "Value":
+        return self.combine("Max", other)
+
+    def clamp(self, low: Operand, high: Operand) -> "Value":
+        return self.maximum(low).minimum(high)
+
+    def select(self, chosen: "Value", otherwise: Operand) -> "Value":
+        """Choose by this condition, lane by lane. Both sides are computed."""
+        return chosen._retyped(nodes.Select(self.expression, chosen.expression, chosen.like(otherwise).expression))
+
+    def call(self, function: str, *others: "Value") -> "Value":
+        """Apply one of TIR's mathematical functions, such as `exp`."""
+        return self._retyped(getattr(nodes, function)(self.expression, *(other.expression for other in others)))
+
+    def astype(self, dtype: str) -> "Value":
+        if dtype == self.dtype:
+            return self
+        return Value(nodes.Cast(vector_type(dtype, self.lanes), self.expression), dtype, self.lanes)
+
+    def view(self, dtype: str) -> "Value":
+        """The same bits as lanes of another type."""
+        if dtype == self.dtype:
+            return self
+        lanes = self.nbytes // size_of(dtype)
+        return Value(nodes.reinterpret(vector_type(dtype, lanes), self.expression), dtype, lanes, self.settled)
+
+    def broadcast(self, lanes: int) -> "Value":
+        if lanes == self.lanes:
+            return self
+        return Value(nodes.Broadcast(self.expression, lanes), self.dtype, lanes, self.settled)
+
+    def pick(self, lanes: Iterable[int]) -> "Value":
+        return shuffle([self], lanes)
+
+    def _retyped(self, expression: Any) -> "Value":
+        return Value(expression, self.dtype, self.lanes)
+
+
+def shuffle(vectors: Sequence[Value], lanes: Iterable[int]) -> Value:
+    """Choose lanes from the concatenation of the vectors."""
+    chosen = [int(lane) for lane in lanes]
+    if len(vectors) == 1 and chosen == list(range(vectors[0].lanes)):
+        return vectors[0]
+    expression = nodes.Shuffle([vector.expression for vector in vectors], [integer(lane) for lane in chosen])
+    return Value(expression, vectors[0].dtype, len(chosen))
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    return shuffle(vectors, range(sum(vector.lanes for vector in vectors)))
+
+
+def intrinsic(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
+    """Call the pure LLVM intrinsic `llvm.<name>`."""
+    arguments = [operand.expression for operand in operands]
+    return Value(statements.llvm_intrinsic(vector_type(dtype, lanes), f"llvm.{name}", arguments), dtype, lanes)
+
+
+_SMALL_INTEGERS: dict[int, Any] = {}
+
+
+def integer(number: int) -> Any:
+    """An int32 TIR constant. Small ones are shared, since shuffles and addresses need them by the thousand."""
+    if not 0 <= number < 1024:
+        return nodes.IntImm("int32", number)
+    if number not in _SMALL_INTEGERS:
+        _SMALL_INTEGERS[number] = nodes.IntImm("int32", number)
+    return _SMALL_INTEGERS[number]

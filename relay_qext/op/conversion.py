@@ -1,0 +1,124 @@
+"""Changes of representation: quantize, dequantize and requantize."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.op.arguments import (
+    EIGHT_BIT,
+    QUANTIZED,
+    centred,
+    check_dtype,
+    check_output,
+    check_quantization,
+    read_quantization,
+    read_rounding,
+    require,
+)
+from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.quant.fixed_point import every_value, limits, look_up, round_ties_away
+from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import rescale
+
+_INTEGERS = (*QUANTIZED, "int32")
+
+
+@dataclass(frozen=True)
+class Quantize(Operator, name="quantize"):
+    output: Quantization
+    out_dtype: str
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, ("float32",), "data")
+        check_dtype(self.out_dtype, _INTEGERS, "out_dtype")
+        return check_output(self.output, TensorType(data.shape, self.out_dtype), per_channel=True)
+
+    def canonicalize(self, data: Array) -> Array:
+        # Any bound beyond the type's range will do: it only keeps the conversion to an integer defined.
+        bound, dtype = (2.0**33, "int64") if self.out_dtype == "int32" else (2.0**17, "int32")
+        steps = np.clip(data / self.output.scale_array(data.ndim).astype(np.float32), -bound, bound)
+        shifted = round_ties_away(steps, dtype) + self.output.zero_point_array(data.ndim).astype(dtype)
+        return np.clip(shifted, *limits(self.out_dtype)).astype(self.out_dtype)
+
+
+@constructor
+def quantize(
+    data: Expression, output_scale: Any, output_zero_point: Any, axis: int = -1, out_dtype: str = "int8"
+) -> Expression:
+    """round(data / scale) + zero_point, saturated. The division is in float32, and ties go away from zero."""
+    return Quantize(read_quantization(output_scale, output_zero_point, axis), out_dtype)(data)
+
+
+@dataclass(frozen=True)
+class Dequantize(Operator, name="dequantize"):
+    input: Quantization
+    out_dtype: str
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, _INTEGERS, "data")
+        check_dtype(self.out_dtype, ("float32", "float16"), "out_dtype")
+        check_quantization(self.input, data, "data", per_channel=True)
+        return TensorType(data.shape, self.out_dtype)
+
+    def canonicalize(self, data: Array) -> Array:
+        # Up to 24 bits convert exactly to float32, so its one rounding is that of the reference's float64 product.
+        integer, real = ("int64", "float64") if data.dtype == "int32" else ("int32", "float32")
+        product = centred(data, self.input, integer).astype(real) * self.input.scale_array(data.ndim).astype(real)
+        return product.astype(self.out_dtype)
+
+
+@constructor
+def dequantize(
+    data: Expression, input_scale: Any, input_zero_point: Any, axis: int = -1, out_dtype: str = "float32"
+) -> Expression:
+    """scale * (data - zero_point)."""
+    return Dequantize(read_quantization(input_scale, input_zero_point, axis), out_dtype)(data)
+
+
+@dataclass(frozen=True)
+class Requantize(Operator, name="requantize"):
+    input: Quantization
+    output: Quantization
+    rounding: str
+    out_dtype: str
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, _INTEGERS, "data")
+        check_dtype(self.out_dtype, _INTEGERS, "out_dtype")
+        check_quantization(self.input, data, "data", per_channel=True)
+        return check_output(self.output, TensorType(data.shape, self.out_dtype), per_channel=True)
+
+    def canonicalize(self, data: Array) -> Array:
+        if data.dtype in EIGHT_BIT and not (self.input.per_channel or self.output.per_channel):
+            return look_up(self._compute(every_value(data.dtype)), data)
+        return self._compute(data)
+
+    def _compute(self, data: Array) -> Array:
+        multiplier = self.input.scale_array(data.ndim) / self.output.scale_array(data.ndim)
+        rescaled = rescale(centred(data, self.input, "int64"), multiplier, self.rounding)
+        shifted = rescaled + self.output.zero_point_array(data.ndim)
+        return np.clip(shifted, *limits(self.out_dtype)).astype(self.out_dtype)
+
+
+@constructor
+def requantize(
+    data: Expression,
+    input_scale: Any,
+    input_zero_point: Any,
+    output_scale: Any,
+    output_zero_point: Any,
+    axis: int = -1,
+    rounding: str | None = None,
+    compute_dtype: str | None = None,
+    out_dtype: str = "int8",
+) -> Expression:
+    """The same reals in another quantization, which may differ for each index of `axis`. Rounds DOUBLE by default."""
+    require(
+        compute_dtype in (None, "None", "int64"),
+        f"compute_dtype must be int64, got {compute_dtype!r}; rounding='FLOAT' multiplies in float64",
+    )
+    source = read_quantization(input_scale, input_zero_point, axis)
+    destination = read_quantization(output_scale, output_zero_point, axis)
+    return Requantize(source, destination, read_rounding(rounding) or "DOUBLE", out_dtype)(data)

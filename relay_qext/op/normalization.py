@@ -1,0 +1,102 @@
+"""Softmax."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType, normalize_axis, take
+from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization, require
+from relay_qext.op.conversion import Requantize
+from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.quant.fixed_point import (
+    bit_length,
+    limits,
+    multiply_high,
+    saturate,
+    shift_ties_away,
+    shift_ties_up,
+    widen,
+)
+from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import Multiplier, rescale
+from relay_qext.quant.transcendental import exponential, interpolate, interpolation_table, twice_reciprocal
+
+
+def probability_quantization(data_dtype: str, out_dtype: str) -> Quantization:
+    """The quantization in which the reference writes probabilities, whatever the output declares."""
+    low, high = limits(out_dtype)
+    return Quantization.of(2.0**-15, 0) if data_dtype == "int16" else Quantization.of(1 / (high - low + 1), low)
+
+
+@dataclass(frozen=True)
+class Softmax(Operator, name="softmax"):
+    input: Quantization
+    output: Quantization
+    axis: int
+    beta: float
+    out_dtype: str | None
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, QUANTIZED, "data")
+        check_dtype(self.out_dtype or data.dtype, QUANTIZED, "out_dtype")
+        check_quantization(self.input, data, "data")
+        normalize_axis(self.axis, data.rank)
+        require(0 <= self.beta < np.inf, f"beta must be finite and not negative, got {self.beta}")
+        return check_output(self.output, TensorType(data.shape, self.out_dtype or data.dtype))
+
+    def canonicalize(self, data: Array) -> Array:
+        rows, dtype = np.moveaxis(data, self.axis, -1), self.out_dtype or data.dtype.name
+        distance = np.max(rows, -1, keepdims=True).astype(np.int32) - rows.astype(np.int32)
+        result = self._from_int16(distance) if data.dtype == "int16" else self._from_8_bits(distance, dtype)
+        natural = probability_quantization(data.dtype.name, result.dtype.name)
+        if (natural, result.dtype.name) != (self.output, dtype):
+            result = Requantize(natural, self.output, "DOUBLE", dtype).canonicalize(result)
+        return np.moveaxis(result, -1, self.axis)
+
+    def _from_8_bits(self, distance: Array, dtype: str) -> Array:
+        """Exponentials have 31 fraction bits and their sum 19. The sum is scaled into [1, 2) to be inverted."""
+        multiplier = Multiplier.of(min(self.beta * self.input.scale * 2**26, 2**31 - 1))
+        distances = np.arange(256)
+        in_range = distances <= (31 << 26) >> multiplier.left_shift
+        exponents = multiply_high(-distances * in_range << multiplier.left_shift, multiplier.mantissa, 31)
+        table = exponential(exponents >> multiplier.right_shift, 5, 31) * in_range
+        total = np.sum(take(shift_ties_away(table, 12), distance), -1, keepdims=True)
+        length = bit_length(total, 48)
+        normalized = (total << np.maximum(32 - length, 0)) >> np.maximum(length - 32, 0)
+        reciprocal = saturate(2 * twice_reciprocal(normalized - 2**31, 31), 31)
+        low, high = limits(dtype)
+        shift = length + 11 - 8 * np.dtype(dtype).itemsize
+        share = shift_ties_up(shift_ties_up(reciprocal * take(table, distance), 31), shift)
+        return np.minimum(share + low, high).astype(dtype)
+
+    def _from_int16(self, distance: Array) -> Array:
+        """Both the exponential, over [-10, 0], and the reciprocal, over [1, 2], are interpolated."""
+        exponent = saturate(rescale(-distance, self.input.scale * self.beta / (10 / 65535)) + 32767, 15)
+        powers = interpolate(interpolation_table(lambda t: 32768 * np.exp(10 * t - 10)), exponent)
+        total = np.sum(powers, -1, keepdims=True)
+        length = bit_length(total, 31)
+        normalized = saturate(shift_ties_up(total << (31 - length), 14) - 98304, 15)
+        reciprocal = interpolate(interpolation_table(lambda t: 32768 / (1 + t)), normalized)
+        return np.clip(shift_ties_up(widen(powers) * reciprocal, length - 1), 0, 32767).astype(np.int16)
+
+
+@constructor
+def softmax(
+    x: Expression,
+    scale: Any,
+    zero_point: Any,
+    output_scale: Any,
+    output_zero_point: Any,
+    axis: int = -1,
+    *,
+    beta: float = 1.0,
+    out_dtype: str | None = None,
+) -> Expression:
+    """exp(beta * x) / sum(exp(beta * x)), in fixed point.
+
+    Probabilities are computed over the output type's whole range, or in steps of 2^-15 from int16. Any other output
+    quantization is reached by requantizing them.
+    """
+    source, destination = read_quantization(scale, zero_point), read_quantization(output_scale, output_zero_point)
+    return Softmax(source, destination, int(axis), float(beta), out_dtype)(x)

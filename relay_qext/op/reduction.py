@@ -1,0 +1,67 @@
+"""Reductions over whole axes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType, normalize_axis
+from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization
+from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import Multiplier, round_twice
+
+
+@dataclass(frozen=True)
+class Reduction(Operator):
+    input: Quantization
+    output: Quantization
+    axes: tuple[int, ...] | None  # None: all of them
+    keepdims: bool
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, QUANTIZED, "data")
+        check_quantization(self.input, data, "data")
+        axes = self.axes_of(data.rank)
+        sizes = [1 if axis in axes else size for axis, size in enumerate(data.shape) if self.keepdims or axis not in axes]
+        return check_output(self.output, TensorType(tuple(sizes), data.dtype))
+
+    def axes_of(self, rank: int) -> tuple[int, ...]:
+        return tuple(range(rank) if self.axes is None else sorted({normalize_axis(axis, rank) for axis in self.axes}))
+
+
+@dataclass(frozen=True)
+class Mean(Reduction, name="mean"):
+    def canonicalize(self, data: Array) -> Array:
+        axes = self.axes_of(data.ndim)
+        count = math.prod(data.shape[axis] for axis in axes)
+        total = np.sum(data, axes, np.int32, keepdims=self.keepdims) - count * self.input.zero_point
+        return OutputStage.of(data.dtype.name, self.output)(round_twice(total, self.multiplier(max(count, 1))))
+
+    def multiplier(self, count: int) -> Multiplier:
+        """s_x / s_y / count. The mantissa is shifted up as far as the division will bring it down, then truncated."""
+        ratio = Multiplier.of(self.input.scale / self.output.scale)
+        shift = min(count.bit_length() - 1, 32, 31 + int(ratio.exponent))
+        return Multiplier((ratio.mantissa << shift) // count, ratio.exponent - shift)
+
+
+@constructor
+def mean(
+    data: Expression,
+    input_scale: Any,
+    input_zero_point: Any,
+    output_scale: Any,
+    output_zero_point: Any,
+    axis: Any = None,
+    keepdims: bool = False,
+) -> Expression:
+    """The mean over one axis, several or all. The division is folded into the rescaling, which rounds DOUBLE."""
+    source = read_quantization(input_scale, input_zero_point)
+    destination = read_quantization(output_scale, output_zero_point)
+    return Mean(source, destination, read_axes(axis), bool(keepdims))(data)
+
+
+def read_axes(axis: Any) -> tuple[int, ...] | None:
+    return None if axis is None else tuple(int(entry) for entry in np.ravel(axis))

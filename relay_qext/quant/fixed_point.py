@@ -1,0 +1,78 @@
+"""The elementary rounding steps. Integer operands are int64, so that no step overflows."""
+
+import numpy as np
+
+from relay_qext.host.graph import Array, is_constant, take
+
+
+def limits(dtype: str | np.dtype) -> tuple[int, int]:
+    info = np.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def widen(value: Array) -> Array:
+    return value.astype(np.int64)
+
+
+def saturate(value: Array, bits: int) -> Array:
+    """Clamp to a signed integer of `bits` bits beside the sign."""
+    return np.clip(value, -(1 << bits), (1 << bits) - 1)
+
+
+def wrap_to_int32(value: Array) -> Array:
+    """What the reference kernels' int32 arithmetic makes of a value that does not fit."""
+    return widen(value.astype(np.int32))
+
+
+def shift_ties_up(value: Array, shift: Array) -> Array:
+    """floor(value / 2^shift + 1/2)."""
+    return (value + ((1 << shift) >> 1)) >> shift
+
+
+def shift_ties_away(value: Array, shift: Array) -> Array:
+    """value / 2^shift, with ties away from zero: a negative value gets one less than half before the shift."""
+    if is_constant(shift) and not np.any(shift):
+        return value
+    half = (np.int64(1) << shift) >> 1
+    return (value + np.where(value < 0, np.maximum(half - 1, 0), half)) >> shift
+
+
+def multiply_high(left: Array, right: Array, bits: int) -> Array:
+    """The product of two fractions of `bits` bits: Arm's SQRDMULH. Only -1 times -1 saturates."""
+    return np.minimum(shift_ties_up(left * right, bits), (1 << bits) - 1)
+
+
+def divide_truncating(dividend: Array, divisor: Array) -> Array:
+    """C's division, by a positive divisor."""
+    return np.where(dividend < 0, dividend + (divisor - 1), dividend) // divisor
+
+
+def divide_ties_away(dividend: Array, divisor: Array) -> Array:
+    """dividend / divisor, with ties away from zero, by a positive divisor."""
+    return (dividend + np.where(dividend < 0, (divisor - 1) // 2, divisor // 2)) // divisor
+
+
+def round_ties_away(value: Array, dtype: str = "int64") -> Array:
+    """The integer nearest to a float, which must fit `dtype`.
+
+    The hosts' own `round` operators disagree on ties. Adding the float just below one half, then truncating, is exact.
+    """
+    almost_half = np.nextafter(value.dtype.type(0.5), value.dtype.type(0))
+    return (value + np.where(value < 0, -almost_half, almost_half)).astype(dtype)
+
+
+def bit_length(value: Array, most: int = 32) -> Array:
+    """The number of bits, up to `most`, in a value that is not negative."""
+    return np.sum(value[..., None] >= 1 << np.arange(most, dtype=np.int64), axis=-1)
+
+
+def every_value(dtype: str | np.dtype) -> Array:
+    low, high = limits(dtype)
+    return np.arange(low, high + 1).astype(dtype)
+
+
+def look_up(table: Array, value: Array) -> Array:
+    """`table` holds a function's result for `every_value` of the value's type."""
+    if table.dtype.kind in "iu" and (np.diff(widen(table)) == 1).all():
+        return (value.astype(np.int32) + (int(table[0]) - limits(value.dtype)[0])).astype(table.dtype)
+    return take(table, value.astype(np.int32) - limits(value.dtype)[0])

@@ -1,0 +1,49 @@
+"""The last step of every quantized operator: add the output's zero point, and clamp."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array
+from relay_qext.quant.fixed_point import limits, round_ties_away
+from relay_qext.quant.parameters import Quantization
+
+# The real bounds of each fused activation.
+ACTIVATIONS: dict[str | None, tuple[float | None, float | None]] = {
+    None: (None, None),
+    "RELU": (0.0, None),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
+
+
+@dataclass(frozen=True)
+class OutputStage:
+    dtype: str
+    zero_point: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, dtype: str, quantization: Quantization, activation: str | None = None) -> "OutputStage":
+        """An activation's bounds are quantized in float32, and only ever narrow the type's range."""
+        low, high = limits(dtype)
+
+        def quantized(bound: float | None, default: int) -> int:
+            if bound is None:
+                return default
+            steps = np.clip(np.float32(bound) / np.float32(quantization.scale), -(2.0**31), 2.0**31)
+            return min(max(quantization.zero_point + int(round_ties_away(steps)), low), high)
+
+        real_low, real_high = ACTIVATIONS[activation]
+        return cls(dtype, quantization.zero_point, quantized(real_low, low), quantized(real_high, high))
+
+    def clamp(self, value: Array) -> Array:
+        """For a value that already includes the zero point."""
+        if value.dtype == self.dtype and (self.low, self.high) == limits(self.dtype):
+            return value
+        return np.clip(value, self.low, self.high).astype(self.dtype)
+
+    def __call__(self, value: Array) -> Array:
+        return self.clamp(value + self.zero_point)

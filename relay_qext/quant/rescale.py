@@ -1,0 +1,92 @@
+"""Multiplying integers by a real number, in each of the ways that a reference rounds it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from relay_qext.errors import OperatorError
+from relay_qext.host.graph import Array
+from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away, shift_ties_up, widen, wrap_to_int32
+
+Rounding: TypeAlias = Literal["DOUBLE", "WIDE", "FLOAT", "UPWARD", "TONEAREST"]
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplier:
+    """mantissa * 2^(exponent - 31), where the mantissa is a fraction of 31 bits. Both may be arrays."""
+
+    mantissa: Array
+    exponent: Array
+
+    @classmethod
+    def of(cls, real: Array) -> "Multiplier":
+        fraction, exponent = np.frexp(np.asarray(real, np.float64))
+        mantissa = round_ties_away(fraction * 2.0**31)
+        carry = mantissa == 1 << 31
+        mantissa, exponent = np.where(carry, 1 << 30, mantissa), widen(exponent) + carry
+        vanishes = exponent < -31
+        return cls(np.where(vanishes, 0, mantissa), np.where(vanishes, 0, exponent))
+
+    @property
+    def short_mantissa(self) -> Array:
+        """The mantissa as a fraction of 15 bits."""
+        return np.minimum(shift_ties_up(self.mantissa, 16), 32767)
+
+    @property
+    def left_shift(self) -> Array:
+        return np.maximum(self.exponent, 0)
+
+    @property
+    def right_shift(self) -> Array:
+        return np.maximum(-self.exponent, 0)
+
+
+def round_twice(value: Array, multiplier: Multiplier) -> Array:
+    """Round the 31-bit product with ties up, then the shift with ties away from zero. `value` fits int32."""
+    value = widen(value)
+    if isinstance(multiplier.exponent, np.ndarray | np.integer | int) and not np.any(multiplier.left_shift):
+        shifted = value
+    else:
+        shifted = wrap_to_int32(value << np.minimum(multiplier.left_shift, 32))
+    return shift_ties_away(shift_ties_up(shifted * multiplier.mantissa, 31), multiplier.right_shift)
+
+
+def _round_wide(value: Array, real: Array) -> Array:
+    """One rounding, ties up. The short mantissa leaves room for a 48-bit value."""
+    multiplier = Multiplier.of(real)
+    if np.any(multiplier.exponent > 14):
+        raise OperatorError(f"WIDE rounding needs a multiplier below 2^14, got {np.max(real)}")
+    return wrap_to_int32(shift_ties_up(widen(value) * multiplier.short_mantissa, 15 - multiplier.exponent))
+
+
+def _round_float(value: Array, real: Array) -> Array:
+    """The float64 product, with ties away from zero."""
+    return round_ties_away(np.clip(value.astype(np.float64) * real, -(2.0**31), 2.0**31 - 1))
+
+
+def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    """Relay's two modes: the exact product with the full mantissa, rounded once."""
+
+    def rescale_once(value: Array, real: Array) -> Array:
+        multiplier = Multiplier.of(real)
+        return shift(widen(value) * multiplier.mantissa, np.maximum(31 - multiplier.exponent, 0))
+
+    return rescale_once
+
+
+ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
+    "DOUBLE": lambda value, real: round_twice(value, Multiplier.of(real)),
+    "WIDE": _round_wide,
+    "FLOAT": _round_float,
+    "UPWARD": _round_once(shift_ties_up),
+    "TONEAREST": _round_once(shift_ties_away),
+}
+
+
+def rescale(value: Array, real: Array, rounding: str = "DOUBLE") -> Array:
+    """value * real as int64. `real` is a number, or an array that broadcasts against the value."""
+    if not np.isfinite(real).all():
+        raise OperatorError("the scales give no finite multiplier; is an output scale 0?")
+    return ROUNDINGS[rounding](value, real)

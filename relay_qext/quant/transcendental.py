@@ -1,0 +1,64 @@
+"""The exponential and the reciprocal in fixed point. `bits` is the width beside the sign: 31 or 15."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from relay_qext.host.graph import Array, take
+from relay_qext.quant.fixed_point import multiply_high, round_ties_away, saturate, shift_ties_away, shift_ties_up
+
+
+def _fraction(real: float, bits: int) -> int:
+    return int(shift_ties_away(round_ties_away(np.float64(real * 2**31)), 31 - bits))
+
+
+def exponential(value: Array, integer_bits: int, bits: int) -> Array:
+    """exp(value) as a fraction, for a value <= 0 with `integer_bits` bits before the point.
+
+    value = t - n/4 with t in [-1/4, 0). A quartic around -1/8 gives exp(t), and each set bit of n one more factor.
+    """
+
+    def times(left: Array, right: Array) -> Array:
+        return multiply_high(left, right, bits)
+
+    fraction_bits = bits - integer_bits
+    quarter = 1 << (fraction_bits - 2)
+    remainder = (value & (quarter - 1)) - quarter
+    x = (remainder << integer_bits) + (1 << (bits - 3))
+    square = times(x, x)
+    cubic_and_quartic = shift_ties_away(times(square, square), 2) + times(square, x)
+    higher_terms = shift_ties_away(times(cubic_and_quartic, _fraction(1 / 3, bits)) + square, 1)
+    centre = _fraction(math.exp(-1 / 8), bits)
+    result = saturate(centre + times(x + higher_terms, centre), bits)
+    for power in range(-2, min(integer_bits - 1, 4) + 1):
+        is_set = ((remainder - value) & (1 << (fraction_bits + power))) != 0
+        result = np.where(is_set, times(result, _fraction(math.exp(-(2.0**power)), bits)), result)
+    result = np.where(value < -32 << fraction_bits, 0, result)
+    return np.where(value == 0, (1 << bits) - 1, result)
+
+
+def twice_reciprocal(value: Array, bits: int) -> Array:
+    """2 / (1 + value) with two integer bits, for a fraction in [0, 1): three Newton steps from 48/17 - 32/17 * half."""
+    half = (value + (1 << bits)) >> 1
+    estimate = multiply_high(half, _fraction(-8 / 17, bits), bits) + _fraction(12 / 17, bits)
+    for _ in range(3):
+        error = (1 << (bits - 2)) - multiply_high(half, estimate, bits)
+        estimate = estimate + saturate(4 * multiply_high(estimate, error, bits), bits)
+    return estimate
+
+
+def interpolation_table(function: Callable[[Array], Array]) -> Array:
+    """513 samples over [0, 1] of a function into int16. Each is biased by half of the error at the next midpoint."""
+    exact = function(np.arange(513) / 512)
+    samples = round_ties_away(exact)
+    interpolated = round_ties_away((exact[1:] + samples[:-1]) / 2)
+    midpoints = round_ties_away(function((np.arange(512) + 0.5) / 512))
+    samples[:-1] -= round_ties_away((interpolated - midpoints) / 2)
+    return saturate(samples, 15)
+
+
+def interpolate(table: Array, value: Array) -> Array:
+    """Read an `interpolation_table` whose samples span the int16 range."""
+    index = (value >> 7) + 256
+    return take(table[:-1], index) + shift_ties_up(take(np.diff(table), index) * (value & 127), 7)

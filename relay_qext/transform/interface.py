@@ -1,0 +1,69 @@
+"""What a model's inputs and outputs mean, kept as an attribute of `main` while passes rewrite its body."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.host.graph import Array, Graph
+from relay_qext.quant.parameters import Quantization
+from relay_qext.runtime.manifest import TensorInfo
+
+_ATTRIBUTE = "qext.interface"
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`main` takes the inputs and then the states, and returns the outputs and then the new states."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    states: tuple[TensorInfo, ...] = ()
+    initial_values: tuple[NDArray[Any], ...] = ()
+
+    def as_attributes(self) -> dict[str, str]:
+        groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
+        values = [value.flat[0].item() if np.unique(value).size == 1 else value.tolist() for value in self.initial_values]
+        return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values})}
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Interface":
+        """The recorded interface if it still fits the graph, and otherwise what the graph itself says."""
+        plain = cls(
+            tuple(describe(name, tensor) for name, tensor in zip(_input_names(graph), graph.inputs, strict=True)),
+            tuple(describe(f"output_{index}", value) for index, value in enumerate(graph.outputs)),
+        )
+        if _ATTRIBUTE not in graph.attributes:
+            return plain
+        stored = json.loads(graph.attributes[_ATTRIBUTE])
+        inputs, outputs, states = (tuple(map(_tensor_info, stored[name])) for name in ("inputs", "outputs", "states"))
+        if _types(inputs + states + outputs + states) != _types(plain.inputs + plain.outputs):
+            return plain
+        values = zip(states, stored["initial_values"], strict=True)
+        initial = tuple(np.broadcast_to(np.array(value, state.dtype), state.shape) for state, value in values)
+        return cls(inputs, outputs, states, initial)
+
+
+def describe(name: str, value: Array, quantization: Quantization | None = None) -> TensorInfo:
+    if quantization is None or value.dtype.kind not in "iu":
+        return TensorInfo(name, value.shape, value.dtype.name)
+    if quantization.per_channel:
+        return TensorInfo(name, value.shape, value.dtype.name, quantization.scales, quantization.zero_points)
+    return TensorInfo(name, value.shape, value.dtype.name, quantization.scale, quantization.zero_point)
+
+
+def _input_names(graph: Graph) -> list[str]:
+    """A host lets two parameters share a name."""
+    names = [tensor.name for tensor in graph.inputs]
+    return [name if names.index(name) == index else f"{name}_{index}" for index, name in enumerate(names)]
+
+
+def _tensor_info(stored: dict[str, Any]) -> TensorInfo:
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+    return TensorInfo(**fields)
+
+
+def _types(tensors: tuple[TensorInfo, ...]) -> list[tuple[tuple[int, ...], str]]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]

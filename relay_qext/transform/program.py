@@ -1,0 +1,133 @@
+"""Lays a graph of kernel calls out in memory: which bytes each call reads and writes, and in what order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.host.graph import Array, Graph, Node, is_constant
+from relay_qext.host.tir import alias_offset
+from relay_qext.runtime.manifest import Slot, Step
+from relay_qext.transform.interface import Interface
+from relay_qext.transform.kernel_call import KernelCall
+from relay_qext.transform.memory_plan import Block, aligned, plan
+
+_MOST_BYTES = 2**31 - 1  # offsets are int32
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a block of the arena or, without a block, in the constants."""
+
+    block: Block | None
+    start: int
+
+    @property
+    def offset(self) -> int:
+        return self.start + (self.block.offset if self.block else 0)
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    arguments: tuple[Place, ...]
+    step: Step
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Place
+    destination: Place
+    size: int
+    step: Step
+
+
+class Program:
+    """The steps of one inference, with every tensor placed."""
+
+    def __init__(self, graph: Graph) -> None:
+        interface = Interface.of(graph)
+        self.steps: list[Call | Copy] = []
+        self._blocks: list[Block] = []
+        self._constant_offsets: dict[bytes, int] = {}
+        self._constant_bytes = 0
+        self._places = {id(tensor): self._allocate(tensor.type.nbytes) for tensor in graph.inputs}
+        inputs = list(self._places.values())
+        states = inputs[len(interface.inputs) :]
+        for node in graph.nodes():
+            self._add(node)
+        outputs = self._finish(graph.outputs, states)
+        self.arena_bytes = plan(self._blocks)
+        self.inputs = tuple(Slot(info, place.offset) for info, place in zip(interface.inputs, inputs, strict=False))
+        self.outputs = tuple(Slot(info, place.offset) for info, place in zip(interface.outputs, outputs, strict=True))
+        self.states = tuple(
+            Slot(info, place.offset, self._place(value).offset)
+            for info, place, value in zip(interface.states, states, interface.initial_values, strict=True)
+        )
+        if max(self.arena_bytes, self._constant_bytes) > _MOST_BYTES:
+            raise UnsupportedError(
+                f"the model needs an arena of {self.arena_bytes} bytes and {self._constant_bytes} of constants; "
+                "the limit for each is 2 GiB"
+            )
+
+    def constants(self) -> NDArray[np.uint8]:
+        packed = np.zeros(max(self._constant_bytes, aligned(1)), np.uint8)
+        for content, offset in self._constant_offsets.items():
+            packed[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
+        return packed
+
+    def _add(self, node: Node) -> None:
+        operands, call = [self._place(operand) for operand in node.operands], node.operation
+        if (offset := alias_offset(node)) is not None:
+            self._places[id(node.results[0])] = Place(operands[0].block, operands[0].start + offset)
+            return
+        if not isinstance(call, KernelCall):
+            raise ModelError("Link needs a module that has been through SelectKernels")
+        results = [self._allocate(result.type.nbytes) for result in node.results]
+        self._places.update(zip(map(id, node.results), results, strict=True))
+        step = Step(node.origin, call.kernel, call.tuned, call.multiply_adds)
+        self.steps.append(Call(call.function, (*operands, *results), step))
+
+    def _finish(self, results: tuple[Array, ...], states: list[Place]) -> list[Place]:
+        """Keep the outputs to the end, and move each new state over the old one. Returns the outputs' places."""
+        output_count, state_blocks = len(results) - len(states), {state.block for state in states}
+        places = [self._place(result) for result in results]
+        for index, (result, place) in enumerate(zip(results, places, strict=True)):
+            is_output = index < output_count
+            unchanged = not is_output and place == states[index - output_count]
+            if (place.block in state_blocks and not unchanged) or (is_output and place.block is None):
+                places[index] = self._allocate(_size(result))
+                self._copy(place, places[index], _size(result))
+        for result, place, state in zip(results[output_count:], places[output_count:], states, strict=True):
+            if place != state:
+                self._copy(place, state, _size(result))
+        for place in places[:output_count] + states:
+            self._use(place)
+        return places[:output_count]
+
+    def _copy(self, source: Place, destination: Place, size: int) -> None:
+        self.steps.append(Copy(self._use(source), destination, size, Step("state and outputs", "copy", True, 0)))
+
+    def _allocate(self, size: int) -> Place:
+        self._blocks.append(Block(size, len(self.steps), len(self.steps)))
+        return Place(self._blocks[-1], 0)
+
+    def _place(self, value: Array) -> Place:
+        """Where a value lies, noting that the next step uses it."""
+        if not is_constant(value):
+            return self._use(self._places[id(value)])
+        content = value.tobytes()
+        if content not in self._constant_offsets:
+            self._constant_offsets[content] = self._constant_bytes
+            self._constant_bytes += aligned(len(content))
+        return Place(None, self._constant_offsets[content])
+
+    def _use(self, place: Place) -> Place:
+        if place.block:
+            place.block.last = len(self.steps)
+        return place
+
+
+def _size(value: Array) -> int:
+    return int(value.size * value.dtype.itemsize)
