@@ -9,6 +9,7 @@ from typing import NoReturn
 from relay_qext.driver.cli import compile, run, verify
 from relay_qext.driver.cli.terminal import print_error
 from relay_qext.errors import Error, UnsupportedError
+from relay_qext.host.runtime import HAS_COMPILER
 
 __all__ = ["main"]
 
@@ -78,6 +79,8 @@ def _dispatch(argv: list[str]) -> int:
         # An unknown flag's value is taken for FILE, so the remaining words would mislead.
         flags = [word for word in unknown if word.startswith("-")]
         command_parser.error(f"unrecognized arguments: {' '.join(flags or unknown)}")
+    if arguments.command != "run" and not HAS_COMPILER:
+        raise UnsupportedError(f"tvmc {arguments.command} needs TVM's compiler library, and only its runtime is here")
     try:
         status: int = _COMMANDS[arguments.command].execute(arguments)
     except argparse.ArgumentTypeError as error:

@@ -4,7 +4,6 @@ import argparse
 import difflib
 import os
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from relay_qext.driver.cli import flags
@@ -144,9 +143,10 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
     from relay_qext import transform
     from relay_qext.host.runtime import global_function_names
 
-    config = dict(arguments.pass_config)
+    known_keys = list(map(str, PassContext.list_configs().keys()))
+    config = {_current_key(key, known_keys): value for key, value in arguments.pass_config}
     for key, value in config.items():
-        _check_known("--pass-config", key, map(str, PassContext.list_configs().keys()))
+        _check_known("--pass-config", key, known_keys)
         try:
             PassContext(config={key: value})
         except (RuntimeError, TypeError, ValueError, AttributeError):
@@ -158,8 +158,13 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
     return PassContext(opt_level=arguments.opt_level, config=config, disabled_pass=arguments.disabled_pass)
 
 
-def _check_known(flag: str, name: str, known: Iterable[str]) -> None:
-    names = list(known)
+def _current_key(key: str, known_keys: list[str]) -> str:
+    """TVM has renamed its namespaces between releases, so a script's key also stands for its only namesake."""
+    namesakes = [known for known in known_keys if known.partition(".")[2] == key.partition(".")[2]]
+    return namesakes[0] if len(namesakes) == 1 else key
+
+
+def _check_known(flag: str, name: str, names: list[str]) -> None:
     if name not in names:
         advice = "".join(f"; did you mean {nearest!r}?" for nearest in difflib.get_close_matches(name, names, 1))
         raise Error(f"{flag}: this TVM does not know {name!r}{advice}")

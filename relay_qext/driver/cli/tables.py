@@ -1,5 +1,6 @@
 """The tables that `tvmc run` prints. Scripts parse the first two, so they keep the layout of TVM's own tvmc."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -37,9 +38,12 @@ def profile(steps: Sequence[Step], seconds: Sequence[float]) -> str:
         return [f"{time * 1e6:.1f}", f"{time / total:.1%}" if total else "-", rate]
 
     rows = [["time (us)", "share", "GMAC/s", "kernel", "layer"]]
-    for step, time in zip(steps, seconds, strict=True):
-        kernel = printable(step.kernel) + ("" if step.tuned else " *")
-        rows.append([*figures(step.multiply_adds, time), kernel, _shortened(printable(step.layer))])
+    # One layer may take several steps.
+    for layer, group in itertools.groupby(zip(steps, seconds, strict=True), lambda timed: timed[0].layer):
+        layer_steps, times = zip(*group, strict=True)
+        kernels = dict.fromkeys(step.kernel + ("" if step.tuned else " *") for step in layer_steps)
+        layer_figures = figures(sum(step.multiply_adds for step in layer_steps), sum(times))
+        rows.append([*layer_figures, printable(", ".join(kernels)), _shortened(printable(layer))])
     rows.append([*figures(sum(step.multiply_adds for step in steps), total), "total", ""])
     width = max(len(row[3]) for row in rows)
     lines = [f"{row[0]:>10} {row[1]:>7} {row[2]:>7}  {row[3]:<{width}}  {row[4]}".rstrip() for row in rows]
