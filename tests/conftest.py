@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import relay_qext as qext
+from tests import tiny_models
+
+# Every run tries the same examples. Each may compile a model, so there are few of them and no deadline.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def chain_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("chain") / "chain.tflite"
+    path.write_bytes(tiny_models.chain())
+    return path
+
+
+@pytest.fixture(scope="session")
+def chain_model(chain_path):
+    return qext.compile(chain_path)
+
+
+@pytest.fixture(scope="session")
+def chain_archive(chain_path, chain_model):
+    path = chain_path.with_suffix(".tar")
+    chain_model.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def pair_model():
+    return qext.compile(tiny_models.pair())
