@@ -22,6 +22,8 @@ _EXTENSIONS = {
     | {"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "avxvnni": "avx_vnni"},
     "aarch64": {"dotprod": "asimddp", "i8mm": "i8mm", "rdm": "asimdrdm", "fullfp16": "asimdhp", "sve": "sve"},
 }
+LLVM_VERSION: int = codegen.llvm_version_major(allow_none=True) or 0
+
 _LIST_OPTIONS = ("mattr", "keys", "libs", "cl-opt")
 _KINDS = ("llvm", "c")
 

@@ -1,2 +1,6 @@
-def instruction_set_for(target): return None
-def tune(*a): return None
+"""Tuned kernels: TIR generated from Python, with weights packed and requantization proved at compile time."""
+
+from relay_qext.kernel.isa import instruction_set_for
+from relay_qext.kernel.selection import tune
+
+__all__ = ["instruction_set_for", "tune"]

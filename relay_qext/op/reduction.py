@@ -37,8 +37,12 @@ class Mean(Reduction, name="mean"):
     def canonicalize(self, data: Array) -> Array:
         axes = self.axes_of(data.ndim)
         count = math.prod(data.shape[axis] for axis in axes)
-        total = np.sum(data, axes, np.int32, keepdims=self.keepdims) - count * self.input.zero_point
-        return OutputStage.of(data.dtype.name, self.output)(round_twice(total, self.multiplier(max(count, 1))))
+        return self.finish(np.sum(data, axes, np.int32, keepdims=self.keepdims), count, data.dtype.name)
+
+    def finish(self, sums: Array, count: int, dtype: str) -> Array:
+        """From sums of `count` raw integers."""
+        total = sums - count * self.input.zero_point
+        return OutputStage.of(dtype, self.output)(round_twice(total, self.multiplier(max(count, 1))))
 
     def multiplier(self, count: int) -> Multiplier:
         """s_x / s_y / count. The mantissa is shifted up as far as the division will bring it down, then truncated."""

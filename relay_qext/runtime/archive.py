@@ -58,7 +58,7 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
             raise ArchiveError(f"{label} is truncated or damaged: it has no {name}")
     constants = np.frombuffer(members["mod.params"], np.uint8)
     try:
-        manifest = _decode_manifest(description)
+        manifest = decode_manifest(description)
         _check_extents(manifest, constants.size, description["constants_bytes"])
     except KeyError as error:
         raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
@@ -116,7 +116,7 @@ def _read_description(members: dict[str, bytes], label: str) -> dict[str, Any]:
     return description
 
 
-def _decode_manifest(fields: dict[str, Any]) -> Manifest:
+def decode_manifest(fields: dict[str, Any]) -> Manifest:
     return Manifest(
         host=str(fields["host"]),
         target=str(fields["target"]),

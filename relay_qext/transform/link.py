@@ -13,7 +13,7 @@ from relay_qext.host.dialect import expressions, statements
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder, Pointer
-from relay_qext.runtime.archive import _decode_manifest
+from relay_qext.runtime.archive import decode_manifest
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest
 from relay_qext.transform.passes import Module, Pass, module_pass
 from relay_qext.transform.program import Call, Copy, Place, Program
@@ -55,7 +55,7 @@ def Link(target: Any = None) -> Pass:
 
 def linked_data(module: Module) -> tuple[Manifest, NDArray[np.uint8]]:
     """What `Link` has left in a module's attributes."""
-    return _decode_manifest(json.loads(str(module.attrs[_MANIFEST]))), module.attrs[_CONSTANTS].numpy()
+    return decode_manifest(json.loads(str(module.attrs[_MANIFEST]))), module.attrs[_CONSTANTS].numpy()
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ def let(variable: Any, value: Any) -> Any:
     return tirx.Bind(variable, value)
 
 
+def choose_address(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return tvm.ir.Call(tvm.ir.Op.get("prim.if_then_else"), [condition, chosen, otherwise], ret_ty=chosen.ty)
+
+
 def sequence(items: Sequence[Any]) -> Any:
     """Statements in order. A declaration holds to the end of the sequence."""
     flat = [part for item in items for part in (item.seq if isinstance(item, tirx.SeqStmt) else [item])]

@@ -46,6 +46,10 @@ def let(variable: Any, value: Any) -> Any:
     return partial(tir.LetStmt, variable, value)
 
 
+def choose_address(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return tir.Select(condition, chosen, otherwise)
+
+
 def sequence(items: Sequence[Any]) -> Any:
     """Statements in order. A declaration holds to the end of the sequence."""
     following: list[Any] = []

@@ -1,6 +1,7 @@
 """Building TIR: a builder for hand-written kernels, and plain loops for any graph of primitives."""
 
 from relay_qext.host.tir.builder import Builder, Pointer, Variable
+from relay_qext.host.tir.elements import SCALAR_FUNCTIONS
 from relay_qext.host.tir.grouping import PRIMITIVES, group_into_nests
 from relay_qext.host.tir.index import Index, Offset
 from relay_qext.host.tir.kernel import Kernel, alias_offset
@@ -8,6 +9,7 @@ from relay_qext.host.tir.value import Value, intrinsic, join, shuffle, size_of
 
 __all__ = [
     "PRIMITIVES",
+    "SCALAR_FUNCTIONS",
     "Builder",
     "Index",
     "Kernel",

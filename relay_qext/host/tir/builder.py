@@ -118,6 +118,14 @@ class Builder:
         """Memory at an address that is valid throughout the function."""
         return Pointer(self, Memory(address, self._frames[0].declarations), dtype)
 
+    def choose(self, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
+        """One of two addresses, to read from within the current block."""
+        address, declarations = statements.pointer_variable("chosen"), self._blocks[-1]
+        self.append(statements.let(address, statements.choose_address(condition.expression, chosen.address(), otherwise.address())))
+        pointer = Pointer(self, Memory(address, declarations), chosen.dtype)
+        pointer.memory.buffer(chosen.dtype)
+        return pointer
+
     def stack(self, dtype: str, count: int) -> Pointer:
         """Uninitialized memory of this thread, aligned to a cache line."""
         declarations = self._frames[-1].declarations

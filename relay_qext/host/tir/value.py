@@ -34,6 +34,15 @@ class Value:
         scalar = cls(nodes.const(np.array(number).astype(dtype).item(), dtype), dtype, settled=True)
         return scalar.broadcast(lanes)
 
+    @classmethod
+    def vector(cls, numbers: Iterable[int], dtype: str) -> "Value":
+        """A constant with a different integer in each lane."""
+        lanes = [int(number) for number in numbers]
+        if (dtype, *lanes) not in _CONSTANT_VECTORS:
+            joined = join([cls.constant(number, dtype) for number in lanes])
+            _CONSTANT_VECTORS[(dtype, *lanes)] = cls(joined.expression, dtype, len(lanes), settled=True)
+        return _CONSTANT_VECTORS[(dtype, *lanes)]
+
     @property
     def type(self) -> str:
         return vector_type(self.dtype, self.lanes)
@@ -148,7 +157,8 @@ def shuffle(vectors: Sequence[Value], lanes: Iterable[int]) -> Value:
     chosen = [int(lane) for lane in lanes]
     if len(vectors) == 1 and chosen == list(range(vectors[0].lanes)):
         return vectors[0]
-    expression = nodes.Shuffle([vector.expression for vector in vectors], [integer(lane) for lane in chosen])
+    copies = -(-len(chosen) // sum(vector.lanes for vector in vectors))  # TIR refuses a result longer than its sources
+    expression = nodes.Shuffle([vector.expression for vector in vectors] * copies, [integer(lane) for lane in chosen])
     return Value(expression, vectors[0].dtype, len(chosen))
 
 
@@ -162,6 +172,7 @@ def intrinsic(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
     return Value(statements.llvm_intrinsic(vector_type(dtype, lanes), f"llvm.{name}", arguments), dtype, lanes)
 
 
+_CONSTANT_VECTORS: dict[tuple[Any, ...], Value] = {}
 _SMALL_INTEGERS: dict[int, Any] = {}
 
 

@@ -1,0 +1,163 @@
+"""Depthwise convolution, with a window of columns sliding through registers.
+
+A dot instruction sums within a lane, so several rows of one column are interleaved into one vector of channels.
+That vector serves every horizontal tap and, where their windows overlap, two rows of the output.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.host.tir import Builder, Index, Kernel, Offset, Pointer, Value
+from relay_qext.kernel.epilogue import Cell
+from relay_qext.kernel.filters import Filters
+from relay_qext.kernel.isa import conversion_offset
+from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, count_tiles, load_partly, tile_members, tile_start, tiles
+from relay_qext.kernel.window import Window
+
+_CELLS = 4  # output vectors in a step, which narrow together
+MOST_WINDOW_VECTORS = 160  # beyond this the unrolled step is no longer worth its compile time
+
+Column = list[Value]  # one vector for each group of rows
+
+
+class SlidingDepthwise(Kernel):
+    tuned = True
+
+    def __init__(self, window: Window, filters: Filters) -> None:
+        self.window, self.filters = window, filters
+        self.name = f"depthwise {filters.instructions.name} ({filters.epilogue.name})"
+        self.multiply_adds = window.data_shape[0] * int(np.prod(window.positions)) * filters.weights.size
+        heights = (1, 2) if window.positions[0] > 1 else (1,)
+        self.rows = min(heights, key=self._instructions_per_output)
+        self.columns = min(_CELLS // self.rows, window.positions[1])
+        self.row_groups = self._row_groups(self.rows)
+        self.terms = self._terms(self.rows)
+        self.window_vectors = len(self.row_groups) * max(window.span(1, self.columns), window.size[1] * self.rows)
+        outputs = self.multiply_adds / filters.weights[0].size / filters.instructions.lanes
+        self.parallel = outputs * self._instructions_per_output(self.rows) > PARALLEL_INSTRUCTIONS
+
+    def apply(self, data: Array) -> Array:
+        channels = tile_members(data.shape[3], self.filters.instructions.lanes)
+        padding_row = np.full(data.shape[2:], self.filters.padding_value, data.dtype)
+        return self(data, self._packed_weights(channels), self.filters.table(channels), padding_row)
+
+    def infer(self, data: TensorType, *constants: TensorType) -> TensorType:
+        return TensorType((data.shape[0], *self.window.positions, data.shape[3]), self.filters.out_dtype)
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        (data, weights, table, padding_row), window, filters = operands, self.window, self.filters
+        (batch, height, width, channels), (out_height, out_width) = window.data_shape, window.positions
+        bands, lanes = count_tiles(out_height, self.rows), filters.instructions.lanes
+        with builder.loop(batch * bands, self.parallel) as band:
+            image, number = divmod(band, bands)
+            y = tile_start(builder, number, out_height, self.rows)
+            rows = {}
+            for offset in sum(self.row_groups, ()):
+                row = y * window.strides[0] + offset - window.padding[0]
+                rows[offset] = data + (image * height + row) * (width * channels)
+                if row.bounds()[0] < 0 or row.bounds()[1] >= height:
+                    inside = (builder.value(row) >= 0) & (builder.value(row) < height)
+                    rows[offset] = builder.choose(inside, rows[offset], padding_row)
+            with tiles(builder, channels, lanes) as (block, channel):
+                self._sweep(
+                    builder,
+                    {offset: pointer + channel for offset, pointer in rows.items()},
+                    weights + block * (len(self.terms) * lanes * filters.dot.depth),
+                    table + block * filters.epilogue.entry_bytes,
+                    results[0] + (image * out_height + y) * (out_width * channels) + channel,
+                )
+
+    def _sweep(self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Pointer) -> None:
+        """One vector of channels, from the left edge of a band to the right."""
+        window, filters = self.window, self.filters
+        instructions, dot, channels = filters.instructions, filters.dot, window.data_shape[3]
+        stride, left = window.strides[1], window.padding[1]
+        padding = filters.padding_value + conversion_offset(next(iter(rows.values())).dtype, dot.data_dtype)
+
+        def read(x: Offset, exists: bool) -> Column:
+            if not exists:
+                return [Value.constant(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.row_groups)
+            loads = [[rows[row] + (x - left) * channels for row in group] for group in self.row_groups]
+            parts = [[load_partly(builder, row, channels, instructions.lanes) for row in group] for group in loads]
+            return [builder.bind(instructions.interleave(builder, group, dot)) for group in parts]
+
+        kept = max(0, window.span(1, 1) - stride)
+        carried = [[builder.variable(vector) for vector in read(x, self._exists(x))] for x in range(kept)]
+        for x, count, existing in self._steps(builder, kept):
+            columns = {offset: [builder.bind(vector.value) for vector in column] for offset, column in enumerate(carried)}
+
+            def column_at(offset: int, x: Index = x, existing: Any = existing, known: Any = columns) -> Column:
+                if offset not in known:
+                    known[offset] = read(x * stride + offset, existing[offset - kept])
+                column: Column = known[offset]
+                return column
+
+            self._step(builder, column_at, count, weights, table, output + x * channels)
+            for offset, column in enumerate(carried):
+                for vector, value in zip(column, column_at(count * stride + offset), strict=True):
+                    vector.assign(value)
+
+    def _step(
+        self, builder: Builder, column_at: Callable[[int], Column], count: int, weights: Pointer, table: Pointer, output: Pointer
+    ) -> None:
+        """`count` adjacent outputs in each row of the band."""
+        window, instructions, epilogue = self.window, self.filters.instructions, self.filters.epilogue
+        width, channels = instructions.lanes * self.filters.dot.depth, window.data_shape[3]
+        sums = dict.fromkeys(np.ndindex(self.rows, count), builder.bind(epilogue.start(table)))
+        for number, (tap, group, y) in enumerate(self.terms):
+            factors = builder.bind((weights + number * width).load(width))
+            for x in range(count):
+                vector = column_at(x * window.strides[1] + tap * window.dilation[1])[group]
+                sums[y, x] = builder.bind(instructions.dot(builder, sums[y, x], vector, factors))
+        targets = {(y, x): output + (y * window.positions[1] + x) * channels for y, x in sums}
+        epilogue.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
+
+    def _steps(self, builder: Builder, kept: int) -> Iterator[tuple[Index, int, tuple[bool, ...]]]:
+        """Yields the first output, the count, and which new columns exist, in one loop for each such pattern."""
+        out_width, stride = self.window.positions[1], self.window.strides[1]
+
+        def pattern(x: int) -> tuple[int, tuple[bool, ...]]:
+            count = min(self.columns, out_width - x)
+            return count, tuple(self._exists(x * stride + offset) for offset in range(kept, self.window.span(1, count)))
+
+        for (count, existing), members in groupby(range(0, out_width, self.columns), pattern):
+            starts = list(members)
+            with builder.loop(len(starts)) as step:
+                yield step * self.columns + starts[0], count, existing
+
+    def _exists(self, padded_column: int) -> bool:
+        return 0 <= padded_column - self.window.padding[1] < self.window.data_shape[2]
+
+    def _tap_rows(self, y: int) -> list[int]:
+        return [y * self.window.strides[0] + tap * self.window.dilation[0] for tap in range(self.window.size[0])]
+
+    def _row_groups(self, rows: int) -> list[tuple[int, ...]]:
+        """The data rows that a band reads, cut into groups that share a vector."""
+        needed, depth = sorted({row for y in range(rows) for row in self._tap_rows(y)}), self.filters.dot.depth
+        return [tuple(needed[first : first + depth]) for first in range(0, len(needed), depth)]
+
+    def _terms(self, rows: int) -> list[tuple[int, int, int]]:
+        """Each dot instruction of a column of outputs: its horizontal tap, its group of rows, and its output row."""
+        groups = self._row_groups(rows)
+        triples = np.ndindex(self.window.size[1], len(groups), rows)
+        return [(tap, group, y) for tap, group, y in triples if set(groups[group]) & set(self._tap_rows(y))]
+
+    def _instructions_per_output(self, rows: int) -> float:
+        loads = sum(len(group) + 1 for group in self._row_groups(rows)) * self.window.strides[1]
+        height = self.window.positions[0]
+        return (len(self._terms(rows)) * self.filters.dot.instructions + loads + 4 * rows) * count_tiles(height, rows) / height
+
+    def _packed_weights(self, channels: NDArray[Any]) -> NDArray[Any]:
+        """[vector of channels, term, channel, row of the group], with zero for a row outside the output's window."""
+        weights = self.filters.weights
+        packed = np.zeros((len(weights), len(self.terms), self.filters.dot.depth), weights.dtype)
+        for number, (tap, group, y) in enumerate(self.terms):
+            for slot, row in enumerate(self.row_groups[group]):
+                if row in self._tap_rows(y):
+                    packed[:, number, slot] = weights[:, self._tap_rows(y).index(row), tap, 0]
+        return np.ascontiguousarray(packed[channels].transpose(0, 2, 1, 3))

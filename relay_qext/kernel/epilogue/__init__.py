@@ -1,0 +1,45 @@
+"""Epilogues, and the choice of the cheapest one that is exact for a layer."""
+
+import numpy as np
+
+from relay_qext.kernel.epilogue.base import Cell, Epilogue, narrow_to_stage
+from relay_qext.kernel.epilogue.definition import Definition
+from relay_qext.kernel.epilogue.integer import IntegerDouble
+from relay_qext.kernel.epilogue.rounding_float import RoundingFloat
+from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase
+from relay_qext.kernel.epilogue.truncating_float import TruncatingFloat
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.quant.output_stage import OutputStage
+
+__all__ = ["Cell", "Definition", "Epilogue", "narrow_to_stage", "requantizing_epilogue"]
+
+
+def requantizing_epilogue(
+    instructions: InstructionSet,
+    slopes: Reals,
+    rounding: str,
+    stage: OutputStage,
+    biases: Integers,
+    reach: tuple[Integers, Integers],
+    most_gains: Integers,
+    unit: int = 1,
+) -> Epilogue | None:
+    """A fast form of `stage(rescale(sum + bias, slope, rounding))`, or None if only the definition will do.
+
+    `reach` bounds each channel's sum of products. The kernel's sums come out `unit` times too large, and its weights
+    have room to be scaled by up to `most_gains` more.
+    """
+    if stage.dtype not in ("int8", "uint8"):
+        return None
+    stairs = Staircase.of(slopes, rounding, stage, biases, *reach)
+    if stairs is None or np.abs(stairs.points).max() * unit >= 2**31:
+        return None
+    truncates = instructions.has_truncating_multiply_add
+    epilogue: Epilogue | None = None
+    if not (truncates and stairs.is_signed):
+        epilogue = RoundingFloat.prove(instructions, stage, stairs, unit, most_gains)
+    if epilogue is None and truncates:
+        epilogue = TruncatingFloat.prove(instructions, stage, stairs, unit)
+    if epilogue is None and rounding == "DOUBLE":
+        epilogue = IntegerDouble.of(instructions, stage, stairs, unit, bool(most_gains.min() >= 2))
+    return epilogue

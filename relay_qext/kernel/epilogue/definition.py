@@ -1,0 +1,52 @@
+"""An operator's own rule as an epilogue: any rounding and any output type, at the rule's full cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array, Cast, Elementwise, Graph, TensorType, is_constant
+from relay_qext.host.tir import SCALAR_FUNCTIONS, Builder, Value, join
+from relay_qext.kernel.epilogue.base import Cell, Epilogue
+from relay_qext.kernel.isa import InstructionSet
+
+
+@dataclass(frozen=True, eq=False)
+class Definition(Epilogue):
+    rule: Graph
+    row_numbers: dict[int, int]  # by the `id` of each of the rule's constants that differs between channels
+
+    @classmethod
+    def of(
+        cls, instructions: InstructionSet, rule: Callable[[Array], Array], channels: int, dtype: str = "int32"
+    ) -> "Definition":
+        """`rule` maps a vector of sums, one for each channel, to the outputs, element by element."""
+        traced = Graph.trace(rule, TensorType((channels,), dtype))
+        constants = [operand for node in traced.nodes() for operand in node.operands if is_constant(operand)]
+        varying = {id(value): value for value in constants if (value != value.flat[0]).any()}
+        numbers = {key: number for number, key in enumerate(varying)}
+        ones, zeros = np.ones(channels, np.int64), np.zeros(channels, dtype)
+        return cls(instructions, ones, zeros, tuple(varying.values()), traced, numbers)
+
+    def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
+        return join([self._apply(builder, cell) for cell in cells])
+
+    def _apply(self, builder: Builder, cell: Cell) -> Value:
+        values = {id(self.rule.inputs[0]): builder.bind(cell.sums)}
+
+        def value_of(operand: Array) -> Value:
+            if id(operand) in self.row_numbers:
+                return self.parameter(cell.table, self.row_numbers[id(operand)])
+            if is_constant(operand):
+                return Value.constant(operand.flat[0], operand.dtype.name, cell.sums.lanes)
+            return values[id(operand)]
+
+        for node in self.rule.nodes():
+            operands, operation = [value_of(operand) for operand in node.operands], node.operation
+            if isinstance(operation, Cast):
+                result = operands[0].astype(operation.dtype)
+            else:
+                assert isinstance(operation, Elementwise)
+                result = SCALAR_FUNCTIONS[operation.function](*operands)
+            values[id(node.results[0])] = result if result.dtype == "bool" else builder.bind(result)
+        return values[id(self.rule.outputs[0])]

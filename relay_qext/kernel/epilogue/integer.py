@@ -1,0 +1,45 @@
+"""DOUBLE rounding in integers, with both roundings in one addition. Exact by construction.
+
+    result = (sum * mantissa + 2^30 + 2^(30 + shift) - (sum < 0) * 2^31) >> (31 + shift),  for shift >= 1
+
+The sum is doubled, so that the high half of each 64-bit product is the first rounding's result.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.tir import Builder, Pointer, Value, shuffle
+from relay_qext.kernel.epilogue.base import NarrowingEpilogue
+from relay_qext.kernel.epilogue.staircase import Staircase
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.rescale import Multiplier
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerDouble(NarrowingEpilogue):
+    doubles: bool  # False where the gains have done so
+
+    name = "integer"
+
+    @classmethod
+    def of(
+        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, unit: int, can_double: bool
+    ) -> "IntegerDouble | None":
+        multiplier = Multiplier.of(stairs.slopes)
+        if unit > 1 or multiplier.right_shift.min() < 1 or np.abs(stairs.points).max() >= 2**30:
+            return None
+        shift, gain = multiplier.right_shift, 2 if can_double else 1
+        rows = tuple(row.astype(np.int32) for row in (multiplier.mantissa, 1 << (shift - 1), shift))
+        gains, starts = gain * stairs.live, gain * stairs.biases
+        return cls(instructions, gains, starts, rows, stage, stairs.is_signed, not can_double)
+
+    def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
+        pairs = builder.bind(sums + sums if self.doubles else sums).view("int64")
+        mantissas = builder.bind(self.parameter(table, 0)).view("int64")
+        even = (pairs << 32 >> 32) * (mantissas << 32 >> 32) + 2**31
+        odd = (pairs >> 32) * (mantissas >> 32) + 2**31
+        high_halves = [(lane | 1) + lane % 2 * sums.lanes for lane in range(sums.lanes)]
+        total = shuffle([even.view("int32"), odd.view("int32")], high_halves) + self.parameter(table, 1)
+        return (total + (sums >> 31) if self.is_signed else total) >> self.parameter(table, 2)

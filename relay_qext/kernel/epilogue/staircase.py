@@ -1,0 +1,103 @@
+"""Requantization to 8 bits as a staircase, and what it takes to prove a cheaper formula equal to it.
+
+The definition never falls as the accumulator rises, and has at most 255 steps. A formula that never falls either,
+and agrees on both sides of every step and at both ends of the accumulator's range, agrees everywhere in between.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.rescale import rescale
+
+Integers = NDArray[np.int64]
+Reals = NDArray[np.float64]
+
+_CONSTANT_SLOPE = 1 / 256
+_MOST_CORRECTIONS = 5
+
+
+@dataclass(frozen=True)
+class Staircase:
+    """For each channel, the accumulators that matter and their results, which leave out the zero point."""
+
+    slopes: Reals
+    points: Integers  # [channels, many]; the last two are the least and the greatest accumulator
+    results: Integers
+    low: int
+    high: int
+    live: NDArray[np.bool_]  # a channel whose result never changes is given no weights ...
+    biases: Integers  # ... and a bias and slope that yield its result
+
+    @classmethod
+    def of(
+        cls, slopes: Reals, rounding: str, stage: OutputStage, biases: Integers, least: Integers, greatest: Integers
+    ) -> "Staircase | None":
+        """`least` and `greatest` bound the sums of products. None if the definition overflows within that range."""
+        low, high = stage.low - stage.zero_point, stage.high - stage.zero_point
+        ends = np.stack([least, greatest], 1) + biases[:, None]
+        if (np.abs(ends) * np.maximum(2 * slopes[:, None], 1)).max() >= 2**31:
+            return None
+        first, last = np.clip(rescale(ends, slopes[:, None], rounding), low, high).T
+        live, constants = first != last, (first / _CONSTANT_SLOPE).astype(np.int64)
+        slopes, ends = np.where(live, slopes, _CONSTANT_SLOPE), np.where(live[:, None], ends, constants[:, None])
+
+        def definition(points: Integers) -> Integers:
+            result: Integers = np.clip(rescale(points, slopes[:, None], rounding), low, high)
+            return result
+
+        # Each step is within a few units of where the real product crosses a half.
+        levels = np.clip(np.arange(low + 1, high + 1), first[:, None] + 1, last[:, None])
+        steps = np.clip(np.ceil((levels - 0.5) / slopes[:, None]).astype(np.int64), ends[:, :1], ends[:, 1:])
+        for _ in range(_MOST_CORRECTIONS):
+            before, after = definition(steps - 1), definition(steps)
+            correction = ((after < levels).astype(np.int64) - (before >= levels)) * live[:, None]
+            if not correction.any():
+                others = np.hstack([np.clip([[-1, 0]], ends[:, :1], ends[:, 1:]), ends])
+                points = np.hstack([steps - live[:, None], steps, others])
+                results = np.hstack([np.where(live[:, None], before, after), after, definition(others)])
+                return cls(slopes, points, results, low, high, live, np.where(live, biases, constants))
+            steps += correction
+        return None
+
+    @property
+    def is_signed(self) -> bool:
+        """Ties go away from zero, so a formula must treat negative accumulators apart unless they are clamped."""
+        return self.low < 0
+
+    def subset(self, channels: Any) -> "Staircase":
+        per_channel = self.slopes[channels], self.points[channels], self.results[channels]
+        return Staircase(*per_channel, self.low, self.high, self.live[channels], self.biases[channels])
+
+    def signs(self) -> Integers:
+        return np.where((self.points < 0) & self.is_signed, -1, 1)
+
+    def offset_window(self, slopes: Reals) -> tuple[Reals, Reals]:
+        """The offsets with which sign * floor(sign * point * slope + offset) clamps to every result."""
+        signs = self.signs()
+        needed = signs * (self.results - self.points * slopes[:, None])
+        above_low, below_high = self.results > self.low, self.results < self.high
+        floors, roofs = np.where(signs > 0, above_low, below_high), np.where(signs > 0, below_high, above_low)
+        return needed.max(1, initial=0, where=floors), needed.min(1, initial=0, where=roofs) + 1
+
+    def agrees(self, results: NDArray[Any]) -> NDArray[np.bool_]:
+        """For each channel, whether a formula's results at the points are right once clamped."""
+        matches: NDArray[np.bool_] = (np.clip(results, self.low, self.high) == self.results).all(1)
+        return matches
+
+
+def exact_multiply_add(left: NDArray[Any], right: NDArray[Any], addend: NDArray[Any]) -> Reals:
+    """left * right + addend for float32 operands, so rounded that rounding it again gives what a fused step does.
+
+    The product is exact in float64. An inexact sum is moved to its odd neighbour, which is never a tie or an integer.
+    """
+    product = np.asarray(left, np.float64) * right
+    total = product + addend
+    carried = total - product
+    error = (product - (total - carried)) + (addend - carried)
+    stays = (error == 0) | (total.view(np.int64) & 1 == 1)
+    result: Reals = np.where(stays, total, np.nextafter(total, np.copysign(np.inf, error)))
+    return result

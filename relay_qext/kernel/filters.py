@@ -1,0 +1,69 @@
+"""A dense or convolution layer's constants, made ready for one dot instruction and one epilogue."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.host.graph import Array
+from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
+from relay_qext.kernel.isa import Dot, InstructionSet, conversion_offset
+from relay_qext.op.arguments import EIGHT_BIT, centred
+from relay_qext.op.linear import Linear
+from relay_qext.quant.fixed_point import limits
+
+
+@dataclass(frozen=True, eq=False)
+class Filters:
+    """The kernel multiplies raw data, converted for `dot`, and the zero point's share is in `corrections`."""
+
+    instructions: InstructionSet
+    dot: Dot
+    weights: NDArray[Any]  # OHWI, less their zero point and times the epilogue's gains
+    corrections: NDArray[Any]
+    epilogue: Epilogue
+    padding_value: int  # in the data's own type
+    out_dtype: str
+
+    def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
+        return self.epilogue.pack(channels, self.corrections)
+
+
+def prepare_filters(
+    instructions: InstructionSet, layer: Linear, data_dtype: str, weights: Array, bias: Array, compact: bool = False
+) -> Filters | None:
+    """`weights` is OHWI. `compact` keeps them in 8 bits, for layers that use each one too seldom to repay more.
+
+    None if the sums might not fit a 32-bit lane where the definition has 64.
+    """
+    weights = centred(weights, layer.kernel, "int64")
+    rows, channels = weights.reshape(len(weights), -1), len(weights)
+    low, high = (limit - layer.input.zero_point for limit in limits(data_dtype))
+    positive, negative = np.maximum(rows, 0).sum(1), np.minimum(rows, 0).sum(1)
+    reach = positive * low + negative * high, positive * high + negative * low
+    if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
+        return None
+    fits_bytes = _fits(rows, "int8")
+    dot = instructions.byte_dot if fits_bytes and data_dtype in EIGHT_BIT else None
+    dot = dot or instructions.word_dot
+    weight_dtype = "int8" if compact and fits_bytes else dot.weight_dtype
+    epilogue = None
+    if layer.output is not None:
+        slopes, biases = (np.broadcast_to(values, channels) for values in (layer.multipliers(), bias.astype(np.int64)))
+        most_gains = np.maximum(limits(weight_dtype)[1] // np.abs(rows).max(1, initial=1), 1)
+        rounding, stage = layer.rounding_for(data_dtype), layer.stage_for(data_dtype)
+        epilogue = requantizing_epilogue(instructions, slopes, rounding, stage, biases, reach, most_gains)
+
+    def finish(sums: Array) -> Array:
+        return layer.finish(sums.astype(layer.accumulator_for(data_dtype)), bias, data_dtype)
+
+    epilogue = epilogue or Definition.of(instructions, finish, channels)
+    scaled = (weights * epilogue.gains[:, None, None, None]).astype(weight_dtype)
+    corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
+    out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
+    return Filters(instructions, dot, scaled, corrections, epilogue, layer.input.zero_point, out_dtype)
+
+
+def _fits(values: Any, dtype: str) -> bool:
+    return bool(limits(dtype)[0] <= np.min(values) and np.max(values) <= limits(dtype)[1])

@@ -1,0 +1,14 @@
+"""Instruction sets: all that differs between the tuned kernels of two CPUs."""
+
+from relay_qext.host.target import Target
+from relay_qext.kernel.isa.portable import Dot, InstructionSet, conversion_offset, convert
+from relay_qext.kernel.isa.x86 import X86_SETS
+
+__all__ = ["INSTRUCTION_SETS", "Dot", "InstructionSet", "conversion_offset", "convert", "instruction_set_for"]
+
+INSTRUCTION_SETS = X86_SETS
+
+
+def instruction_set_for(target: Target) -> InstructionSet | None:
+    """The best set that the target has, or None if it takes the canonical forms."""
+    return next((instructions for needed, instructions in INSTRUCTION_SETS if needed <= target.features), None)

@@ -1,0 +1,84 @@
+"""What a kernel needs of an instruction set: a few numbers, and a few primitives.
+
+The primitives here are plain TIR, and are the definitions. A real set overrides those that it has instructions for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from relay_qext.host.tir import Builder, Value, intrinsic, join, shuffle
+from relay_qext.quant.fixed_point import limits
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A multiply-accumulate: each 32-bit lane gains the products of `depth` data elements and as many weights."""
+
+    depth: int
+    data_dtype: str
+    weight_dtype: str
+    instructions: int  # per vector
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    lanes: int  # of 32 bits
+    registers: int
+    word_dot: Dot
+    byte_dot: Dot | None = None
+    has_truncating_multiply_add: bool = False
+
+    def twin(self) -> "InstructionSet":
+        """The same shapes with plain primitives, which any CPU can run."""
+        return InstructionSet(**{field.name: getattr(self, field.name) for field in fields(InstructionSet)})
+
+    def dot(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        products = builder.bind(data.astype(total.dtype) * weights.astype(total.dtype))
+        depth = data.lanes // total.lanes
+        for step in range(depth):
+            total = total + products.pick(range(step, data.lanes, depth))
+        return total
+
+    def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
+        """The data operand whose lane i holds element i of each row, converted. Missing rows may read as anything."""
+        rows = [builder.bind(row) for row in rows]
+        rows += rows[-1:] * (dot.depth - len(rows))
+        order = np.arange(dot.depth * self.lanes).reshape(dot.depth, -1).T.ravel()
+        return convert(shuffle(rows, order), dot.data_dtype)
+
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+        """Up to four int32 vectors, plus the zero point, saturated to 8 bits and joined."""
+        low, high = limits(dtype)
+        return (join(vectors).clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
+
+    def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
+        """left * right + addend in float32, rounded once."""
+        return intrinsic("fma", "float32", left.lanes, left, right, addend)
+
+    def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
+        """The integer part of left * right + addend, with no rounding before the fraction is dropped."""
+        product, wide = builder.bind(left.astype("float64") * right.astype("float64")), addend.astype("float64")
+        whole = builder.bind((product + wide).astype("int32"))
+        # If the float64 sum has rounded up to an integer, the exact one lies on the near side of it.
+        rest = builder.bind((product - whole.astype("float64")) + wide)
+        return ((whole > 0) & (rest < 0)).select(whole - 1, ((whole < 0) & (rest > 0)).select(whole + 1, whole))
+
+    def with_sign(self, builder: Builder, magnitude: Value, sign: Value) -> Value:
+        """The magnitude, negated where `sign` is negative. Where `sign` is 0 the magnitude must be too."""
+        magnitude = builder.bind(magnitude)
+        return (sign < 0).select(-magnitude, magnitude)
+
+
+def conversion_offset(source: str, destination: str) -> int:
+    """What `convert` adds to every element."""
+    return limits(destination)[0] - limits(source)[0] if destination in ("int8", "uint8") else 0
+
+
+def convert(value: Value, dtype: str) -> Value:
+    """Widen, or move between the two 8-bit types by flipping the top bit."""
+    if value.dtype != dtype and dtype in ("int8", "uint8"):
+        return (value.view("int8") ^ -128).view(dtype)
+    return value.astype(dtype)

@@ -1,0 +1,99 @@
+"""AVX2 and AVX-512, with and without VNNI.
+
+Without VNNI every product goes through `vpmaddwd` on 16-bit words, since `vpmaddubsw` saturates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.target import LLVM_VERSION
+from relay_qext.host.tir import Builder, Value, intrinsic
+from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
+from relay_qext.quant.fixed_point import limits
+
+_TOWARD_ZERO = 11  # an embedded rounding control
+_ZERO_BYTE = -128  # as an index of vpshufb
+
+
+@dataclass(frozen=True)
+class X86(InstructionSet):
+    def dot(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        if total.dtype == "float32":
+            return self.multiply_add(data, weights, total)
+        if self.byte_dot is None:
+            name = "avx512.pmaddw.d.512" if self.lanes == 16 else "avx2.pmadd.wd"
+            return total + intrinsic(f"x86.{name}", "int32", self.lanes, data, weights)
+        name = "vpdpwssd" if data.dtype == "int16" else "vpdpbusd"
+        operands = [value.view(weights.dtype if LLVM_VERSION >= 22 else "int32") for value in (data, weights)]
+        return intrinsic(f"x86.avx512.{name}.{32 * self.lanes}", "int32", self.lanes, total, *operands)
+
+    def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
+        """A load can repeat a row in every 128-bit part of a vector for free, and `vpshufb` picks within parts."""
+        source = rows[0].dtype
+        if source == "int16":
+            return super().interleave(builder, rows, dot)
+        if len(rows) == 1:
+            spread = rows[0].astype("int32")
+            return spread.view("int16") if dot.depth == 2 else convert(spread.view(source), dot.data_dtype)
+        sign_extends = dot.depth == 2 and source == "int8"
+        slots = [index * 4 // dot.depth + sign_extends for index in range(len(rows))]
+        merged = self._spread(builder, rows, slots)
+        if dot.depth == 2:
+            return merged.view("int16") >> 8 if sign_extends else merged.view("int16")
+        return convert(merged.view(source), dot.data_dtype)
+
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+        """The packs work within 128-bit parts, so one permutation follows them."""
+        bound = [builder.bind(vector) for vector in vectors]
+        pairs = [(bound[index], bound[min(index + 1, len(bound) - 1)]) for index in range(0, len(bound), 2)]
+        words = [self._call("packssdw", "int16", *pair) for pair in pairs]
+        if zero_point == limits(dtype)[0]:  # unsigned saturation is then the whole clamp
+            packed = "uint8"
+        else:
+            packed = dtype
+            words = [intrinsic("sadd.sat", "int16", word.lanes, word, word.like(zero_point)) for word in words]
+        words = [builder.bind(word) for word in words]
+        mixed = self._call("packuswb" if packed == "uint8" else "packsswb", "int8", words[0], words[-1])
+        ordered = mixed.view("int32").pick(np.arange(self.lanes).reshape(-1, 4).T.ravel())
+        return convert(ordered.view(packed), dtype).pick(range(len(vectors) * self.lanes))
+
+    def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
+        rounding = Value.constant(_TOWARD_ZERO, "int32")
+        total = intrinsic("x86.avx512.vfmadd.ps.512", "float32", 16, left, right, addend, rounding)
+        return total.astype("int32")
+
+    def with_sign(self, builder: Builder, magnitude: Value, sign: Value) -> Value:
+        if self.lanes == 16:
+            return super().with_sign(builder, magnitude, sign)
+        return intrinsic("x86.avx2.psign.d", "int32", 8, magnitude, sign)
+
+    def _spread(self, builder: Builder, rows: Sequence[Value], slots: Sequence[int]) -> Value:
+        """Byte `slots[r]` of lane i becomes element i of row r, and the other bytes zero."""
+        width = 4 * self.lanes
+        merged = None
+        for row, slot in zip(rows, slots, strict=True):
+            control = np.full((self.lanes, 4), _ZERO_BYTE)
+            control[:, slot] = np.arange(self.lanes)
+            repeated = builder.bind(row.view("int8")).pick(np.arange(width) % self.lanes)
+            placed = self._call("pshuf.b", "int8", repeated, Value.vector(control.ravel(), "int8"))
+            merged = placed if merged is None else merged | placed
+        assert merged is not None
+        return merged
+
+    def _call(self, name: str, dtype: str, *operands: Value) -> Value:
+        full_name = f"x86.avx512.{name}.512" if self.lanes == 16 else f"x86.avx2.{name}"
+        return intrinsic(full_name, dtype, 4 * self.lanes // np.dtype(dtype).itemsize, *operands)
+
+
+_WORDS, _FUSED_WORDS, _BYTES = Dot(2, "int16", "int16", 2), Dot(2, "int16", "int16", 1), Dot(4, "uint8", "int8", 1)
+_AVX2, _AVX512 = {"avx2", "fma"}, {"avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+# Each with the features that it needs, best first.
+X86_SETS = (
+    (_AVX512 | {"avx512vnni"}, X86("avx512-vnni", 16, 32, _FUSED_WORDS, _BYTES, has_truncating_multiply_add=True)),
+    (_AVX512, X86("avx512", 16, 32, _WORDS, has_truncating_multiply_add=True)),
+    (_AVX2 | {"avxvnni"}, X86("avx-vnni", 8, 16, _FUSED_WORDS, _BYTES)),
+    (_AVX2, X86("avx2", 8, 16, _WORDS)),
+)

@@ -1,0 +1,64 @@
+"""Loops over sizes that a vector or a tile does not divide.
+
+The last tile is moved back to overlap its neighbour. Some outputs are computed twice, but there is only one loop
+body, and no access leaves the tensor.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value
+
+# Vector instructions that a layer must have before sharing it with other threads repays the hand-over.
+PARALLEL_INSTRUCTIONS = 40_000
+
+
+def count_tiles(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def tile_start(builder: Builder, number: Offset, total: int, size: int) -> Index:
+    start = Index.of(number) * size
+    if total % size == 0 or total < size:
+        return start
+    return builder.index(builder.value(start).minimum(total - size), total - size + 1)
+
+
+@contextmanager
+def tiles(builder: Builder, total: int, size: int, parallel: bool = False) -> Iterator[tuple[Index, Index]]:
+    """Yields each tile's number and start."""
+    with builder.loop(count_tiles(total, size), parallel) as number:
+        yield number, tile_start(builder, number, total, size)
+
+
+def tile_members(total: int, size: int) -> NDArray[np.int64]:
+    """[tiles, size]: what each tile covers. A single tile larger than the total repeats the last member."""
+    starts = np.maximum(np.minimum(np.arange(0, total, size), total - size), 0)
+    return np.minimum(starts[:, None] + np.arange(size), total - 1)
+
+
+def vectors(builder: Builder, count: int, lanes: int) -> Iterator[tuple[Offset, int]]:
+    """Yields offsets and widths that cover `count` elements: once inside a loop, and once more for any rest."""
+    if count <= 0:
+        return
+    width = min(lanes, 1 << (count.bit_length() - 1))
+    with builder.loop(count // width) as number:
+        yield number * width, width
+    if count % width:
+        yield count - width, width
+
+
+def fill(builder: Builder, target: Pointer, count: int, number: float, lanes: int) -> None:
+    for offset, width in vectors(builder, count, lanes):
+        (target + offset).store(Value.constant(number, target.dtype, width))
+
+
+def load_partly(builder: Builder, source: Pointer, count: int, lanes: int) -> Value:
+    """A vector whose first `count` lanes are read from memory. The others repeat them."""
+    loaded = source.load(min(count, lanes))
+    if count >= lanes or count == 1:
+        return loaded.broadcast(lanes)
+    return builder.bind(loaded).pick(np.arange(lanes) % count)

@@ -1,0 +1,65 @@
+"""Runs a vector formula over two 8-bit tensors, of which the second may repeat along the first's middle axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from relay_qext.host.graph import TensorType
+from relay_qext.host.tir import Builder, Kernel, Pointer, Value
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, load_partly, tiles
+
+_INSTRUCTIONS_PER_VECTOR = 8
+
+
+class Formula(Protocol):
+    name: str
+
+    @property
+    def instructions(self) -> InstructionSet: ...
+
+    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value: ...
+
+
+def as_blocks(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[bool, bool]] | None:
+    """The result as [blocks, rows, row length], and whether each operand has rows of its own or repeats one."""
+    rank = max(len(left), len(right))
+    left, right = (1,) * (rank - len(left)) + left, (1,) * (rank - len(right)) + right
+    differing = [axis for axis in range(rank) if left[axis] != right[axis]]
+    if not differing:
+        return (1, 1, math.prod(left)), (True, True)
+    start, stop = differing[0], differing[-1] + 1
+    rows = math.prod(left[start:stop]), math.prod(right[start:stop])
+    if min(rows) != 1:
+        return None
+    return (math.prod(left[:start]), max(rows), math.prod(left[stop:])), (rows[0] > 1, rows[1] > 1)
+
+
+class Pairwise(Kernel):
+    tuned = True
+
+    def __init__(self, formula: Formula, result: TensorType, shape: tuple[int, int, int], has_rows: Sequence[bool]) -> None:
+        self.formula, self.result, self.shape, self.has_rows = formula, result, shape, has_rows
+        self.name = f"{formula.name} {formula.instructions.name}"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.result
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        (blocks, rows, length), lanes = self.shape, self.formula.instructions.lanes
+        vectors = max(1, min(4, length // lanes))
+        parallel = self.result.size / lanes * _INSTRUCTIONS_PER_VECTOR > PARALLEL_INSTRUCTIONS
+        with (
+            builder.loop(blocks * rows, parallel and blocks * rows > 1) as row,
+            tiles(builder, length, vectors * lanes, parallel and blocks * rows == 1) as (_, offset),
+        ):
+            sources = [
+                operand + (row if has_rows else row // rows) * length + offset
+                for operand, has_rows in zip(operands, self.has_rows, strict=True)
+            ]
+            lefts, rights = (
+                [load_partly(builder, source + number * lanes, length, lanes) for number in range(vectors)]
+                for source in sources
+            )
+            result = self.formula(builder, lefts, rights)
+            (results[0] + row * length + offset).store(result.pick(range(min(length, vectors * lanes))))

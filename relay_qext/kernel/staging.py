@@ -1,0 +1,56 @@
+"""Copies a strip of a convolution's data onto the stack, padded and in the type that the dot instruction takes."""
+
+from dataclasses import dataclass
+
+from relay_qext.host.tir import Builder, Index, Pointer, size_of
+from relay_qext.kernel.isa import conversion_offset, convert
+from relay_qext.kernel.loops import fill, vectors
+from relay_qext.kernel.window import Window
+
+_SLACK = 8  # elements past the end, which a run's last step reads and multiplies by zero
+
+
+@dataclass(frozen=True)
+class Strip:
+    window: Window
+    rows: int  # of the output
+    dtype: str
+    padding_value: int
+    vector_bytes: int
+
+    @property
+    def pitch(self) -> int:
+        return self.window.span(1, self.window.positions[1]) * self.window.data_shape[3]
+
+    @property
+    def nbytes(self) -> int:
+        return self.window.span(0, self.rows) * self.pitch * size_of(self.dtype)
+
+    def stage(self, builder: Builder, data: Pointer, image: Index, first_row: Index) -> Pointer:
+        """The data that output rows from `first_row` on read."""
+        window, pitch, lanes = self.window, self.pitch, self.vector_bytes // size_of(self.dtype)
+        (_, height, width, channels), (top, left, bottom, _) = window.data_shape, window.padding
+        rows, first = window.span(0, self.rows), first_row * window.strides[0] - top
+        staged = builder.stack(self.dtype, rows * pitch + _SLACK)
+        padding = self.padding_value + conversion_offset(data.dtype, self.dtype)
+        fill(builder, staged + rows * pitch, _SLACK, 0, lanes)
+        source = data + (image * height + first) * (width * channels)
+        if not (top or left or bottom) and pitch == width * channels:
+            self._copy(builder, source, staged, rows * pitch)
+            return staged
+        before = min(left * channels, pitch)
+        copied = min(width * channels, pitch - before)
+        with builder.loop(rows) as row:
+            target, position = staged + row * pitch, builder.value(first + row)
+            with builder.when((position >= 0) & (position < height)):
+                fill(builder, target, before, padding, lanes)
+                self._copy(builder, source + row * (width * channels), target + before, copied)
+                fill(builder, target + before + copied, pitch - before - copied, padding, lanes)
+            if top or bottom:
+                with builder.otherwise():
+                    fill(builder, target, pitch, padding, lanes)
+        return staged
+
+    def _copy(self, builder: Builder, source: Pointer, target: Pointer, count: int) -> None:
+        for offset, width in vectors(builder, count, self.vector_bytes // size_of(self.dtype)):
+            (target + offset).store(convert((source + offset).load(width), self.dtype))

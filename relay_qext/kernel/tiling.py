@@ -1,0 +1,63 @@
+"""Chooses a convolution's tiles from its shape and the register file, by a small model of the core."""
+
+import math
+from dataclasses import dataclass
+
+from relay_qext.kernel.isa import Dot, InstructionSet
+from relay_qext.kernel.loops import count_tiles
+from relay_qext.kernel.window import Window
+
+# Sizes that every core since Haswell and Cortex-A53 has, with room left for what else is in use.
+_FIRST_LEVEL_BYTES, _SECOND_LEVEL_BYTES = 16 << 10, 192 << 10
+_DOT_LATENCY = 5
+_EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of outputs whose sums stay in registers."""
+
+    rows: int
+    columns: int
+    vectors: int
+    cycles: float  # for the whole layer
+
+
+def choose_tile(instructions: InstructionSet, dot: Dot, positions: tuple[int, int], channels: int, steps: int) -> Tile:
+    """`steps` is the number of dot instructions that make one sum."""
+    height, width = positions
+    spare = instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
+    candidates = []
+    for vectors in range(1, min(count_tiles(channels, instructions.lanes), 8) + 1):
+        most_pixels = max(1, min((spare - vectors) // vectors, 14))
+        for columns in range(1, min(width, most_pixels) + 1):
+            for rows in range(1, min(height, most_pixels // columns) + 1):
+                pixels = rows * columns
+                dots, loads = pixels * vectors * dot.instructions, pixels + 1.5 * vectors
+                step = max(dots / 2, loads / 2, (dots + loads + 2) / 4, _DOT_LATENCY / dot.instructions**2) + loads / 16
+                count = count_tiles(height, rows) * count_tiles(width, columns)
+                count *= count_tiles(channels, vectors * instructions.lanes)
+                cycles = count * (steps * step + count_tiles(pixels * vectors, 4) * 4 * _EPILOGUE_CYCLES + _TILE_CYCLES)
+                candidates.append(Tile(rows, columns, vectors, cycles))
+    return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
+
+
+def choose_strip(window: Window, tile: Tile, row_bytes: int, weight_bytes: int, parallel: bool) -> int:
+    """How many output rows to compute from one staged copy of their data.
+
+    Every strip reads all the weights, so strips are small only while the weights stay in the second-level cache.
+    """
+    height = window.positions[0]
+    budget = _FIRST_LEVEL_BYTES if weight_bytes <= _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
+    row_cycles = tile.cycles / (count_tiles(height, tile.rows) * tile.rows)
+
+    def cycles(rows: int) -> float:
+        strips, staged = count_tiles(height, rows), window.span(0, rows) * row_bytes
+        work = count_tiles(rows, tile.rows) * tile.rows * row_cycles + staged / 32 + weight_bytes / 256 + _STRIP_CYCLES
+        total = strips * window.data_shape[0]
+        imbalance = (total % 2) / total / 2 if parallel and total > 1 else 0
+        return strips * work * (1 + imbalance + 0.02 * max(0.0, math.log2(staged / budget)))
+
+    heights = [min(rows, height) for rows in range(tile.rows, height + tile.rows, tile.rows)]
+    fitting = [rows for rows in heights if window.span(0, rows) * row_bytes <= _SECOND_LEVEL_BYTES]
+    return min(fitting or heights[:1], key=cycles)
