@@ -85,7 +85,7 @@ def test_a_desired_layout_keeps_the_inputs_and_the_bytes(tvmc, tmp_path):
 @pytest.mark.parametrize(
     ("line", "field", "value"),
     [
-        ("chain.tflite --model-format tflite -f so", "target", "llvm"),
+        ("chain.tflite --model-format tflite -f so", "target", "llvm -mcpu=native"),
         ("chain.tflite --target llvm --target-llvm-mcpu haswell", "target", "llvm -mcpu=haswell"),
         (
             """chain.tflite --target '{"kind": "llvm"}' --target-llvm-mattr +avx2,+fma""",

@@ -31,7 +31,9 @@ class CompileOptions:
     dump_formats: tuple[str, ...] = ()
 
 
-def compile(source: Any, target: Any = None, *, shape_dict: Shapes | None = None, signature: str | None = None) -> Model:
+def compile(
+    source: Any, target: Any = None, *, shape_dict: Shapes | None = None, signature: str | None = None
+) -> Model:
     """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
 
     `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.

@@ -53,7 +53,9 @@ def convert_file(
     outputs = list(subgraph.outputs)
     if inner_tensors:
         computed = [tensor for operator in subgraph.operators for tensor in operator.outputs]
-        outputs += [tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)]
+        outputs += [
+            tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)
+        ]
     interface = Interface(
         tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in subgraph.inputs),
         tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in outputs),

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -127,10 +128,10 @@ def _reported_flags() -> frozenset[str]:
 def _check_llvm_options(options: dict[str, Any], triple: str) -> None:
     if any(key.startswith("fast-math") and value for key, value in options.items()):
         raise TargetError("fast-math options would change results, and are refused")
-    try:
-        cpus = [str(cpu) for cpu in codegen.llvm_get_cpu_archlist(_construct({"kind": "llvm", "mtriple": triple}))]
-    except Exception:
-        raise TargetError(f"this TVM's LLVM cannot generate code for -mtriple={triple}") from None
+    family = re.sub(r"^(arm|thumb)v\d.*", r"\1", re.sub(r"^i[3-6]86$", "i386", triple.split("-")[0]))
+    if family not in ("arm64", "amd64", *map(str, codegen.llvm_get_targets())):
+        raise TargetError(f"this TVM's LLVM cannot generate code for -mtriple={triple}")
+    cpus = [str(cpu) for cpu in codegen.llvm_get_cpu_archlist(_construct({"kind": "llvm", "mtriple": triple}))]
     cpu = options.get("mcpu")
     if cpu is not None and cpu not in cpus:
         raise TargetError(f"unknown CPU {cpu!r} for {triple}{_suggestion(cpu, cpus)}")

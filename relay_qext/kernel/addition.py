@@ -50,7 +50,10 @@ class LinearSum:
         near = near[:: 1 + len(near) // _MOST_NEAR_TIES]
         # Counting from the type's minimum makes every result that is not clamped positive, so truncation rounds down.
         floor = limits(dtype)[0]
-        for origin, offset, half in (floor, shift + stage.zero_point - floor + 0.5, 0.0), (stage.zero_point, shift, 0.5):
+        for origin, offset, half in (
+            (floor, shift + stage.zero_point - floor + 0.5, 0.0),
+            (stage.zero_point, shift, 0.5),
+        ):
             counted = OutputStage(dtype, origin, stage.low, stage.high)
             candidates = _neighbours(*factors, offset, half)
             passing = (_evaluate(counted, left[near], right[near], *candidates.T[..., None]) == expected[near]).all(1)
@@ -67,7 +70,9 @@ class LinearSum:
             inner = multiply_add(right, right.like(self.right_factor), right.like(self.offset))
             total = builder.bind(multiply_add(left, left.like(self.left_factor), inner))
             if self.half:
-                total = total + ((total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")).view("float32")
+                total = total + ((total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")).view(
+                    "float32"
+                )
             sums.append(total.astype("int32"))
         return narrow_to_stage(builder, self.instructions, sums, self.stage)
 
@@ -79,11 +84,13 @@ def _neighbours(left_factor: float, right_factor: float, offset: float, half: fl
     steps = np.spacing(np.abs(centre).astype(np.float32)).astype(np.float64)
     steps[2] = max(steps[2], 2.0**-18)
     if half:
-        moves = np.concatenate([moves[::4] + (0, 0, 0, lift) for lift in (0, 16, 64, 256)])
+        moves = np.concatenate([moves[::4] + np.array([0, 0, 0, lift]) for lift in (0, 16, 64, 256)])
     return (centre + moves * steps).astype(np.float32)
 
 
-def _evaluate(stage: OutputStage, left: Any, right: Any, left_factor: Any, right_factor: Any, offset: Any, half: Any) -> Any:
+def _evaluate(
+    stage: OutputStage, left: Any, right: Any, left_factor: Any, right_factor: Any, offset: Any, half: Any
+) -> Any:
     inner = exact_multiply_add(right, right_factor, offset).astype(np.float32)
     total = exact_multiply_add(left, left_factor, inner).astype(np.float32)
     return stage(np.trunc(total + np.copysign(half, total)).astype(np.int64))

@@ -72,7 +72,9 @@ class SlidingDepthwise(Kernel):
                     results[0] + (image * out_height + y) * (out_width * channels) + channel,
                 )
 
-    def _sweep(self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Pointer) -> None:
+    def _sweep(
+        self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Pointer
+    ) -> None:
         """One vector of channels, from the left edge of a band to the right."""
         window, filters = self.window, self.filters
         instructions, dot, channels = filters.instructions, filters.dot, window.data_shape[3]
@@ -89,7 +91,9 @@ class SlidingDepthwise(Kernel):
         kept = max(0, window.span(1, 1) - stride)
         carried = [[builder.variable(vector) for vector in read(x, self._exists(x))] for x in range(kept)]
         for x, count, existing in self._steps(builder, kept):
-            columns = {offset: [builder.bind(vector.value) for vector in column] for offset, column in enumerate(carried)}
+            columns = {
+                offset: [builder.bind(vector.value) for vector in column] for offset, column in enumerate(carried)
+            }
 
             def column_at(offset: int, x: Index = x, existing: Any = existing, known: Any = columns) -> Column:
                 if offset not in known:
@@ -103,7 +107,13 @@ class SlidingDepthwise(Kernel):
                     vector.assign(value)
 
     def _step(
-        self, builder: Builder, column_at: Callable[[int], Column], count: int, weights: Pointer, table: Pointer, output: Pointer
+        self,
+        builder: Builder,
+        column_at: Callable[[int], Column],
+        count: int,
+        weights: Pointer,
+        table: Pointer,
+        output: Pointer,
     ) -> None:
         """`count` adjacent outputs in each row of the band."""
         window, instructions, epilogue = self.window, self.filters.instructions, self.filters.epilogue
@@ -150,7 +160,11 @@ class SlidingDepthwise(Kernel):
     def _instructions_per_output(self, rows: int) -> float:
         loads = sum(len(group) + 1 for group in self._row_groups(rows)) * self.window.strides[1]
         height = self.window.positions[0]
-        return (len(self._terms(rows)) * self.filters.dot.instructions + loads + 4 * rows) * count_tiles(height, rows) / height
+        return (
+            (len(self._terms(rows)) * self.filters.dot.instructions + loads + 4 * rows)
+            * count_tiles(height, rows)
+            / height
+        )
 
     def _packed_weights(self, channels: NDArray[Any]) -> NDArray[Any]:
         """[vector of channels, term, channel, row of the group], with zero for a row outside the output's window."""

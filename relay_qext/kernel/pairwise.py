@@ -38,7 +38,9 @@ def as_blocks(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[tuple[int,
 class Pairwise(Kernel):
     tuned = True
 
-    def __init__(self, formula: Formula, result: TensorType, shape: tuple[int, int, int], has_rows: Sequence[bool]) -> None:
+    def __init__(
+        self, formula: Formula, result: TensorType, shape: tuple[int, int, int], has_rows: Sequence[bool]
+    ) -> None:
         self.formula, self.result, self.shape, self.has_rows = formula, result, shape, has_rows
         self.name = f"{formula.name} {formula.instructions.name}"
 

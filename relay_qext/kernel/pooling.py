@@ -115,5 +115,7 @@ class WindowSum(_Pool):
 
     def finish(self, builder: Builder, totals: list[Value], size: Value, target: Pointer) -> None:
         lanes = self.instructions.lanes
-        cells = [Cell(total, target, target + number * lanes, min(lanes, self.count)) for number, total in enumerate(totals)]
+        cells = [
+            Cell(total, target, target + number * lanes, min(lanes, self.count)) for number, total in enumerate(totals)
+        ]
         self.epilogue.store(builder, cells)

@@ -83,7 +83,9 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: Instruction
         if data.dtype not in EIGHT_BIT or counts_padding or math.prod(window.size) > AveragePool.MOST_POSITIONS:
             return None
         kernel = AveragePool
-    return kernel(instructions, window, layer.stage_for(data.dtype.name))(data).transpose(permutation("NHWC", layer.layout))
+    return kernel(instructions, window, layer.stage_for(data.dtype.name))(data).transpose(
+        permutation("NHWC", layer.layout)
+    )
 
 
 @tune.register
@@ -96,7 +98,9 @@ def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) 
     columns = data.reshape(math.prod(data.shape[: axes[0]]), count, 1, -1)
     if columns.shape[3] == 1:
         return None
-    kernel = WindowSum("mean", instructions, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name))
+    kernel = WindowSum(
+        "mean", instructions, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name)
+    )
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
 
 

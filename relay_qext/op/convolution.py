@@ -46,8 +46,12 @@ class Conv2D(Linear, name="conv2d", arity=3):
         require(self.channels in (None, filters), f"channels is {self.channels}, but weight {weight} has {filters}")
         require(self.kernel_size in (None, tuple(window)), f"kernel_size is {self.kernel_size}, but weight is {weight}")
         top, left, bottom, right = self.padding
-        size = window_positions((height + top + bottom, width + left + right), tuple(window), self.strides, self.dilation)
-        return self.checked_result(shape_in(self.data_layout, (batch, *size, filters), "NHWC"), filters, data, weight, bias)
+        size = window_positions(
+            (height + top + bottom, width + left + right), tuple(window), self.strides, self.dilation
+        )
+        return self.checked_result(
+            shape_in(self.data_layout, (batch, *size, filters), "NHWC"), filters, data, weight, bias
+        )
 
     def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
         dtype, (top, left, bottom, right) = product_dtype(data, weight), self.padding

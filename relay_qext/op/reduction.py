@@ -25,7 +25,9 @@ class Reduction(Operator):
         check_dtype(data.dtype, QUANTIZED, "data")
         check_quantization(self.input, data, "data")
         axes = self.axes_of(data.rank)
-        sizes = [1 if axis in axes else size for axis, size in enumerate(data.shape) if self.keepdims or axis not in axes]
+        sizes = [
+            1 if axis in axes else size for axis, size in enumerate(data.shape) if self.keepdims or axis not in axes
+        ]
         return check_output(self.output, TensorType(tuple(sizes), data.dtype))
 
     def axes_of(self, rank: int) -> tuple[int, ...]:

@@ -25,7 +25,9 @@ class Interface:
 
     def as_attributes(self) -> dict[str, str]:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
-        values = [value.flat[0].item() if np.unique(value).size == 1 else value.tolist() for value in self.initial_values]
+        values = [
+            value.flat[0].item() if np.unique(value).size == 1 else value.tolist() for value in self.initial_values
+        ]
         return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values})}
 
     @classmethod

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-
-
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.graph import Array, Graph, Node, as_tuple

@@ -30,7 +30,7 @@ _SHAPE = re.compile(r"[\s,]*(.+?):\s*\[([^\[\]]*)\](?=[\s,]|$)", re.DOTALL)
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that say which graph to compile, and for what."""
     parser.add_argument(
-        "--target", default="llvm", help="such as 'llvm -mcpu=haswell', or JSON (default: llvm, this machine's CPU)"
+        "--target", help="such as 'llvm -mcpu=haswell', or JSON (default: this machine's CPU; plain llvm is any CPU)"
     )
     for option in _LLVM_OPTIONS:
         parser.add_argument(
@@ -58,11 +58,11 @@ def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) ->
 
 def joined_target(arguments: argparse.Namespace) -> str | dict[str, Any]:
     """`--target` with the options of the split form added."""
-    target: str = arguments.target
+    target: str = arguments.target or "llvm"
     values = {option: getattr(arguments, f"target_llvm_{option.replace('-', '_')}") for option in _LLVM_OPTIONS}
     given = {option: value for option, value in values.items() if value is not None}
     if not given:
-        return target
+        return arguments.target or "llvm -mcpu=native"
     fields = _json_object(target)
     kind = fields.get("kind") if fields else target.strip().partition(" ")[0]
     for option in given:

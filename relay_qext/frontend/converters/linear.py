@@ -36,7 +36,9 @@ def fully_connected(layer: Layer) -> Array:
     rows = data if layer.options["keep_num_dims"] else data.reshape(data.size // depth, depth)
     scale, zero_point = layer.quantized(1)
     keywords = _requantization(layer) | ({"rounding": "WIDE"} if weight.dtype == "int16" else {})
-    return op.dense(rows, weight, *_operand_quantization(layer, scale, 0 if np.ndim(scale) else zero_point), units, **keywords)
+    return op.dense(
+        rows, weight, *_operand_quantization(layer, scale, 0 if np.ndim(scale) else zero_point), units, **keywords
+    )
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D", types="int8 uint8 int16", inputs=2)

@@ -76,12 +76,17 @@ def _clip(value: Array, low: Array, high: Array) -> Array:
 def _apply(function: str, *operands: Array) -> Array:
     operands = _promote(*operands)
     first, last = operands[0], operands[-1]
-    if function in _RIGHT_IDENTITIES and last.dtype.kind in "iu" and not isinstance(last, Tensor):
-        if (last == _RIGHT_IDENTITIES[function]).all() and broadcast_shape(first.shape, last.shape) == first.shape:
-            return first
+    if _is_right_identity(function, last) and broadcast_shape(first.shape, last.shape) == first.shape:
+        return first
     if first.dtype == bool:
         function = function.replace("bitwise_and", "logical_and").replace("bitwise_or", "logical_or")
     return Elementwise(function)(*operands)
+
+
+def _is_right_identity(function: str, operand: Array) -> bool:
+    if function not in _RIGHT_IDENTITIES or isinstance(operand, Tensor) or operand.dtype.kind not in "iu":
+        return False
+    return bool((operand == _RIGHT_IDENTITIES[function]).all())
 
 
 def _promote(*operands: Any) -> tuple[Array, ...]:

@@ -42,9 +42,9 @@ def _as_one_function(call: Any, module: Any) -> Any:
     legalized = relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(builder.get()))
     values = [binding.value for block in legalized["main"].body.blocks for binding in block.bindings]
     calls = [value for value in values if isinstance(value, relax.Call)]
-    if len(calls) == 1 and calls[0].op.name == "relax.call_tir":
-        if list(map(hash, calls[0].args[1].fields)) == list(map(hash, legalized["main"].params)):
-            return legalized[calls[0].args[0]]
+    is_one_call = len(calls) == 1 and calls[0].op.name == "relax.call_tir"
+    if is_one_call and list(map(hash, calls[0].args[1].fields)) == list(map(hash, legalized["main"].params)):
+        return legalized[calls[0].args[0]]
     raise UnsupportedError(f"{call.op.name} does not lower to one TIR function; build it with TVM's own pipeline")
 
 

@@ -13,7 +13,9 @@ from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_h
 _CANONICALIZE = "FQextCanonicalize"
 
 
-def register_operator(name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None) -> None:
+def register_operator(
+    name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None
+) -> None:
     def operand_types(call: Any) -> list[TensorType]:
         declared = call.args[0].ty.fields if arity is None else [argument.ty for argument in call.args]
         types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]

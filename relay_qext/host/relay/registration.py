@@ -13,7 +13,9 @@ from relay_qext.host.relay.expressions import ModuleWriter, from_host_type, to_h
 _CANONICALIZE = "FQextCanonicalize"
 
 
-def register_operator(name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None) -> None:
+def register_operator(
+    name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None
+) -> None:
     def operand_types(argument_types: Sequence[Any]) -> list[TensorType]:
         declared = argument_types[0].fields if arity is None else argument_types
         types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]

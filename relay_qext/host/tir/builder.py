@@ -59,7 +59,9 @@ class Pointer:
             self.view("int8").store(value.astype("int8"))
             return
         value = value.view(self.dtype)
-        self.builder.append(nodes.BufferStore(self.memory.buffer(self.dtype), value.expression, [self._lanes(value.lanes)]))
+        self.builder.append(
+            nodes.BufferStore(self.memory.buffer(self.dtype), value.expression, [self._lanes(value.lanes)])
+        )
 
     def address(self) -> Any:
         return nodes.address_of(self.view("uint8").load().expression)
@@ -121,7 +123,11 @@ class Builder:
     def choose(self, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
         """One of two addresses, to read from within the current block."""
         address, declarations = statements.pointer_variable("chosen"), self._blocks[-1]
-        self.append(statements.let(address, statements.choose_address(condition.expression, chosen.address(), otherwise.address())))
+        self.append(
+            statements.let(
+                address, statements.choose_address(condition.expression, chosen.address(), otherwise.address())
+            )
+        )
         pointer = Pointer(self, Memory(address, declarations), chosen.dtype)
         pointer.memory.buffer(chosen.dtype)
         return pointer

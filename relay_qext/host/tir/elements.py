@@ -59,7 +59,10 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "negative": operator.neg,
     "absolute": lambda value: value.call("abs"),
     "where": Value.select,
-    **{name: operator.methodcaller("call", name) for name in ("floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh")},
+    **{
+        name: operator.methodcaller("call", name)
+        for name in ("floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh")
+    },
 }
 
 
@@ -104,7 +107,9 @@ def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: S
         return code.at(operands[0], (position[0], row, column, channel))
 
     if isinstance(operation, graph.WindowMaximum):
-        return Fold("maximum", operation.size, lambda code, position, step: tap(code, position, step, position[3]), False)
+        return Fold(
+            "maximum", operation.size, lambda code, position, step: tap(code, position, step, position[3]), False
+        )
     filters, *window, depth = operands[1].shape
     filters_per_group = filters // (operands[0].shape[3] // depth)
 
@@ -153,7 +158,9 @@ class Elements:
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:
         trailing = position[len(position) - tensor.ndim :]
-        return self.at(tensor, tuple(i if size > 1 else Index() for i, size in zip(trailing, tensor.shape, strict=True)))
+        return self.at(
+            tensor, tuple(i if size > 1 else Index() for i, size in zip(trailing, tensor.shape, strict=True))
+        )
 
     @singledispatchmethod
     def _element(self, operation: Operation, operands: Sequence[Array], position: Position) -> Value:

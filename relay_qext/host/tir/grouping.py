@@ -32,7 +32,8 @@ def group_into_nests(source: Graph, vectorizes: bool) -> Graph:
                 values.update(zip(map(id, node.results), graph.as_tuple(results), strict=True))
             elif node in stored:
                 body, operands = _extract(node, values)
-                values[id(node.results[0])] = LoopNest(body, vectorizes)(*operands)
+                with originating(_heaviest_origin(body)):
+                    values[id(node.results[0])] = LoopNest(body, vectorizes)(*operands)
     return Graph(source.inputs, tuple(values.get(id(output), output) for output in source.outputs), source.attributes)
 
 
@@ -90,12 +91,11 @@ def _cheap_nodes(nodes: list[Node]) -> set[Node]:
     """Widening and removing a zero point cost less than storing the wider tensor."""
     cheap: set[Node] = set()
     for node in nodes:
-        operation, first = node.operation, node.operands[0] if node.operands else None
+        operation, first = node.operation, node.operands[0]
         if isinstance(operation, graph.Cast) and node.results[0].dtype.itemsize > node.operands[0].dtype.itemsize:
             cheap.add(node)
-        elif operation == graph.Elementwise("subtract") and isinstance(first, Tensor) and first.node in cheap:
-            if isinstance(graph.producer(first), graph.Cast) and is_constant(node.operands[1]):
-                cheap.add(node)
+        elif operation == graph.Elementwise("subtract") and is_constant(node.operands[1]):
+            cheap |= {node} if isinstance(graph.producer(first), graph.Cast) and first.node in cheap else set()
     return cheap
 
 
@@ -114,11 +114,17 @@ def _extract(root: Node, stored: dict[int, Array]) -> tuple[Graph, list[Array]]:
                 inputs.append(Tensor(TensorType.of(value)))
                 copies[id(value)] = inputs[-1]
             else:
-                copies[id(value)] = value.node.operation.record(*map(copy, value.node.operands))
+                with originating(value.node.origin):
+                    copies[id(value)] = value.node.operation.record(*map(copy, value.node.operands))
         return copies[id(value)]
 
     output = copy(root.results[0])
     return Graph(tuple(inputs), (output,)), operands
+
+
+def _heaviest_origin(body: Graph) -> str:
+    """A nest may span layers. A profile charges it to the one that reduces, if any does."""
+    return next((node.origin for node in body.nodes() if isinstance(node.operation, _FOLDS)), "")
 
 
 def _is_uniform(constant: Array) -> bool:

@@ -60,7 +60,9 @@ class Value:
 
     def combine(self, node: str, other: Operand, dtype: str | None = None) -> "Value":
         """Apply the binary TIR node of this name."""
-        return Value(getattr(nodes, node)(self.expression, self.like(other).expression), dtype or self.dtype, self.lanes)
+        return Value(
+            getattr(nodes, node)(self.expression, self.like(other).expression), dtype or self.dtype, self.lanes
+        )
 
     def __add__(self, other: Operand) -> "Value":
         return self.combine("Add", other)

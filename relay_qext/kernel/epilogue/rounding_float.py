@@ -40,7 +40,9 @@ class RoundingFloat(NarrowingEpilogue):
             tried = remaining[gains[remaining] > 0]
             if tried.size < remaining.size:
                 return None
-            proved, *parameters = _search(stairs.subset(tried), gains[tried], _MOST_WHOLES if attempt > 1 else _FIRST_WHOLES)
+            proved, *parameters = _search(
+                stairs.subset(tried), gains[tried], _MOST_WHOLES if attempt > 1 else _FIRST_WHOLES
+            )
             found[:, tried[proved]] = np.array([gains[tried], *parameters])[:, proved]
             remaining = tried[~proved]
             if not remaining.size:
@@ -55,7 +57,9 @@ class RoundingFloat(NarrowingEpilogue):
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
         bits = sums.maximum(-sums) + self.parameter(table, 2) if self.is_signed else sums
-        rounded = self.instructions.multiply_add(bits.view("float32"), self.parameter(table, 0), self.parameter(table, 1))
+        rounded = self.instructions.multiply_add(
+            bits.view("float32"), self.parameter(table, 0), self.parameter(table, 1)
+        )
         result = rounded.view("int32") - _MAGIC_BITS
         return self.instructions.with_sign(builder, result, sums) if self.is_signed else result
 

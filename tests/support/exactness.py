@@ -1,0 +1,69 @@
+"""Comparing our builds with the interpreter."""
+
+from unittest import mock
+
+import numpy as np
+
+import relay_qext as qext
+from relay_qext.host.target import parse_target
+from relay_qext.kernel.isa import INSTRUCTION_SETS
+from tests.support.oracle import random_inputs, run_reference
+
+CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
+FLOAT_TOLERANCE = 1e-4
+SET_NAMES = [instructions.name for _, instructions in INSTRUCTION_SETS]
+
+
+def seeded_feeds(content, count=3, seed=1):
+    rng = np.random.default_rng(seed)
+    return [random_inputs(content, rng) for _ in range(count)]
+
+
+def assert_same(actual, expected):
+    """Lists of outputs. Integers must be equal, and floats within the relative L2 error that the docs promise."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        if theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+            continue
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        finite = np.isfinite(theirs)
+        np.testing.assert_array_equal(ours[~finite], theirs[~finite])
+        error = np.linalg.norm(ours[finite].astype(float) - theirs[finite])
+        assert error <= FLOAT_TOLERANCE * np.linalg.norm(theirs[finite].astype(float))
+
+
+def assert_runs_like_interpreter(run, content, feeds=None):
+    feeds = feeds or seeded_feeds(content)
+    for feed, expected in zip(feeds, run_reference(content, feeds), strict=True):
+        assert_same(run(*feed), expected)
+
+
+def assert_three_ways(content, feeds=None, instruction_set=None):
+    """The interpreter, the canonical form and the tuned kernels agree. Returns the tuned model."""
+    tuned = compile_for_set(content, instruction_set) if instruction_set else qext.compile(content)
+    for model in qext.compile(content, CANONICAL), tuned:
+        assert_runs_like_interpreter(model.run, content, feeds)
+    return tuned
+
+
+def runs_natively(name):
+    return _entry(name)[0] <= parse_target(None).features
+
+
+def instruction_set(name):
+    return _entry(name)[1]
+
+
+def compile_for_set(content, name):
+    """A model for this machine, tiled and packed for one instruction set: through its twin if the CPU lacks it."""
+    instructions = instruction_set(name) if runs_natively(name) else instruction_set(name).twin()
+    with mock.patch("relay_qext.transform.select_kernels.instruction_set_for", return_value=instructions):
+        return qext.compile(content)
+
+
+def kernel_names(model):
+    return [step.kernel for step in model.manifest.steps]
+
+
+def _entry(name):
+    return INSTRUCTION_SETS[SET_NAMES.index(name)]

@@ -1,0 +1,84 @@
+"""Each instruction set's packing and tiling over awkward shapes. A set that this CPU lacks runs through its twin."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.cases.binary import binary
+from tests.support.cases.conv import conv
+from tests.support.cases.dense import dense
+from tests.support.cases.pool import pool
+from tests.support.cases.reduce import reduction
+from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names
+from tests.support.model_builder import serialize
+
+pytestmark = pytest.mark.parametrize("instruction_set", SET_NAMES)
+few = settings(max_examples=4)
+
+# Scales and zero points are drawn from the generator.
+generators = st.integers(0, 2**32).map(np.random.default_rng)
+dtypes = st.sampled_from(["int8", "uint8"])
+activations = st.sampled_from(["NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
+channels = st.sampled_from([19, 1, 2, 3, 7, 8, 15, 16, 24, 33, 64, 70])
+paddings = st.sampled_from(["SAME", "VALID"])
+
+
+def pairs(*sizes):
+    return st.tuples(st.sampled_from(sizes), st.sampled_from(sizes))
+
+
+def check(layer, instruction_set, kernel):
+    model = assert_three_ways(serialize(layer), instruction_set=instruction_set)
+    assert any(kernel in name and instruction_set in name for name in kernel_names(model)), kernel_names(model)
+
+
+@few
+@given(generators, dtypes, channels, channels, pairs(3, 1, 2, 5), pairs(1, 2, 3), paddings, pairs(1, 2), activations)
+def test_convolution(instruction_set, rng, dtype, depth, filters, kernel, stride, padding, dilation, activation):
+    layer = conv(rng, dtype, depth, filters, kernel, stride, padding, dilation, activation=activation)
+    check(layer, instruction_set, "convolution")
+
+
+@few
+@given(generators, dtypes, channels, channels, pairs(5, 1, 2, 13), activations)
+def test_pointwise_convolution(instruction_set, rng, dtype, depth, filters, size, activation):
+    layer = conv(rng, dtype, depth, filters, (1, 1), size=size, activation=activation)
+    check(layer, instruction_set, "1x1 convolution")
+
+
+@few
+@given(generators, dtypes, channels.filter(lambda count: count > 1), pairs(3, 1, 2, 5), pairs(1, 2, 3), st.data())
+def test_depthwise_convolution(instruction_set, rng, dtype, count, kernel, stride, data):
+    size, dilation, activation = data.draw(st.tuples(pairs(7, 1, 2, 12), pairs(1, 2), activations))
+    layer = conv(
+        rng, dtype, count, count, kernel, stride, "SAME", dilation, depthwise=True, size=size, activation=activation
+    )
+    check(layer, instruction_set, "depthwise")
+
+
+@few
+@given(generators, dtypes, st.sampled_from([3, 1, 17]), channels, channels, st.booleans(), activations)
+def test_dense(instruction_set, rng, dtype, rows, depth, units, per_channel, activation):
+    per_channel = per_channel and dtype == "int8"
+    layer = dense(rng, dtype, shape=(rows, depth), units=units, per_channel=per_channel, activation=activation)
+    check(layer, instruction_set, "dense")
+
+
+@few
+@given(generators, dtypes, st.sampled_from(["ADD", "SUB"]), st.sampled_from(["nhwc", "n11c", "c"]), activations)
+def test_addition(instruction_set, rng, dtype, code, second, activation):
+    assert_three_ways(serialize(binary(rng, code, dtype, second=second, activation=activation)), None, instruction_set)
+
+
+@few
+@given(generators, dtypes, st.sampled_from(["AVERAGE", "MAX"]), channels, pairs(3, 1, 2, 7), pairs(2, 1, 3), paddings)
+def test_pooling(instruction_set, rng, dtype, kind, count, kernel, stride, padding):
+    layer = pool(rng, f"{kind}_POOL_2D", dtype, kernel, stride, padding, shape=(2, 7, 9, count))
+    check(layer, instruction_set, "pool")
+
+
+@few
+@given(generators, dtypes, channels.filter(lambda count: count > 1))
+def test_mean(instruction_set, rng, dtype, count):
+    check(reduction(rng, "MEAN", dtype, (1, 2), shape=(2, 5, 7, count)), instruction_set, "mean")
