@@ -1,11 +1,12 @@
 # Every target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+RELAY_VENV ?= .venv-relay
 MODELS ?= $(QEXT_MODELS)
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test test-relay bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -14,6 +15,10 @@ demo: $(VENV)/.has-verify
 # make test [ARGS="-k dense"]; the tests of real models read the folder in QEXT_MODELS.
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The same tests on TVM 0.19.
+test-relay: $(RELAY_VENV)/.ready
+	$(RELAY_VENV)/bin/python -m pytest -n 2 $(ARGS)
 
 # make bench [MODELS=folder] [ARGS="sets or model names"] [TVM_NUM_THREADS=2]
 bench: $(VENV)/.has-verify
@@ -25,7 +30,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(RELAY_VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -33,4 +38,11 @@ $(BIN)/pip:
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+# Both TVM and this package own the script `tvmc`, so this package comes last.
+$(RELAY_VENV)/.ready: pyproject.toml tests/requirements-relay.txt
+	$(PYTHON) -m venv $(RELAY_VENV)
+	$(RELAY_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement tests/requirements-relay.txt
+	$(RELAY_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
 	@touch $@

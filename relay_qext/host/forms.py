@@ -1,5 +1,7 @@
 """The few shapes that an expression of either host can have, for code that walks a module."""
 
+import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -69,6 +71,13 @@ class Other:
     """Something that is no tensor, such as a shape, or that the plugin does not compile, such as a reference."""
 
     parts: Sequence[Any] = ()
+
+
+def unused_name(hint: str, taken: Sequence[str]) -> str:
+    """A name for a new global function."""
+    stem = re.sub(r"\W", "_", hint, flags=re.ASCII)
+    candidates = (f"{stem}_{number}" if number else stem for number in itertools.count())
+    return next(name for name in candidates if name and name not in (*taken, "main"))
 
 
 Form: TypeAlias = (

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from relay_qext.host import forms
-from relay_qext.host.dialect import expressions, registration
+from relay_qext.host.dialect import expressions, layout, registration
 from relay_qext.host.graph import Graph, Tensor, TensorType, as_tuple
+from relay_qext.host.lowering import PortableCode, expand, has_control
 from relay_qext.host.registered import REGISTERED, RegisteredOperation, decode
 from relay_qext.host.writer import call_registered, with_strict_floats, write_expression
 
 
 def register_operator(operation: type[RegisteredOperation], canonical: bool = True) -> None:
-    """Give the host the type rule and, if there is a `canonical` form, the rule that its own pipelines lower by."""
+    """Give the host the type and layout rules and, if there is a `canonical` form, the rule to lower by."""
     name = operation.name
     REGISTERED[name] = operation
 
@@ -27,10 +28,17 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
         operands = [Tensor(type) if value is None else value for type, value in zip(types, constants, strict=True)]
         variable = [index for index, value in enumerate(constants) if value is None]
         results = as_tuple(decode(name, parameters).canonicalize(*operands))
-        graph = with_strict_floats(Graph(tuple(operands[index] for index in variable), results))
-        return write_expression(graph, [arguments[index] for index in variable], writer)
+        graph = expand(Graph(tuple(operands[index] for index in variable), results))
+        arguments, result_type = [arguments[index] for index in variable], infer(parameters, types)
+        if has_control(graph):
+            return writer.call_portable(name, PortableCode(graph), arguments, result_type)
+        return write_expression(with_strict_floats(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
 
-    registration.register_operator(name, operation.arity, infer, lower if canonical else None)
+    def portable_code(parameters: str, types: Sequence[TensorType]) -> PortableCode:
+        return PortableCode(Graph.trace(decode(name, parameters), *types))
+
+    registration.register_operator(name, operation.arity, infer, lower if canonical else None, portable_code)
+    layout.register_rules(operation)
 
 
 def is_expression(value: object) -> bool:

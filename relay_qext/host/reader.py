@@ -1,6 +1,7 @@
 """Reads a function of the host's module into a graph."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, originating
+from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
 from relay_qext.host.registered import PREFIX, REGISTERED, decode
+from relay_qext.host.tail_recursion import Loop, Pairs, as_loop
 
 # A tensor, a constant, a tuple of these, or a `forms.Other`.
 Value = Any
@@ -43,8 +45,16 @@ class _Reader:
         self.values: dict[int, Value] = {}  # a TVM object's hash is its address
 
     def call(self, function: forms.Function, arguments: Sequence[Value]) -> Value:
-        self.values.update(zip(map(hash, function.parameters), arguments, strict=True))
-        return self.evaluate(function.body)
+        return self.given(function.parameters, arguments).evaluate(function.body)
+
+    def given(self, parameters: Sequence[Any], arguments: Sequence[Value]) -> "_Reader":
+        self.values.update(zip(map(hash, parameters), arguments, strict=True))
+        return self
+
+    def bind(self, pairs: Pairs) -> "_Reader":
+        for variable, value in pairs:
+            self.values[hash(variable)] = self.evaluate(value)
+        return self
 
     def evaluate(self, root: Any) -> Value:
         pending = [(root, None)]
@@ -73,13 +83,11 @@ class _Reader:
                 with originating(form.origin):
                     return self._operator(expression, form, parts)
             case forms.Bindings(pairs, body):
-                for variable, value in pairs:
-                    self.values[hash(variable)] = self.evaluate(value)
-                return self.evaluate(body)
+                return self.bind(pairs).evaluate(body)
             case forms.FunctionCall(function):
                 return self._inline(self.evaluate(function), parts)
             case forms.If():
-                raise UnsupportedError("the module branches at run time; build it with TVM's own pipeline")
+                return self._branch(parts[0], form)
             case forms.Variable():
                 raise ModelError(f"variable {expressions.name_of(expression)!r} is used but never bound")
         return form
@@ -88,14 +96,47 @@ class _Reader:
         active = self.active
         if isinstance(callee, forms.Global):
             if callee.name in active:
-                raise UnsupportedError(f"function {callee.name!r} is recursive; build it with TVM's own pipeline")
+                raise UnsupportedError(f"function {callee.name!r} recurses, and is no loop; use TVM's own pipeline")
             active, callee = (*active, callee.name), expressions.dissect(self.functions[callee.name])
+            if isinstance(callee, forms.Function) and (loop := as_loop(active[-1], callee)):
+                return self._loop(loop, arguments, active)
         if not isinstance(callee, forms.Function):
             raise UnsupportedError("the module calls an external function; build it with TVM's own pipeline")
         reader = _Reader(self.module, self.functions, active)
         if active == self.active:  # a closure sees the variables around it
             reader.values.update(self.values)
         return reader.call(callee, arguments)
+
+    def _branch(self, condition: Array, form: forms.If) -> Value:
+        structures: list[Value] = []
+
+        def side(expression: Any) -> list[Array]:
+            reader = _Reader(self.module, self.functions, self.active)
+            reader.values.update(self.values)
+            structures.append(reader.evaluate(expression))
+            return list(_flattened(structures[-1:]))
+
+        results = branch(condition, lambda: side(form.then_branch), lambda: side(form.else_branch))
+        return _shaped_like(structures[0], iter(results))
+
+    def _loop(self, loop: Loop, initial: list[Value], active: tuple[str, ...]) -> Value:
+        """An argument that each round passes on unchanged is not carried, so a constant stays one."""
+        changes = [hash(old) != hash(new) for old, new in zip(loop.parameters, loop.arguments, strict=True)]
+
+        def at(carried: Sequence[Array]) -> _Reader:
+            fresh = iter(carried)
+            arguments = [_shaped_like(old, fresh) if new else old for old, new in zip(initial, changes, strict=True)]
+            return _Reader(self.module, self.functions, active).given(loop.parameters, arguments).bind(loop.prelude)
+
+        def condition(*carried: Array) -> Array:
+            truth = at(carried).evaluate(loop.condition)
+            return truth if loop.continues_if else np.logical_not(truth)
+
+        def body(*carried: Array) -> list[Array]:
+            reader = at(carried).bind(loop.round)
+            return list(_flattened([reader.evaluate(argument) for argument in compress(loop.arguments, changes)]))
+
+        return at(while_loop(condition, body, list(_flattened(list(compress(initial, changes)))))).evaluate(loop.result)
 
     def _operator(self, call: Any, form: forms.OperatorCall, arguments: list[Value]) -> Value:
         operands = list(_flattened(arguments))
@@ -119,6 +160,11 @@ def _strict_parts(form: forms.Form) -> Sequence[Any]:
         case forms.Item(part) | forms.If(part):
             return [part]
     return []
+
+
+def _shaped_like(structure: Value, arrays: Iterator[Array]) -> Value:
+    """The inverse of `_flattened`."""
+    return tuple(_shaped_like(part, arrays) for part in structure) if isinstance(structure, tuple) else next(arrays)
 
 
 def _flattened(values: Sequence[Value]) -> Iterator[Array]:

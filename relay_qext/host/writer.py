@@ -1,25 +1,26 @@
 """Writes a graph as expressions, or as a module, of the host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Elementwise, Graph, Node
+from relay_qext.host.graph import Array, Branch, Control, Elementwise, Graph, Node, TensorType, While
 from relay_qext.host.registered import RegisteredOperation
 
 _ROUNDED_STEPS = [Elementwise(function) for function in ("add", "subtract", "multiply", "divide")]
 
 
 def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
-    """A module whose `main` is the graph, beside any given TIR functions."""
+    """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions."""
     writer = expressions.ModuleWriter(functions or {})
-    parameters = [expressions.variable(tensor.name or "input", tensor.type) for tensor in graph.inputs]
-    writer.define("main", parameters, lambda: write_expression(graph, parameters, writer), graph.attributes)
+    _define(writer, "main", graph, as_tuple=len(graph.outputs) != 1)
     return writer.finish()
 
 
-def write_expression(graph: Graph, arguments: Sequence[Any], writer: Any) -> Any:
+def write_expression(
+    graph: Graph, arguments: Sequence[Any], writer: Any, callees: Mapping[Node, Any] = {}, as_tuple: bool = False
+) -> Any:
     """The graph applied to the host's expressions: its one output, or a tuple of several."""
     written = dict(zip(map(id, graph.inputs), arguments, strict=True))
 
@@ -29,11 +30,51 @@ def write_expression(graph: Graph, arguments: Sequence[Any], writer: Any) -> Any
         return written[id(value)]
 
     for node in graph.nodes():
-        call = writer.emit(_call(node, [expression(operand) for operand in node.operands]), node.origin)
+        operands = [expression(operand) for operand in node.operands]
+        call = expressions.function_call(callees[node], operands) if node in callees else _call(node, operands)
+        call = writer.emit(call, node.origin)
         for index, result in enumerate(node.results):
             written[id(result)] = writer.emit(expressions.item(call, index), "") if node.returns_tuple else call
     outputs = [expression(output) for output in graph.outputs]
-    return outputs[0] if len(outputs) == 1 else expressions.tuple_of(outputs)
+    return expressions.tuple_of(outputs) if as_tuple or len(outputs) != 1 else outputs[0]
+
+
+def _define(writer: Any, name: str, graph: Graph, as_tuple: bool) -> Any:
+    """Define a graph as a function, after those that it calls."""
+    callees = {node: _define_control(writer, node) for node in graph.nodes() if isinstance(node.operation, Control)}
+    parameters = _parameters(graph.inputs)
+    types = tuple(map(TensorType.of, graph.outputs))
+    return writer.define(
+        name,
+        parameters,
+        types if as_tuple else types[0],
+        lambda: write_expression(graph, parameters, writer, callees, as_tuple),
+        graph.attributes,
+    )
+
+
+def _define_control(writer: Any, node: Node) -> Any:
+    """A loop is a function that calls itself last, and a branch one that calls either of two."""
+    control, parameters, call = node.operation, _parameters(node.operands), expressions.function_call
+    assert isinstance(control, While | Branch)
+    is_loop, count = isinstance(control, While), len(node.results)
+    first = _define(writer, writer.unused_name(control.names[0]), control.graphs[0], as_tuple=not is_loop)
+    second = _define(writer, writer.unused_name(control.names[1]), control.graphs[1], as_tuple=True)
+
+    def choice(itself: Any) -> tuple[Any, Any, Any]:
+        if not is_loop:
+            return parameters[0], call(first, parameters[1:]), call(second, parameters[1:])
+        carried = call(second, parameters)
+        arguments = [*(expressions.item(carried, index) for index in range(count)), *parameters[count:]]
+        return call(first, parameters), call(itself, arguments), expressions.tuple_of(parameters[:count])
+
+    name = writer.unused_name("loop" if is_loop else "branch")
+    return writer.define_choice(name, parameters, tuple(result.type for result in node.results), choice)
+
+
+def _parameters(values: Sequence[Array]) -> list[Any]:
+    names = [getattr(value, "name", "") or f"argument_{index}" for index, value in enumerate(values)]
+    return [expressions.variable(name, TensorType.of(value)) for name, value in zip(names, values, strict=True)]
 
 
 def call_registered(operation: RegisteredOperation, arguments: Sequence[Any]) -> Any:

@@ -85,7 +85,7 @@ def _neighbours(left_factor: float, right_factor: float, offset: float, half: fl
     steps[2] = max(steps[2], 2.0**-18)
     if half:
         moves = np.concatenate([moves[::4] + np.array([0, 0, 0, lift]) for lift in (0, 16, 64, 256)])
-    return (centre + moves * steps).astype(np.float32)
+    return np.asarray(centre + moves * steps, np.float32)
 
 
 def _evaluate(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from relay_qext.errors import ModelError
 from relay_qext.host.graph import Array, ResultType, TensorType
 from relay_qext.op.operator import Operator
 
@@ -19,6 +20,9 @@ class KernelCall(Operator, name="kernel", arity=None, canonical=False):
     def result_type(self, *operands: TensorType) -> ResultType:
         types = tuple(TensorType(shape, dtype) for shape, dtype in self.results)
         return types[0] if len(types) == 1 else types
+
+    def canonicalize(self, *operands: Array) -> Array:
+        raise ModelError("the module has already been through SelectKernels")
 
     def evaluate(self, *operands: Array) -> Array:
         return NotImplemented

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.graph import Array, Graph, Node, as_tuple
+from relay_qext.host.lowering import expand, lower_to_kernels
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import Target, parse_target
-from relay_qext.host.tir import Builder, Kernel, group_into_nests
+from relay_qext.host.tir import Builder, Kernel
 from relay_qext.host.writer import write_module
 from relay_qext.kernel import instruction_set_for, tune
-from relay_qext.op.operator import Operator
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
@@ -39,14 +40,8 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
 def choose_kernels(graph: Graph, target: Target) -> Graph:
     """The same computation as kernels, aliases and foreign operators."""
     instructions = instruction_set_for(target) if is_enabled("TunedKernels", opt_level=1) else None
-
-    def lower(node: Node, operands: list[Array]) -> Array:
-        tuned = tune(node.operation, operands, instructions) if instructions else None
-        if tuned is None and isinstance(node.operation, Operator) and not isinstance(node.operation, KernelCall):
-            return node.operation.canonicalize(*operands)
-        return tuned
-
-    return group_into_nests(graph.rewrite(lower), target.has_vector_unit)
+    rule = partial(tune, instructions=instructions) if instructions else None
+    return lower_to_kernels(graph, target.has_vector_unit, partial(expand, preferred=rule))
 
 
 class _FunctionWriter:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = os.environ.get("QEXT_MODELS")
+EXHAUSTIVE = bool(os.environ.get("QEXT_EXHAUSTIVE"))  # also what takes too long for every run
 needs_real_models = pytest.mark.skipif(not FOLDER, reason="set QEXT_MODELS to a folder of real models")
 
 CORE_MODELS = (

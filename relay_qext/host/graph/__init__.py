@@ -1,5 +1,6 @@
 """Graph expressions: typed tensors, and the primitives that every host has as stock operators."""
 
+from relay_qext.host.graph.control import Branch, Control, Scan, While, branch, scan, while_loop
 from relay_qext.host.graph.core import (
     DTYPES,
     Array,
@@ -41,9 +42,11 @@ from relay_qext.host.graph.reduction import (
 __all__ = [
     "DTYPES",
     "Array",
+    "Branch",
     "Broadcast",
     "Cast",
     "Concatenate",
+    "Control",
     "Convolution",
     "Elementwise",
     "Graph",
@@ -55,13 +58,16 @@ __all__ = [
     "Reduce",
     "Reshape",
     "ResultType",
+    "Scan",
     "Slice",
     "Take",
     "Tensor",
     "TensorType",
     "Transpose",
+    "While",
     "WindowMaximum",
     "as_tuple",
+    "branch",
     "broadcast_shape",
     "identity",
     "is_constant",
@@ -70,6 +76,8 @@ __all__ = [
     "originating",
     "producer",
     "row_major_strides",
+    "scan",
     "take",
+    "while_loop",
     "window_positions",
 ]

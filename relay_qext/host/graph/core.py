@@ -4,6 +4,7 @@ A `Tensor` answers NumPy's protocols, so one function of NumPy calls either comp
 Constants stay plain arrays, and whatever depends on them alone is folded as it is written.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"
 # What each NumPy function or ufunc does with a Tensor. The modules that define primitives fill this in.
 NUMPY_RULES: dict[object, Callable[..., Array]] = {}
 
+_serial_numbers = itertools.count()
 _current_origin: ContextVar[str] = ContextVar("origin", default="")
 
 
@@ -100,7 +102,7 @@ class Tensor(NDArrayOperatorsMixin):
     """A graph input, or one result of a node. `==` is elementwise, so dictionaries are keyed by `id`."""
 
     def __init__(self, type: TensorType, node: Node | None = None, name: str = "") -> None:
-        self.type, self.node, self.name = type, node, name
+        self.type, self.node, self.name, self.serial = type, node, name, next(_serial_numbers)
         self.shape, self.ndim, self.size, self.dtype = type.shape, type.rank, type.size, np.dtype(type.dtype)
 
     def __repr__(self) -> str:
@@ -147,10 +149,11 @@ class Graph:
         return cls(inputs, as_tuple(function(*inputs)))
 
     def nodes(self) -> list[Node]:
-        """The nodes that the outputs need, each after its operands."""
+        """The nodes between the inputs and the outputs, each after its operands."""
         ordered: list[Node] = []
         seen: set[Node] = set()
-        pending = [(node, False) for node in reversed(_producers(self.outputs))]
+        inputs = set(map(id, self.inputs))
+        pending = [(node, False) for node in reversed(_producers(self.outputs, inputs))]
         while pending:
             node, operands_done = pending.pop()
             if operands_done:
@@ -158,7 +161,7 @@ class Graph:
             elif node not in seen:
                 seen.add(node)
                 pending.append((node, True))
-                pending.extend((producer, False) for producer in reversed(_producers(node.operands)))
+                pending.extend((producer, False) for producer in reversed(_producers(node.operands, inputs)))
         return ordered
 
     def consumers(self) -> dict[int, list[Node | None]]:
@@ -220,5 +223,5 @@ def numpy_rule(*functions: object) -> Callable[[Callable[..., Array]], Callable[
     return register
 
 
-def _producers(values: Sequence[Array]) -> list[Node]:
-    return [value.node for value in values if isinstance(value, Tensor) and value.node]
+def _producers(values: Sequence[Array], inputs: set[int]) -> list[Node]:
+    return [value.node for value in values if isinstance(value, Tensor) and value.node and id(value) not in inputs]

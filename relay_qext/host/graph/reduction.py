@@ -130,7 +130,7 @@ def _reduce(function: str, value: Array, axis: Any = None, dtype: Any = None, ke
 
 def _windows(data: Array, size: tuple[int, ...], strides: Pair, dilation: Pair) -> Array:
     reach = [(size[axis] - 1) * dilation[axis] + 1 for axis in range(2)]
-    windows = sliding_window_view(data, reach, (1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(data, reach, (1, 2))
     return windows[:, :: strides[0], :: strides[1], :, :: dilation[0], :: dilation[1]]
 
 

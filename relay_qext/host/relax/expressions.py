@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax, tirx
+from tvm import relax, s_tir, tirx
 
 from relay_qext.host import forms
 from relay_qext.host.graph import ResultType, TensorType
+
+_OPAQUE = 8
 
 
 def is_expression(value: object) -> bool:
@@ -41,6 +43,10 @@ def item(source: Any, index: int) -> Any:
 
 def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
     return relax.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("ir.DictAttrs", parameters=parameters))
+
+
+def function_call(function: Any, arguments: Sequence[Any]) -> Any:
+    return relax.Call(function, list(arguments))
 
 
 def with_tensor_arguments(call: Any, tensors: Sequence[Any]) -> Any:
@@ -123,11 +129,45 @@ class ModuleWriter:
             expression = relax.Call(expression.op, expression.args, expression.attrs, expression.ty_args, span)
         return self.builder.emit(expression)
 
-    def define(self, name: str, parameters: Sequence[Any], body: Callable[[], Any], attributes: dict[str, str]) -> None:
-        with self.builder.function(name, list(parameters), dict(attributes)):
+    def define(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        type: ResultType,
+        body: Callable[[], Any],
+        attributes: dict[str, str],
+    ) -> Any:
+        with self.builder.function(name, list(parameters), dict(attributes), private=name != "main"):
             with self.builder.dataflow():
                 result = self.builder.emit_output(body())
-            self.builder.emit_func_output(result)
+            return self.builder.emit_func_output(result)
+
+    def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
+        """A function that is one `if`. `parts` takes the function itself, and gives the condition and two branches."""
+        result_type = to_host_type(type)
+        declaration = relax.Function.create_empty(list(parameters), result_type)
+        itself = self.builder.add_func(declaration, name)
+        function = relax.Function(list(parameters), relax.If(*parts(itself)), result_type)
+        self.builder.update_func(itself, self.builder.normalize(function))
+        return itself
+
+    def unused_name(self, hint: str) -> str:
+        return forms.unused_name(hint, [variable.name_hint for variable in self.builder.get().functions])
+
+    def call_portable(self, name: str, code: Any, arguments: Sequence[Any], type: ResultType) -> Any:
+        """A call of one TIR function. The default pipeline insists on a root block, and must not try to fuse it."""
+        arguments = [*arguments, *map(constant, code.constants)]
+        results = type if isinstance(type, tuple) else (type,)
+        types: list[Any] = [*map(type_of, arguments), *results]
+        buffers = [tirx.decl_buffer(entry.shape, entry.dtype, "tensor") for entry in types]
+        addresses, count = [buffer.data for buffer in buffers], len(arguments) - len(code.constants)
+        body = code.body(addresses[:count], addresses[count : len(arguments)], addresses[len(arguments) :])
+        root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+        function = tirx.PrimFunc(buffers, root).with_attr({"op_pattern": _OPAQUE, "tirx.noalias": True})
+        callee = self.builder.add_func(function, name.replace(".", "_"))
+        return relax.call_tir(
+            callee, arguments, [*map(to_host_type, results)] if isinstance(type, tuple) else to_host_type(type)
+        )
 
     def finish(self) -> Any:
         return self.builder.get()

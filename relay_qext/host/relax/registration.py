@@ -14,7 +14,11 @@ _CANONICALIZE = "FQextCanonicalize"
 
 
 def register_operator(
-    name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None
+    name: str,
+    arity: int | None,
+    infer: Callable[..., Any],
+    lower: Callable[..., Any] | None,
+    portable_code: Callable[..., Any],
 ) -> None:
     def operand_types(call: Any) -> list[TensorType]:
         declared = call.args[0].ty.fields if arity is None else [argument.ty for argument in call.args]
@@ -52,7 +56,7 @@ def canonicalize_module(module: Any) -> Any:
 
 
 @relax.expr_functor.mutator
-class _Canonicalizer(relax.PyExprMutator):
+class _Canonicalizer(relax.PyExprMutator):  # type: ignore[misc]
     def visit_call_(self, call: Any) -> Any:
         call = self.visit_expr_post_order(call)
         rule = call.op.get_attr(_CANONICALIZE) if isinstance(call.op, Op) else None

@@ -23,10 +23,10 @@ def declare(address: Any, dtype: str) -> tuple[Any, Any]:
     return buffer, tirx.DeclBuffer(buffer, data=address)
 
 
-def allocate(dtype: str, count: int) -> tuple[Any, Any]:
-    """A buffer on the stack, and its declaration. Without the annotation it would come from the heap."""
-    buffer = tirx.decl_buffer((count,), dtype, "local", scope="local", layout=None)
-    return buffer, tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.const(True, "bool")})
+def allocate(dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
+    """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
+    buffer = tirx.decl_buffer((count,), dtype, "local", scope="local" if on_stack else "global", layout=None)
+    return buffer, tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.const(True, "bool")} if on_stack else {})
 
 
 def let(variable: Any, value: Any) -> Any:

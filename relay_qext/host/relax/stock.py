@@ -35,8 +35,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.Reduce(function, axes):
             return getattr(op, REDUCTION_NAMES[function])(first, list(axes), keepdims=True)
         case graph.MatrixProduct():
-            axes = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
-            return op.matmul(first, op.permute_dims(arguments[1], axes))
+            swapped = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+            return op.matmul(first, op.permute_dims(arguments[1], swapped))
         case graph.Convolution(strides, dilation):
             groups = shape[3] // node.operands[1].shape[3]
             return op.nn.conv2d(*arguments, strides, (0, 0), dilation, groups, "NHWC", "OHWI")
@@ -64,7 +64,7 @@ def _read_matmul(attributes: Any, result: TensorType, left: Array, right: Array)
     return left.astype(result.dtype) @ right.astype(result.dtype) if min(left.ndim, right.ndim) >= 2 else None
 
 
-_READERS = stock_names.READERS | {
+_READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
     "astype": stock_names.read_cast,
     "permute_dims": stock_names.read_transpose,
     "concat": stock_names.read_concatenation,

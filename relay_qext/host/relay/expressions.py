@@ -43,6 +43,10 @@ def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
     return relay.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("DictAttrs", parameters=parameters))
 
 
+def function_call(function: Any, arguments: Sequence[Any]) -> Any:
+    return relay.Call(function, list(arguments))
+
+
 def with_tensor_arguments(call: Any, tensors: Sequence[Any]) -> Any:
     """The same call on other tensors. Tuples keep their structure."""
     remaining = iter(tensors)
@@ -132,9 +136,34 @@ class ModuleWriter:
             return relay.Call(expression.op, expression.args, expression.attrs, span=span)
         return expression
 
-    def define(self, name: str, parameters: Sequence[Any], body: Callable[[], Any], attributes: dict[str, str]) -> None:
-        function = relay.Function(list(parameters), body(), attrs=tvm.ir.make_node("DictAttrs", **attributes))
+    def define(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        type: ResultType,
+        body: Callable[[], Any],
+        attributes: dict[str, str],
+    ) -> Any:
+        # Type inference needs a callee's result declared. That of `main` is left open, for passes that change it.
+        result_type = None if name == "main" else to_host_type(type)
+        function = relay.Function(
+            list(parameters), body(), result_type, attrs=tvm.ir.make_node("DictAttrs", **attributes)
+        )
         self.module[name] = function
+        return self.module.get_global_var(name)
+
+    def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
+        """A function that is one `if`. `parts` takes the function itself, and gives the condition and two branches."""
+        itself = relay.GlobalVar(name)
+        self.module[itself] = relay.Function(list(parameters), relay.If(*parts(itself)), to_host_type(type))
+        return itself
+
+    def unused_name(self, hint: str) -> str:
+        return forms.unused_name(hint, [variable.name_hint for variable in self.module.functions])
+
+    def call_portable(self, name: str, code: Any, arguments: Sequence[Any], type: ResultType) -> Any:
+        """A Relay expression cannot call TIR. The operator stays, and its strategy supplies the same code."""
+        return None
 
     def finish(self) -> Any:
         return with_types(self.module)

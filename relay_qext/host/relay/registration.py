@@ -3,18 +3,23 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import relay
-from tvm.ir import Op, register_op_attr
+from tvm import relay, te, tir
+from tvm.ir import Op, PointerType, PrimType, register_op_attr
+from tvm.target import override_native_generic_func
 
 from relay_qext.errors import OperatorError
 from relay_qext.host.graph import TensorType
-from relay_qext.host.relay.expressions import ModuleWriter, from_host_type, to_host_type, with_types
+from relay_qext.host.relay.expressions import ModuleWriter, from_host_type, tensor, to_host_type, with_types
 
 _CANONICALIZE = "FQextCanonicalize"
 
 
 def register_operator(
-    name: str, arity: int | None, infer: Callable[..., Any], lower: Callable[..., Any] | None
+    name: str,
+    arity: int | None,
+    infer: Callable[..., Any],
+    lower: Callable[..., Any] | None,
+    portable_code: Callable[..., Any],
 ) -> None:
     def operand_types(argument_types: Sequence[Any]) -> list[TensorType]:
         declared = argument_types[0].fields if arity is None else argument_types
@@ -37,7 +42,22 @@ def register_operator(
             inline = isinstance(packed, relay.Tuple)
             arguments = [packed.fields[i] if inline else relay.TupleGetItem(packed, i) for i in range(len(types))]
         result = lower(str(attributes["parameters"]), list(arguments), types, ModuleWriter({}))
-        return result if isinstance(result, relay.Call) else relay.copy(result)  # a rule must give a call
+        if result is None or isinstance(result, relay.Tuple):  # a rule must give a call, so the operator stays
+            return None
+        return result if isinstance(result, relay.Call) else relay.copy(result)
+
+    def compute(attributes: Any, inputs: Sequence[Any], result_type: Any) -> Any:
+        types = [TensorType(tuple(map(int, tensor.shape)), tensor.dtype) for tensor in inputs]
+        return _as_extern(portable_code(str(attributes["parameters"]), types), list(inputs))
+
+    @override_native_generic_func(f"{name}_strategy")
+    def strategy(*_: Any) -> Any:
+        """For the calls that no rule has lowered: loops, and everything at `opt_level` 0."""
+        choices = relay.op.OpStrategy()
+        choices.add_implementation(
+            compute, lambda _, outputs, __: te.create_schedule([out.op for out in outputs]), name
+        )
+        return choices
 
     relay.op.op.register(name)
     operator = Op.get(name)
@@ -48,6 +68,26 @@ def register_operator(
     if lower:
         register_op_attr(name, "FTVMQnnCanonicalize", canonicalize)
         register_op_attr(name, _CANONICALIZE, canonicalize)
+        register_op_attr(name, "FTVMStrategy", strategy)
+
+
+def _as_extern(code: Any, inputs: list[Any]) -> list[Any]:
+    def body(sources: Sequence[Any], targets: Sequence[Any]) -> Any:
+        tables = [tir.Var("table", PointerType(PrimType(value.dtype.name), "global")) for value in code.constants]
+        buffers = [*sources, *targets]
+        addresses = [tir.Var("address", buffer.data.type_annotation) for buffer in buffers]
+        statement = code.body(addresses[: len(sources)], tables, addresses[len(sources) :])
+        for address, buffer in zip(addresses, buffers, strict=True):
+            statement = tir.LetStmt(address, buffer.access_ptr("rw"), statement)
+        for table, value in zip(tables, code.constants, strict=True):
+            statement = tir.AllocateConst(table, value.dtype.name, [value.size], tensor(value.ravel()), statement)
+        return statement
+
+    results = code.inlined.graph.outputs
+    # Buffers of our own have no symbolic offset, which raw addresses would ignore.
+    sources, targets = ([tir.decl_buffer(x.shape, str(x.dtype)) for x in values] for values in (inputs, results))
+    outputs = te.extern([result.shape for result in results], inputs, body, in_buffers=sources, out_buffers=targets)
+    return list(outputs) if len(results) > 1 else [outputs]
 
 
 def canonicalize_module(module: Any) -> Any:

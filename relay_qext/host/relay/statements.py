@@ -35,10 +35,10 @@ def declare(address: Any, dtype: str) -> tuple[Any, Any]:
     return buffer, partial(tir.DeclBuffer, buffer)
 
 
-def allocate(dtype: str, count: int) -> tuple[Any, Any]:
-    """A buffer on the stack, and its declaration. Without the annotation it would come from the heap."""
-    buffer = tir.decl_buffer((count,), dtype, "local", scope="local")
-    always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(True)}
+def allocate(dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
+    """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
+    buffer = tir.decl_buffer((count,), dtype, "local", scope="local" if on_stack else "global")
+    always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(on_stack)}
     return buffer, partial(tir.Allocate, buffer.data, dtype, [count], always, annotations=annotations)
 
 
@@ -96,6 +96,16 @@ def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
 
 def generate_code(module: Any, target: Any) -> Any:
     """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
+    # TVM 0.19 marks private functions for export too, on which an LLVM with assertions aborts. So kernels get a
+    # symbol, and a calling convention that keeps them from being packed.
+    module = tvm.IRModule(
+        {
+            name: function
+            if "global_symbol" in function.attrs
+            else function.with_attr({"global_symbol": name.name_hint, "calling_conv": 1})
+            for name, function in module.functions.items()
+        }
+    )
     transform = tir.transform
     for step in (
         transform.BindTarget(target.with_host(target)),

@@ -85,7 +85,7 @@ def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Arra
     return value + bias.reshape([-1] + [1] * (value.ndim - 1 - int(attributes.axis) % value.ndim))
 
 
-_READERS = stock_names.READERS | {
+_READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
     "cast": stock_names.read_cast,
     "transpose": stock_names.read_transpose,
     "concatenate": stock_names.read_concatenation,

@@ -140,6 +140,14 @@ class Builder:
         declarations.append(allocation)
         return Pointer(self, Memory(buffer.data, declarations), dtype)
 
+    def temporary(self, dtype: str, count: int) -> Pointer:
+        """Memory that the host's own lowering provides, for the whole function."""
+        declarations = self._frames[0].declarations
+        stored = "int8" if dtype == "bool" else dtype
+        buffer, allocation = statements.allocate(stored, max(1, count), on_stack=False)
+        declarations.append(allocation)
+        return Pointer(self, Memory(buffer.data, declarations, {stored: buffer}), dtype)
+
     def variable(self, initial: Value) -> Variable:
         """Variables are slots of small arrays, which every back end promotes to registers.
 

@@ -1,7 +1,6 @@
 """Operations that come with their own code."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from relay_qext.host.graph import Node, Operation, Reshape, Slice
 from relay_qext.host.tir.builder import Builder, Pointer
@@ -10,7 +9,7 @@ from relay_qext.host.tir.builder import Builder, Pointer
 class Kernel(Operation):
     """An operation that writes its results through pointers. Scratch memory is one more result, which nothing reads."""
 
-    tuned: ClassVar[bool] = False
+    tuned: bool = False
     name: str
     multiply_adds: int = 0
 

@@ -1,0 +1,118 @@
+"""Kernels made of kernels: a whole graph, a loop or a branch, written into one function."""
+
+from collections.abc import Iterator, Sequence
+
+from relay_qext.errors import UnsupportedError
+from relay_qext.host.graph import Array, Branch, Control, Graph, Scan, TensorType, While, as_tuple, is_constant
+from relay_qext.host.tir.builder import Builder, Pointer
+from relay_qext.host.tir.kernel import Kernel, alias_offset
+from relay_qext.host.tir.value import Value, size_of
+
+
+class Inlined:
+    """A graph of kernels and aliases. Its caller supplies memory for the constants and the temporaries."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.nodes = graph, graph.nodes()
+        self.kernels = [node.operation for node in self.nodes if isinstance(node.operation, Kernel)]
+        used = [*(operand for node in self.nodes for operand in node.operands), *graph.outputs]
+        self.constants = list({id(value): value for value in used if is_constant(value)}.values())
+        self.temporaries = [result for node in self.nodes if alias_offset(node) is None for result in node.results]
+
+    def emit(
+        self, builder: Builder, inputs: Sequence[Pointer], constants: Sequence[Pointer], temporaries: Sequence[Pointer]
+    ) -> list[Pointer]:
+        """Returns where the outputs lie."""
+        tensors = [*self.graph.inputs, *self.constants, *self.temporaries]
+        memory = dict(zip(map(id, tensors), [*inputs, *constants, *temporaries], strict=True))
+        for node in self.nodes:
+            operands = [memory[id(operand)] for operand in node.operands]
+            if (offset := alias_offset(node)) is not None:
+                memory[id(node.results[0])] = operands[0] + offset // size_of(operands[0].dtype)
+            elif isinstance(node.operation, Kernel):
+                node.operation.emit(builder, operands, [memory[id(result)] for result in node.results])
+            else:
+                raise UnsupportedError("a loop or branch holds a stock operator that only TVM's own pipeline can build")
+        return [memory[id(output)] for output in self.graph.outputs]
+
+
+class ControlKernel(Kernel):
+    """A loop or branch whose graphs are already kernels."""
+
+    def __init__(self, control: Control, operands: Sequence[Array]) -> None:
+        self.control, self.operands = control, operands
+        self.parts = [Inlined(graph) for graph in control.graphs]
+        self.outputs = control.infer(*map(TensorType.of, operands))
+        assert isinstance(self.outputs, tuple)
+        kernels = [kernel for part in self.parts for kernel in part.kernels]
+        heaviest = max(kernels, key=lambda kernel: kernel.multiply_adds, default=None)
+        self.name = type(control).__name__.lower() + (f" of {heaviest.name}" if heaviest else "")
+        self.tuned = bool(heaviest and heaviest.tuned)
+        self.multiply_adds = sum(kernel.multiply_adds for kernel in kernels) * getattr(control, "length", 1)
+        self.carried = control.carried if isinstance(control, Scan) else len(self.outputs) * isinstance(control, While)
+
+    def apply(self) -> tuple[Array, ...]:
+        constants = [constant for part in self.parts for constant in part.constants]
+        return as_tuple(self(*self.operands, *constants))[: len(self.outputs)]
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        """The outputs, a spare for each carried value, and the temporaries."""
+        temporaries = [tensor.type for part in self.parts for tensor in part.temporaries]
+        return *self.outputs, *self.outputs[: self.carried], *temporaries
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        readable, writable = iter(operands), iter(results)
+        inputs, outputs = _take(readable, len(self.operands)), _take(writable, len(self.outputs))
+        spares = _take(writable, self.carried)
+        memory = [(_take(readable, len(part.constants)), _take(writable, len(part.temporaries))) for part in self.parts]
+        carried, control = outputs[: self.carried], self.control
+
+        def run(part: int, arguments: Sequence[Pointer]) -> list[Pointer]:
+            return self.parts[part].emit(builder, arguments, *memory[part])
+
+        self._copy_all(builder, inputs[: self.carried], carried)
+        if isinstance(control, Scan):
+            sequences = inputs[self.carried : self.carried + control.sequences]
+            sizes = [tensor.size for tensor in control.graphs[0].inputs[self.carried :]]
+            with builder.loop(control.length) as step:
+                slices = [sequence + step * size for sequence, size in zip(sequences, sizes, strict=False)]
+                new = run(0, [*carried, *slices, *inputs[self.carried + control.sequences :]])
+                for index, value in enumerate(control.graphs[0].outputs[self.carried :], self.carried):
+                    copy(builder, new[index], outputs[index] + step * value.size, value.size)
+                self._carry(builder, new[: self.carried], spares, carried)
+        elif isinstance(control, While):
+            arguments, running = [*carried, *inputs[self.carried :]], builder.variable(Value.constant(1, "int32"))
+            with builder.repeat_while(running.value > 0):
+                running.assign(run(0, arguments)[0].load().astype("int32"))
+                with builder.when(running.value > 0):
+                    self._carry(builder, run(1, arguments), spares, carried)
+        else:
+            assert isinstance(control, Branch)
+            with builder.when(inputs[0].load()):
+                self._copy_all(builder, run(0, inputs[1:]), outputs)
+            with builder.otherwise():
+                self._copy_all(builder, run(1, inputs[1:]), outputs)
+
+    def _carry(self, builder: Builder, new: list[Pointer], spares: list[Pointer], carried: list[Pointer]) -> None:
+        """A new value that is a view of an old one goes by way of its spare, before any old one is overwritten."""
+        views = [any(value.memory is old.memory for old in carried) for value in new]
+        sources = [
+            spare if view and value != old else value
+            for value, spare, old, view in zip(new, spares, carried, views, strict=True)
+        ]
+        self._copy_all(builder, new, sources)
+        self._copy_all(builder, sources, carried)
+
+    def _copy_all(self, builder: Builder, sources: Sequence[Pointer], targets: Sequence[Pointer]) -> None:
+        for source, target, type in zip(sources, targets, self.outputs, strict=False):
+            copy(builder, source, target, type.size)
+
+
+def copy(builder: Builder, source: Pointer, target: Pointer, count: int) -> None:
+    if source != target:
+        with builder.loop(count) as index:
+            (target + index).store((source + index).load())
+
+
+def _take(pointers: Iterator[Pointer], count: int) -> list[Pointer]:
+    return [next(pointers) for _ in range(count)]
