@@ -74,7 +74,6 @@ def test_opt_level_0_is_canonical_and_the_profile_marks_it(tvmc):
     assert "100.0%" in total and note.startswith("* canonical")
 
 
-@pytest.mark.xfail(strict=True, reason="the compiler refuses layout conversion")
 def test_a_desired_layout_keeps_the_inputs_and_the_bytes(tvmc, tmp_path):
     (tmp_path / "conv.tflite").write_bytes(convolution())
     assert tvmc("compile --desired-layout NCHW conv.tflite").status == 0

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 
 from relay_qext import transform
-from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.dialect import statements
@@ -45,9 +45,9 @@ def compile_with(source: Any, options: CompileOptions) -> Model:
     target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
     progress("converting", 0, 1)
     module = _as_module(source, options)
-    _dump(options, ("relay", "relax"), lambda _: str(module))
     if options.desired_layouts:
-        raise UnsupportedError("layout conversion is not available")
+        module = transform.ConvertLayout(options.desired_layouts)(module)
+    _dump(options, ("relay", "relax"), lambda _: str(module))
     passes = [transform.SelectKernels(target, progress=progress), transform.Link(target)]
     linked = tvm.transform.Sequential(passes, name="qext.compile")(module)
     _dump(options, ("tir",), lambda _: str(linked))

@@ -13,5 +13,6 @@ def _load(module: str) -> Any:
 expressions = _load("expressions")  # build and take apart graph expressions
 stock = _load("stock")  # primitives as stock operators, and back
 registration = _load("registration")  # attach rules to an operator
+layout = _load("layout")  # hooks for ConvertLayout
 foreign_code = _load("foreign_code")  # the host's own code for a stock operator
 statements = _load("statements")  # TIR statements and functions

@@ -4,12 +4,13 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 from relay_qext.host.graph import Array, Operation
+from relay_qext.host.layouts import LayoutRules
 
 PREFIX = "qext."
 REGISTERED: dict[str, type["RegisteredOperation"]] = {}
 
 
-class RegisteredOperation(Operation):
+class RegisteredOperation(Operation, LayoutRules):
     """A call's parameters travel as one string, since Relay's own attributes lose int64 and blur near floats."""
 
     name: ClassVar[str]

@@ -7,6 +7,7 @@ import numpy as np
 
 from relay_qext.errors import OperatorError
 from relay_qext.host.graph import Array, Pair, TensorType, normalize_axis
+from relay_qext.host.layouts import permutation as permutation
 from relay_qext.host.operators import constant_value
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import ACTIVATIONS
@@ -66,11 +67,6 @@ def read_padding(value: Any) -> tuple[int, int, int, int]:
 def read_layout(layout: str, axes: str, what: str = "layout") -> str:
     require(sorted(layout) == sorted(axes), f"{what} must be a permutation of {axes}, got {layout!r}")
     return str(layout)
-
-
-def permutation(source: str, destination: str) -> tuple[int, ...]:
-    """The transpose that takes one layout to another."""
-    return tuple(source.index(axis) for axis in destination)
 
 
 def shape_in(layout: str, shape: tuple[int, ...], source: str) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Elementwise arithmetic on two quantized tensors, with broadcasting."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from relay_qext.op.arguments import (
     read_quantization,
     require,
 )
-from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.op.layout import Order, Pointwise, moved_quantization
+from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import rescale
 
 
 @dataclass(frozen=True)
-class Binary(Operator):
+class Binary(Pointwise):
     lhs: Quantization
     rhs: Quantization
     output: Quantization
@@ -35,6 +36,11 @@ class Binary(Operator):
         check_quantization(self.lhs, lhs, "lhs", per_channel=True)
         check_quantization(self.rhs, rhs, "rhs", per_channel=True)
         return check_output(self.output, TensorType(broadcast_shape(lhs.shape, rhs.shape), lhs.dtype))
+
+    def transposed(self, order: Order, *operands: TensorType) -> Self:
+        lhs, rhs = operands
+        left, right = moved_quantization(self.lhs, order, lhs.rank), moved_quantization(self.rhs, order, rhs.rank)
+        return replace(self, lhs=left, rhs=right)
 
     def stage_for(self, dtype: str) -> OutputStage:
         return OutputStage.of(dtype, self.output, self.activation)

@@ -1,6 +1,6 @@
 """Concatenation of tensors that may each have their own quantization."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from relay_qext.op.arguments import (
     require,
 )
 from relay_qext.op.conversion import Requantize
+from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
 from relay_qext.quant.fixed_point import every_value, look_up, round_ties_away
 from relay_qext.quant.output_stage import OutputStage
@@ -39,6 +40,9 @@ class Concatenate(Operator, name="concatenate", arity=None):
             check_dtype(part.dtype, QUANTIZED, f"input {index}")
             check_quantization(quantization, part, f"input {index}")
         return check_output(self.output, graph.Concatenate(normalize_axis(self.axis, parts[0].rank)).infer(*parts))
+
+    def follow(self, order: Order, *parts: TensorType) -> Relayout:
+        return Relayout(replace(self, axis=moved_axis(self.axis, order)), (order,) * len(parts), (order,))
 
     def canonicalize(self, *parts: Array) -> Array:
         pairs = zip(parts, self.inputs, strict=True)

@@ -1,5 +1,6 @@
 """Changes of representation: quantize, dequantize and requantize."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,13 @@ from relay_qext.op.arguments import (
     check_dtype,
     check_output,
     check_quantization,
+    permutation,
     read_quantization,
     read_rounding,
     require,
 )
-from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.op.layout import Pointwise, Relayout
+from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import every_value, limits, look_up, round_ties_away
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import rescale
@@ -26,7 +29,7 @@ _INTEGERS = (*QUANTIZED, "int32")
 
 
 @dataclass(frozen=True)
-class Quantize(Operator, name="quantize"):
+class Quantize(Pointwise, name="quantize"):
     output: Quantization
     out_dtype: str
 
@@ -34,6 +37,11 @@ class Quantize(Operator, name="quantize"):
         check_dtype(data.dtype, ("float32",), "data")
         check_dtype(self.out_dtype, _INTEGERS, "out_dtype")
         return check_output(self.output, TensorType(data.shape, self.out_dtype), per_channel=True)
+
+    def convert(self, layouts: Sequence[str], data: TensorType) -> Relayout | None:
+        """A model's first operator has no producer to follow, so a request for NHWC means from NCHW, and back."""
+        source = {"NHWC": "NCHW", "NCHW": "NHWC"}.get(layouts[0])
+        return self.follow(permutation(source, layouts[0]), data) if source and data.rank == 4 else None
 
     def canonicalize(self, data: Array) -> Array:
         # Any bound beyond the type's range will do: it only keeps the conversion to an integer defined.
@@ -52,7 +60,7 @@ def quantize(
 
 
 @dataclass(frozen=True)
-class Dequantize(Operator, name="dequantize"):
+class Dequantize(Pointwise, name="dequantize"):
     input: Quantization
     out_dtype: str
 
@@ -78,7 +86,7 @@ def dequantize(
 
 
 @dataclass(frozen=True)
-class Requantize(Operator, name="requantize"):
+class Requantize(Pointwise, name="requantize"):
     input: Quantization
     output: Quantization
     rounding: str

@@ -1,11 +1,13 @@
 """Two-dimensional convolution: plain, grouped and depthwise."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from relay_qext.host.graph import Array, Convolution, Pair, TensorType, window_positions
+from relay_qext.host.layouts import permuted
 from relay_qext.op.arguments import (
     centred,
     check_rank,
@@ -16,12 +18,13 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
+from relay_qext.op.layout import Relayout, Spatial, requested_order
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear
 from relay_qext.op.operator import Expression, constructor
 
 
 @dataclass(frozen=True)
-class Conv2D(Linear, name="conv2d", arity=3):
+class Conv2D(Linear, Spatial, name="conv2d", arity=3):
     kernel_size: Pair | None
     channels: int | None
     strides: Pair
@@ -30,6 +33,8 @@ class Conv2D(Linear, name="conv2d", arity=3):
     groups: int
     data_layout: str
     kernel_layout: str
+
+    layout_field = "data_layout"
 
     def result_type(self, data: TensorType, weight: TensorType, bias: TensorType) -> TensorType:
         check_rank(data, 4, "data")
@@ -52,6 +57,14 @@ class Conv2D(Linear, name="conv2d", arity=3):
         return self.checked_result(
             shape_in(self.data_layout, (batch, *size, filters), "NHWC"), filters, data, weight, bias
         )
+
+    def convert(self, layouts: Sequence[str], *operands: TensorType) -> Relayout:
+        """The second layout is the kernel's. Its scales run along O wherever that is, so they stay."""
+        kernel = requested_order(self.name, self.kernel_layout, layouts[1] if len(layouts) > 1 else "default")
+        moved = super().convert([layouts[0], *layouts[2:]], *operands)
+        data, _, bias = moved.operands
+        operator = replace(moved.operation, kernel_layout=permuted(self.kernel_layout, kernel))
+        return Relayout(operator, (data, kernel, bias), moved.results)
 
     def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
         dtype, (top, left, bottom, right) = product_dtype(data, weight), self.padding

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from relay_qext.host.graph import Array, TensorType, multiply_rows
+from relay_qext.host.layouts import unmoved
 from relay_qext.op.arguments import centred, check_rank, require
+from relay_qext.op.layout import Order, Relayout
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear
 from relay_qext.op.operator import Expression, constructor
 
@@ -21,6 +23,12 @@ class Dense(Linear, name="dense", arity=3):
         require(data.shape[-1:] == (depth,), f"the last axes of data {data} and weight {weight} differ")
         require(self.units in (None, units), f"units is {self.units}, but weight {weight} has {units}")
         return self.checked_result((*data.shape[:-1], units), units, data, weight, bias)
+
+    def follow(self, order: Order, data: TensorType, weight: TensorType, bias: TensorType) -> Relayout | None:
+        """Rows may come in any order, as long as the depth stays last."""
+        if len(order) != data.rank or order[-1] != data.rank - 1:
+            return None
+        return Relayout(self, (order, unmoved(weight.rank), unmoved(bias.rank)), (order,))
 
     def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
         dtype = product_dtype(data, weight)

@@ -1,6 +1,6 @@
 """Softmax."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from relay_qext.host.graph import Array, TensorType, normalize_axis, take
 from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization, require
 from relay_qext.op.conversion import Requantize
+from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
 from relay_qext.quant.fixed_point import (
     bit_length,
@@ -44,6 +45,9 @@ class Softmax(Operator, name="softmax"):
         normalize_axis(self.axis, data.rank)
         require(0 <= self.beta < np.inf, f"beta must be finite and not negative, got {self.beta}")
         return check_output(self.output, TensorType(data.shape, self.out_dtype or data.dtype))
+
+    def follow(self, order: Order, data: TensorType) -> Relayout:
+        return Relayout(replace(self, axis=moved_axis(self.axis, order)), (order,), (order,))
 
     def canonicalize(self, data: Array) -> Array:
         rows, dtype = np.moveaxis(data, self.axis, -1), self.out_dtype or data.dtype.name

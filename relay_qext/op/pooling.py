@@ -22,14 +22,15 @@ from relay_qext.op.arguments import (
     shape_in,
 )
 from relay_qext.op.conversion import Requantize
-from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.op.layout import Spatial
+from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import divide_ties_away, limits
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 
 
 @dataclass(frozen=True)
-class Pool2D(Operator):
+class Pool2D(Spatial):
     input: Quantization
     output: Quantization
     pool_size: Pair

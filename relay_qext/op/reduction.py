@@ -1,13 +1,14 @@
 """Reductions over whole axes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from relay_qext.host.graph import Array, TensorType, normalize_axis
 from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization
+from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
@@ -29,6 +30,13 @@ class Reduction(Operator):
             1 if axis in axes else size for axis, size in enumerate(data.shape) if self.keepdims or axis not in axes
         ]
         return check_output(self.output, TensorType(tuple(sizes), data.dtype))
+
+    def follow(self, order: Order, data: TensorType) -> Relayout:
+        """The axes that remain keep their order, and are numbered afresh."""
+        axes = self.axes_of(data.rank)
+        remaining = [axis for axis in order if self.keepdims or axis not in axes]
+        operator = replace(self, axes=tuple(sorted(moved_axis(axis, order) for axis in axes)))
+        return Relayout(operator, (order,), (tuple(map(sorted(remaining).index, remaining)),))
 
     def axes_of(self, rank: int) -> tuple[int, ...]:
         return tuple(range(rank) if self.axes is None else sorted({normalize_axis(axis, rank) for axis in self.axes}))

@@ -1,0 +1,123 @@
+"""Hooks for Relax's ConvertLayout, which spells a layout as a permutation of ABCD, the tensor's original axes."""
+
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import Any
+
+import tvm_ffi
+from tvm import relax, s_tir
+from tvm.ir import make_node, register_op_attr
+
+from relay_qext.errors import OperatorError
+from relay_qext.host import forms, layouts
+from relay_qext.host.graph import TensorType
+from relay_qext.host.layouts import Order, Relayout, permutation, permuted, unmoved
+from relay_qext.host.registered import PREFIX, RegisteredOperation, decode
+from relay_qext.host.relax.expressions import constant, dissect, from_host_type
+
+_HOOK = "FRelaxInferLayout"
+_ROI_ALIGN = "relax.vision.roi_align"
+_ABOVE_STOCK = 11
+
+
+def register_rules(operation_type: type[RegisteredOperation]) -> None:
+    name, packed = operation_type.name, operation_type.arity is None
+
+    def infer_layout(call: Any, desired: Any, known: Any) -> Any:
+        operation = decode(name, str(call.attrs["parameters"]))
+        declared = call.args[0].ty.fields if packed else [argument.ty for argument in call.args]
+        types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]
+        arriving = [order for argument in call.args for order in _arriving(argument, known)]
+        result = operation.infer(*types)
+        chosen = layouts.choose(operation, types, arriving, _request(desired, name))
+        widened = _widened_operands(chosen, call, types, arriving, packed) if chosen else None
+        if chosen is None or widened is None:
+            kept = [tuple(unmoved(type.rank) for type in group) for group in (types, layouts.result_types(result))]
+            chosen, widened = Relayout(operation, *kept), {}
+        inputs = [_decision(unmoved(types[i].rank) if i in widened else x) for i, x in enumerate(chosen.operands)]
+        outputs = list(map(_decision, chosen.results))
+        attributes = make_node("ir.DictAttrs", parameters=chosen.operation.encode())
+        return _answer(
+            [inputs] if packed else inputs, [outputs] if isinstance(result, tuple) else outputs, attributes, widened
+        )
+
+    register_op_attr(name, _HOOK, infer_layout)
+
+
+def convert_module(module: Any, desired: Mapping[str, Sequence[str]]) -> Any:
+    """ConvertLayout, with Relay's spelling of the request: no prefix, and "default" for a kernel."""
+    spelled = {}
+    for key, request in desired.items():
+        name, (data, *others) = key.removeprefix("relax."), request
+        if name.startswith("nn.conv") and others in ([], ["default"]):
+            others = [data.replace("N", "I" if name.endswith("transpose") else "O")]
+            others[0] = others[0].replace("C", "O" if name.endswith("transpose") else "I")
+        spelled[name if name.startswith(PREFIX) else f"relax.{name}"] = [data, *others]
+    return relax.transform.ConvertLayout(spelled)(module)
+
+
+def _infer_roi_align(call: Any, desired: Any, known: Any) -> Any:
+    old, request = str(call.attrs.layout), _request(desired, _ROI_ALIGN)
+    new = layouts.roi_align_layout(_ROI_ALIGN, request) if request else old
+    kept = {
+        key: getattr(call.attrs, key) for key in ("pooled_size", "spatial_scale", "sample_ratio", "aligned", "mode")
+    }
+    image, attributes = _decision(permutation(old, new)), make_node("relax.attrs.ROIAlignAttrs", layout=new, **kept)
+    return _answer([image, _decision(unmoved(2))], [image], attributes, {})
+
+
+def _request(desired: Any, name: str) -> list[str]:
+    keys = [key for key in (name, f"relax.{name}") if key in desired]
+    return [str(layout) for layout in desired[keys[0]]] if keys else []
+
+
+def _arriving(argument: Any, known: Any) -> list[Order | None]:
+    """The order of each tensor in an argument."""
+    if isinstance(argument, relax.Tuple):
+        return [order for field in argument.fields for order in _arriving(field, known)]
+    is_tuple = isinstance(argument.ty, relax.TupleType)
+    ranks = [type.ndim for type in (argument.ty.fields if is_tuple else [argument.ty])]
+    if not isinstance(argument, relax.Var) or argument not in known:
+        return [unmoved(rank) for rank in ranks]
+    decisions = known[argument] if is_tuple else [known[argument]]
+    return [
+        layouts.order_between(ascii_uppercase[:rank], str(decision.layout.name), rank) if rank else ()
+        for rank, decision in zip(ranks, decisions, strict=True)
+    ]
+
+
+def _widened_operands(
+    chosen: Relayout, call: Any, types: Sequence[TensorType], arriving: Sequence[Order | None], packed: bool
+) -> dict[int, Any] | None:
+    """The pass cannot raise an operand's rank, so such an operand is replaced. None if that is impossible."""
+    widened = {}
+    for index, (order, type) in enumerate(zip(chosen.operands, types, strict=True)):
+        if len(order) == type.rank:
+            continue
+        if packed or arriving[index] != unmoved(type.rank):  # a moved operand has a new variable, unknown to a hook
+            return None
+        argument, shape = call.args[index], (1,) * (len(order) - type.rank) + type.shape
+        if isinstance(form := dissect(argument), forms.Constant):
+            widened[index] = constant(form.value.reshape(shape).transpose(order))
+        else:
+            widened[index] = relax.op.permute_dims(relax.op.reshape(argument, shape), list(order))
+    return widened
+
+
+def _decision(order: Order) -> Any:
+    layout = s_tir.slayout(permuted(ascii_uppercase, order))
+    return make_node("relax.transform.LayoutDecision", layout=layout, is_unknown_dim=False)
+
+
+def _answer(inputs: list[Any], outputs: list[Any], attributes: Any, replaced: dict[int, Any]) -> Any:
+    return make_node(
+        "relax.transform.InferLayoutOutput",
+        input_layouts=inputs,
+        output_layouts=outputs,
+        new_attrs=attributes,
+        new_args=replaced,
+    )
+
+
+tvm_ffi.register_error("OperatorError", OperatorError)  # a pass would rethrow it as RuntimeError
+register_op_attr(_ROI_ALIGN, _HOOK, _infer_roi_align, _ABOVE_STOCK)

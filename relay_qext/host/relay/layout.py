@@ -1,0 +1,110 @@
+"""Hooks for Relay's ConvertLayout.
+
+The pass asks for a call's layouts twice: as they were, and, after the conversion hook, as they are to be. It inserts
+the transposes between the two answers. A layout's letters are only labels, but the pass cancels two transposes only
+where producer and consumer use the same ones, so a call adopts its producers' labels.
+"""
+
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import Any
+
+from tvm import relay, tir
+from tvm.ir import Op, make_node, register_op_attr
+from tvm.relay.transform.infer_layout_utils import InferCorrectLayoutOutput
+
+from relay_qext.host import layouts
+from relay_qext.host.graph import TensorType
+from relay_qext.host.layouts import LayoutRules, Order, order_between, permuted, unmoved
+from relay_qext.host.registered import RegisteredOperation, decode
+from relay_qext.host.relay.expressions import from_host_type, with_types
+
+_ROI_ALIGN = "vision.roi_align"
+_ABOVE_STOCK = 11
+_SCALAR = "C"  # an empty layout would count as undefined
+
+
+def register_rules(operation_type: type[RegisteredOperation]) -> None:
+    name = operation_type.name
+
+    def infer_layout(attributes: Any, new_layouts: Any, old_layouts: Any, argument_types: Any) -> Any:
+        operation = decode(name, str(attributes["parameters"]))
+        declared = argument_types[0].fields if operation.arity is None else argument_types
+        types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]
+        if len(old_layouts) != len(types):  # a tuple that is not written out has no layouts
+            return _declined(attributes)
+        old = _names(old_layouts)
+        lead = _leading_labels(operation, types, old)
+        inputs = [x if _fits(x, type.rank) else _labels(lead, type.rank) for x, type in zip(old, types, strict=True)]
+        outputs = [_labels(lead, type.rank) for type in layouts.result_types(operation.infer(*types))]
+        if not new_layouts:
+            return _answer(inputs, outputs, attributes)
+        arriving = list(map(order_between, old, _names(new_layouts), [type.rank for type in types]))
+        desired = list(map(str, attributes["desired"])) if "desired" in attributes.keys() else []  # noqa: SIM118
+        chosen = layouts.choose(operation, types, arriving, desired)
+        if chosen is None or all(order == unmoved(len(order)) for order in chosen.operands + chosen.results):
+            return _declined(attributes)
+        return _answer(
+            list(map(_moved, inputs, chosen.operands)),
+            list(map(_moved, outputs, chosen.results)),
+            make_node("DictAttrs", parameters=chosen.operation.encode()),
+        )
+
+    def note_request(attributes: Any, arguments: Any, tensors: Any, desired: Any) -> Any:
+        """Only the second answer sees the producers' layouts, so it is left to act on the request."""
+        noted = make_node("DictAttrs", parameters=attributes["parameters"], desired=desired)
+        return relay.Call(Op.get(name), arguments, noted)
+
+    register_op_attr(name, "FInferCorrectLayout", infer_layout)
+    if operation_type.convert is not LayoutRules.convert:  # the pass warns of every hook that it has no request for
+        register_op_attr(name, "FTVMConvertOpLayout", note_request)
+
+
+def convert_module(module: Any, desired: Mapping[str, Sequence[str]]) -> Any:
+    """ConvertLayout. A key may carry Relax's prefix, and a convolution may leave out its kernel."""
+    spelled = {}
+    for key, request in desired.items():
+        name = key.removeprefix("relax.")
+        spelled[name] = [*request, "default"] if "conv" in name and len(request) == 1 else list(request)
+    return with_types(relay.transform.ConvertLayout(spelled)(with_types(module)))
+
+
+def _convert_roi_align(attributes: Any, arguments: Any, tensors: Any, desired: Any) -> Any:
+    layout = layouts.roi_align_layout(_ROI_ALIGN, list(map(str, desired)))
+    return relay.vision.roi_align(*arguments, **(dict(attributes) | {"layout": layout}))
+
+
+def _names(host_layouts: Any) -> list[str]:
+    return ["" if layout is None else str(layout.name) for layout in host_layouts]
+
+
+def _fits(labels: str, rank: int) -> bool:
+    return order_between(labels, labels, rank) is not None
+
+
+def _leading_labels(operation: LayoutRules, types: Sequence[TensorType], names: Sequence[str]) -> str:
+    rank = max(type.rank for type in types)
+    given = [name for name, type in zip(names, types, strict=True) if type.rank == rank and _fits(name, rank)]
+    return operation.axis_names() or (given[0] if given else ascii_uppercase[:rank])
+
+
+def _labels(lead: str, rank: int) -> str:
+    """`rank` labels that end as `lead` does, since broadcasting aligns the last axes."""
+    spare = "".join(letter for letter in ascii_uppercase if letter not in lead)
+    return (spare + lead)[-rank:] if rank else _SCALAR
+
+
+def _moved(labels: str, order: Order) -> str:
+    return permuted(_labels(labels, len(order)), order) if order else labels
+
+
+def _answer(inputs: Sequence[str], outputs: Sequence[str], attributes: Any) -> Any:
+    return InferCorrectLayoutOutput(list(map(tir.layout, inputs)), list(map(tir.layout, outputs)), attributes)
+
+
+def _declined(attributes: Any) -> Any:
+    """With an undefined layout, the pass restores the operands and keeps the original call."""
+    return InferCorrectLayoutOutput([None], [None], attributes)
+
+
+register_op_attr(_ROI_ALIGN, "FTVMConvertOpLayout", _convert_roi_align, _ABOVE_STOCK)
