@@ -47,7 +47,7 @@ def convert_file(
     """With `inner_tensors`, whatever else the subgraph's operators compute follows its outputs."""
     subgraph = select_subgraph(model, signature)
     inputs = _declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
-    conversion = Conversion(model)
+    conversion = Conversion(model, {tensor.name for tensor in inputs})
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
     outputs = list(subgraph.outputs)
@@ -56,11 +56,24 @@ def convert_file(
         outputs += [
             tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)
         ]
+    states = conversion.state.declared
     interface = Interface(
-        tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in subgraph.inputs),
+        tuple(
+            describe(tensor.name, value, tensor.quantization)
+            for tensor, value in zip(subgraph.inputs, inputs, strict=True)
+        ),
         tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in outputs),
+        tuple(
+            describe(state.tensor.name, state.tensor, getattr(key, "quantization", None))
+            for key, state in states.items()
+        ),
+        tuple(state.initial for state in states.values()),
     )
-    return Graph(tuple(inputs), tuple(values[tensor] for tensor in outputs), interface.as_attributes())
+    return Graph(
+        (*inputs, *(state.tensor for state in states.values())),
+        (*(values[tensor] for tensor in outputs), *conversion.state.final_values()),
+        interface.as_attributes(),
+    )
 
 
 def select_subgraph(model: ModelFile, signature: str | None) -> SubgraphRecord:

@@ -1,14 +1,16 @@
 """What a converter sees of one TFLite operator."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.records import OperatorRecord, TensorRecord
+from relay_qext.frontend.records import ModelFile, OperatorRecord, TensorRecord
+from relay_qext.frontend.state import State
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import Array, is_constant
 from relay_qext.quant.output_stage import ACTIVATIONS
@@ -17,12 +19,23 @@ from relay_qext.quant.output_stage import ACTIVATIONS
 ScaleAndZeroPoint = tuple[Any, Any]
 
 
+class Context(Protocol):
+    """What the layers of one conversion share."""
+
+    model: ModelFile
+    state: State
+    unsupported: dict[OperatorRecord, str]
+
+    def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]: ...
+
+
 @dataclass(frozen=True)
 class Layer:
     """`inputs` holds a tensor or a constant array for each input, and None for one that is omitted."""
 
     record: OperatorRecord
     inputs: tuple[Array, ...]
+    context: Context
 
     @property
     def name(self) -> str:
@@ -58,6 +71,21 @@ class Layer:
         if value.dtype.kind not in "iu":
             raise ModelError(f"its {what} must be integers, got {value.dtype}")
         return [int(entry) for entry in value.ravel()]
+
+    def state(self, index: int, shape: tuple[int, ...]) -> Array:
+        """A variable input. Its batch size follows the model's input, whatever the file declares."""
+        record = self.tensor(index)
+        if not record.is_variable:
+            raise ModelError(f"input {index}, {quoted(record.name)}, must be a variable tensor")
+        if not shape[0] or math.prod(record.shape) % max(1, math.prod(shape[1:])):
+            raise ModelError(f"the state {quoted(record.name)} must have shape {list(shape)}, got {list(record.shape)}")
+        size_differs = math.prod(record.shape) != math.prod(shape)
+        return self.context.state.variable(record, shape if size_differs else None).reshape(shape)
+
+    def update(self, index: int, value: Array) -> None:
+        """Write a variable input."""
+        values, record = self.context.state.values, self.tensor(index)
+        values[record] = value.reshape(values[record].shape)
 
     def quantized(self, index: int) -> ScaleAndZeroPoint:
         return scale_and_zero_point(self.tensor(index))

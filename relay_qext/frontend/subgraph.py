@@ -5,28 +5,53 @@ from collections.abc import Sequence
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.limits import MAX_CONVERTED_OPERATORS
 from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.state import State
 from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
+
+_STORED_AS = {"resource": "int32", "int4": "int8"}
 
 
 class Conversion:
     """One conversion of a file. It goes on past an unsupported operator, so as to find the others."""
 
-    def __init__(self, model: ModelFile) -> None:
-        self.model = model
+    def __init__(self, model: ModelFile, input_names: set[str]) -> None:
+        self.model, self.state = model, State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # with the reason, if the operator is in the table
+        self._remaining_operators = MAX_CONVERTED_OPERATORS
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
         """The value of every tensor that the subgraph reads or writes."""
+        if len(inputs) != len(subgraph.inputs):
+            raise ModelError(f"subgraph {subgraph.index} takes {len(subgraph.inputs)} inputs, got {len(inputs)}")
+        self._remaining_operators -= len(subgraph.operators) + 1
+        if self._remaining_operators < 0:
+            raise UnsupportedError(
+                f"more than {MAX_CONVERTED_OPERATORS} operators once calls and loops are written out"
+            )
         values = {tensor: tensor.data for tensor in subgraph.tensors if tensor.data is not None}
         values.update(zip(subgraph.inputs, inputs, strict=True))
+
+        def value_of(tensor: TensorRecord) -> Array:
+            return self.state.variable(tensor) if tensor.is_variable else values[tensor]
+
         for operator in subgraph.operators:
-            operands = tuple(None if tensor is None else values[tensor] for tensor in operator.inputs)
+            layer = Layer(operator, tuple(tensor and value_of(tensor) for tensor in operator.inputs), self)
             with originating(label(operator)):
-                values.update(zip(operator.outputs, self._results(Layer(operator, operands)), strict=True))
-        return values
+                for tensor, result in zip(operator.outputs, self._results(layer), strict=True):
+                    values[tensor] = result
+                    if tensor.is_variable:
+                        self.state.variable(tensor)
+                        self.state.values[tensor] = result
+        return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
+
+    def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]:
+        subgraph = self.model.subgraphs[subgraph_index]
+        values = self.convert(subgraph, arguments)
+        return [values[tensor] for tensor in subgraph.outputs]
 
     def raise_unsupported(self) -> None:
         groups: dict[tuple[str, str], list[OperatorRecord]] = {}
@@ -69,7 +94,7 @@ def _convert(layer: Layer) -> Sequence[Array]:
     if len(results) != len(layer.record.outputs):
         raise ModelError(f"it gives {len(results)} outputs, but the file lists {len(layer.record.outputs)}")
     for result, output in zip(results, layer.record.outputs, strict=True):
-        if result.dtype.name != output.dtype:
+        if result.dtype.name != _STORED_AS.get(output.dtype, output.dtype):
             raise ModelError(f"it gives {result.dtype}, but the file declares {quoted(output.name)} as {output.dtype}")
     return results
 

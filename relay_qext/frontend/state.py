@@ -1,0 +1,78 @@
+"""What a model keeps from one run to the next: variable tensors, and resource variables."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.records import TensorRecord
+from relay_qext.frontend.validation import quoted
+from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType
+
+# A variable tensor, or a resource variable's number.
+Key: TypeAlias = TensorRecord | int
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An input of `main` that holds what the last run left."""
+
+    tensor: Tensor
+    initial: NDArray[Any]
+
+
+class State:
+    """The value of every variable at the point that the conversion has reached."""
+
+    def __init__(self, taken_names: set[str]) -> None:
+        self.values: dict[Key, Array] = {}
+        self.declared: dict[Key, Declaration] = {}
+        self.resources: list[tuple[str, str]] = []  # container and name; a handle is a position in this list
+        self._names = taken_names
+
+    def variable(self, record: TensorRecord, shape: tuple[int, ...] | None = None) -> Array:
+        """A variable tensor's value. Until it is first written, it may take another shape than the file's."""
+        declaration = self.declared.get(record)
+        untouched = declaration is not None and self.values[record] is declaration.tensor
+        if declaration is None or (untouched and shape not in (None, declaration.tensor.shape)):
+            if record.dtype not in DTYPES:
+                raise UnsupportedError(f"{record.dtype} state")
+            # The interpreter starts int8 state at its zero point, and all other state at 0.
+            fill = record.quantization.zero_point if record.dtype == "int8" and record.quantization else 0
+            self.declare(
+                record, record.name, np.full(record.shape if shape is None else shape, fill).astype(record.dtype)
+            )
+        return self.values[record]
+
+    def handle(self, container: str, name: str) -> int:
+        if (container, name) not in self.resources:
+            self.resources.append((container, name))
+        return self.resources.index((container, name))
+
+    def resource(self, handle: int) -> Array:
+        if handle not in self.values:
+            raise ModelError(f"it reads the variable {quoted(self.resource_name(handle))}, which nothing has assigned")
+        return self.values[handle]
+
+    def resource_name(self, handle: int) -> str:
+        return self.resources[handle][1] if 0 <= handle < len(self.resources) else f"variable_{handle}"
+
+    def declare(self, key: Key, name: str, initial: NDArray[Any]) -> None:
+        name = self.declared[key].tensor.name if key in self.declared else self._unused(name)
+        self.declared[key] = Declaration(Tensor(TensorType.of(initial), name=name), initial)
+        self.values[key] = self.declared[key].tensor
+
+    def final_values(self) -> list[Array]:
+        for key, declaration in self.declared.items():
+            before, after = declaration.tensor.type, TensorType.of(self.values[key])
+            if before != after:
+                raise UnsupportedError(f"the state {quoted(declaration.tensor.name)} changes from {before} to {after}")
+        return [self.values[key] for key in self.declared]
+
+    def _unused(self, name: str) -> str:
+        while name in self._names or not name:
+            name += "_state"
+        self._names.add(name)
+        return name
