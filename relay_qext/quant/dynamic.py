@@ -1,0 +1,56 @@
+"""Dynamic-range quantization: floats become int8 as the model runs, with a scale and zero point for each row.
+
+    x = scale * (q - zero_point)
+    x . w = scale * s_w * (q . w - zero_point * sum(w))
+
+So the product of integers needs no zero point, and an ordinary dense layer or convolution can compute it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array
+from relay_qext.quant.fixed_point import round_ties_away
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedRows:
+    """`scales` and `zero_points` broadcast against `values`. Symmetric rows have the constant zero point 0."""
+
+    values: Array  # int8
+    scales: Array  # float32
+    zero_points: Array  # int32
+
+    def centre(self, sums: Array, weight_sums: Array) -> Array:
+        """From int32 sums of `values * weight` to those of `(values - zero_point) * weight`."""
+        return sums - self.zero_points * weight_sums
+
+    def to_real(self, sums: Array, weight_sums: Array, weight_scales: Array) -> Array:
+        """The float32 product that those sums stand for. The two scales are multiplied first."""
+        return self.centre(sums, weight_sums).astype(np.float32) * (self.scales * np.asarray(weight_scales, np.float32))
+
+
+def quantize_rows(data: Array, asymmetric: bool, axes: tuple[int, ...] = (-1,)) -> QuantizedRows:
+    """A row is the elements along `axes`. One that holds only zeros gets scale 1."""
+    return _asymmetric(data, axes) if asymmetric else _symmetric(data, axes)
+
+
+def _symmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
+    reach = np.max(np.abs(data), axes, keepdims=True)
+    reach = np.where(reach == 0, np.float32(127), reach)
+    steps = np.clip(data * (127 / reach), -127, 127)
+    return QuantizedRows(round_ties_away(steps, "int32").astype(np.int8), reach / 127, np.zeros((), np.int32))
+
+
+def _asymmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
+    """The range is widened to hold 0. Its scale and zero point are found in float64, from the end nearer to 0."""
+    low = np.minimum(np.min(data, axes, keepdims=True), 0).astype(np.float64)
+    high = np.maximum(np.max(data, axes, keepdims=True), 0).astype(np.float64)
+    scales = np.where(low == high, np.float64(1), (high - low) / 255)
+    below, above = low / scales, high / scales
+    offsets = np.where(128 - below < 127 + above, -128 - below, 127 - above)
+    zero_points = round_ties_away(np.clip(offsets, -128, 127), "int32")
+    scales = scales.astype(np.float32)
+    steps = np.clip(zero_points.astype(np.float32) + data * (1 / scales), -128, 127)
+    return QuantizedRows(round_ties_away(steps, "int32").astype(np.int8), scales, zero_points)
