@@ -1,0 +1,38 @@
+"""A Relax module's functions: the references between them that no form shows, and their removal."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax, tirx
+
+
+def hidden_references(expression: Any) -> list[Any]:
+    """GlobalVars, and linker symbols as strings: what a TIR function calls, or what an external function names."""
+    found: list[Any] = []
+    seen: set[int] = set()
+
+    def visit(call: Any) -> Any:
+        if hash(call) in seen:  # the walk itself would visit a shared call once for each path to it
+            return tvm_ffi.WalkResult.SKIP
+        seen.add(hash(call))
+        if isinstance(call.op, tvm.ir.GlobalVar):
+            found.append(call.op)
+        elif "call_" in getattr(call.op, "name", "") and call.args and isinstance(call.args[0], tvm.ir.StringImm):
+            found.append(str(call.args[0].value))
+        return tvm_ffi.WalkResult.ADVANCE
+
+    if isinstance(expression, tirx.PrimFunc):
+        tvm_ffi.structural_walk(expression.body, (tvm.ir.Call, visit), order="pre")
+    elif isinstance(expression, relax.ExternFunc):
+        found.append(str(expression.global_symbol))
+    return found
+
+
+def without(module: Any, variables: Iterable[Any]) -> Any:
+    """A copy that lacks these functions, and keeps its attributes."""
+    smaller = module.clone()
+    for variable in variables:
+        del smaller[variable]
+    return smaller
