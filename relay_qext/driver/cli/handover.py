@@ -1,0 +1,77 @@
+"""Hands the commands that are not ours to TVM's own `tvmc`, on a host that has one."""
+
+import argparse
+import json
+import os
+import tarfile
+from collections.abc import Sequence
+
+from relay_qext.errors import Error
+from relay_qext.host.runtime import HAS_COMPILER
+
+_COMMANDS = ("compile", "run", "tune", "verify", "inspect")
+_OTHER_MODEL_SUFFIXES = (".h5", ".onnx", ".pb", ".pdmodel", ".pth", ".relay", ".zip")
+_STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}  # its usual archive has the same names as ours
+
+
+def is_for_stock_driver(argv: Sequence[str]) -> bool:
+    """Tuning, its records, another framework's model, or an archive that the stock driver wrote."""
+    if not HAS_COMPILER:
+        return False
+    from relay_qext.host.dialect import entry_points
+
+    if entry_points.run_stock_driver is None:
+        return False
+    options, words = _skim(argv)
+    command = next((word for word in words if word in _COMMANDS), None)
+    if command == "run":
+        return any(map(_is_stock_archive, words))
+    if command != "compile":
+        return command == "tune"
+    if options.tuning_records is not None:
+        return True
+    if options.model_format is not None:
+        return bool(options.model_format.lower() != "tflite")
+    return not any(map(_is_tflite, words)) and any(word.lower().endswith(_OTHER_MODEL_SUFFIXES) for word in words)
+
+
+def execute(argv: Sequence[str]) -> int:
+    """Run the stock driver, with our converter behind its TFLite frontend."""
+    from relay_qext.frontend import installed
+    from relay_qext.host.dialect import entry_points
+
+    options, words = _skim(argv)
+    # The stock compiler would go on without the records, and say nothing.
+    if "compile" in words and options.tuning_records and not os.path.isfile(options.tuning_records):
+        raise Error(f"--tuning-records: there is no file {options.tuning_records!r}")
+    with installed():
+        return int(entry_points.run_stock_driver(argv))
+
+
+def _skim(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The flags that decide, and the words that may be the command or its file. Errors are for the chosen driver."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in "--tuning-records", "--model-format", "--output", "--outputs", "-o":
+        parser.add_argument(flag, nargs="?")
+    options, rest = parser.parse_known_args(argv)
+    return options, [word for word in rest if not word.startswith("-")]
+
+
+def _is_tflite(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return path.lower().endswith(".tflite")
+    with open(path, "rb") as file:
+        return file.read(8)[4:] == b"TFL3"
+
+
+def _is_stock_archive(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with tarfile.open(path) as tar:
+            members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
+            file = tar.extractfile(members["mod.json"]) if "mod.json" in members else None
+            description = json.load(file) if file else None
+    except (OSError, EOFError, ValueError, RecursionError, tarfile.TarError):
+        return False  # our reader says what is wrong with it
+    return "nodes" in description if isinstance(description, dict) else bool(members.keys() & _STOCK_LIBRARIES)

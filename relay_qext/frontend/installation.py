@@ -1,0 +1,42 @@
+"""Puts our converter behind TVM's own entry points, and takes it out again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from relay_qext.frontend.converter import from_tflite
+from relay_qext.host.dialect import entry_points
+from relay_qext.transform.interface import recorded_output_names
+
+_originals: list[tuple[Any, str, Any]] = []
+
+
+def install() -> None:
+    """Make the host's `from_tflite`, and on Relay `tvmc.load`, convert with ours. A second call changes nothing.
+
+    They keep their signatures and what they return. A name that was bound earlier by `from ... import from_tflite`
+    still refers to the stock function, and so does a call that brings its own `op_converter`.
+    """
+    if _originals:
+        return
+    for module, name, replacement in entry_points.replacements(from_tflite, recorded_output_names):
+        _originals.append((module, name, getattr(module, name)))
+        setattr(module, name, replacement)
+
+
+def uninstall() -> None:
+    """Undo `install`, if it is in force."""
+    while _originals:
+        setattr(*_originals.pop())
+
+
+@contextmanager
+def installed() -> Iterator[None]:
+    """`install` for the length of a `with` block, after which things are as they were."""
+    was_installed = bool(_originals)
+    install()
+    try:
+        yield
+    finally:
+        if not was_installed:
+            uninstall()

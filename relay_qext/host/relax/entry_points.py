@@ -1,0 +1,28 @@
+"""TVM 0.27's own ways in to a TFLite model. It has a converter, and no command line."""
+
+import functools
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from relay_qext.host.relax.expressions import tensor
+
+run_stock_driver = None
+
+
+def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list[str]]) -> list[tuple[Any, str, Any]]:
+    """For each entry point: its module, its name there, and a stand-in that goes through `convert`."""
+    package = import_module("tvm.relax.frontend.tflite")
+    source = import_module("tvm.relax.frontend.tflite.tflite_frontend")
+    stock = source.from_tflite
+
+    @functools.wraps(stock)
+    def from_tflite(model: Any, shape_dict: Any = None, dtype_dict: Any = None, op_converter: Any = None) -> Any:
+        if op_converter not in (None, source.OperatorConverter):  # a subclass extends the stock converter
+            return stock(model, shape_dict, dtype_dict, op_converter)
+        module, states = convert(model, shape_dict, dtype_dict)
+        main, values = module["main"], [tensor(value) for value in states.values()]
+        module["main"] = main.with_attrs({"num_input": len(main.params) - len(values), "params": values})
+        return module
+
+    return [(package, "from_tflite", from_tflite), (source, "from_tflite", from_tflite)]
