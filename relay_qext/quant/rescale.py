@@ -67,11 +67,14 @@ def _round_float(value: Array, real: Array) -> Array:
 
 
 def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    """Relay's two modes: the exact product with the full mantissa, rounded once."""
+    """Relay's two modes: the product with the full mantissa, rounded once. A result past int32 wraps, as there."""
 
     def rescale_once(value: Array, real: Array) -> Array:
         multiplier = Multiplier.of(real)
-        return shift(widen(value) * multiplier.mantissa, np.maximum(31 - multiplier.exponent, 0))
+        if not np.any(multiplier.left_shift):
+            return shift(widen(value) * multiplier.mantissa, 31 + multiplier.right_shift)
+        product = (widen(value) << np.minimum(multiplier.left_shift, 32)) * multiplier.mantissa
+        return wrap_to_int32(shift(product, 31 + multiplier.right_shift))
 
     return rescale_once
 

@@ -1,0 +1,73 @@
+"""A stock call as a rule sees it: operands to compute with, constants, and the calls that lead to it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from relay_qext.host import forms
+from relay_qext.host.dialect import expressions
+from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, is_constant, originating
+from relay_qext.host.operators import constant_value
+from relay_qext.host.writer import write_expression
+from relay_qext.op.arguments import require
+
+
+class Site:
+    """A method raises OperatorError where the call is not as a rule needs it."""
+
+    def __init__(self, call: Any, rewriter: Any, inputs: list[tuple[Tensor, Any]] | None = None) -> None:
+        form = expressions.dissect(call)
+        self.name, self.arguments, self.attributes, self.origin = (
+            form.name,
+            form.arguments,
+            form.attributes,
+            form.origin,
+        )
+        self.call, self.rewriter = call, rewriter
+        self._inputs = [] if inputs is None else inputs  # shared by all the calls that one rule takes in
+
+    @property
+    def type(self) -> TensorType:
+        return _static_type(self.call)
+
+    def value_of(self, expression: Any) -> Array:
+        rewritten = self.rewriter.rewritten(expression)
+        if (constant := constant_value(rewritten)) is not None:
+            return constant
+        self._inputs.append((Tensor(_static_type(expression)), rewritten))
+        return self._inputs[-1][0]
+
+    def operand(self, index: int) -> Array:
+        return self.value_of(self.arguments[index])
+
+    def constants(self, *indices: int) -> list[Array]:
+        values = [self.operand(index) for index in indices]
+        require(all(map(is_constant, values)), "scales and zero points must be constants")
+        return values
+
+    def fields(self, index: int) -> list[Array]:
+        form = expressions.dissect(self.arguments[index])
+        require(isinstance(form, forms.Tuple), "the tuple must be written out")
+        return [self.value_of(field) for field in form.fields]
+
+    def producer(self, *names: str, index: int = 0) -> "Site | None":
+        """The call that computes an operand, if it is one of these and nothing else needs its result."""
+        argument = self.arguments[index]
+        form = expressions.dissect(argument)
+        if not isinstance(form, forms.OperatorCall) or form.name not in names or self.rewriter.is_shared(argument):
+            return None
+        return Site(argument, self.rewriter, self._inputs)
+
+    def replacement(self, rule: Callable[["Site"], Array]) -> Any:
+        """What the rule computes, as an expression of the host."""
+        with originating(self.origin):
+            result = rule(self)
+        if result is None or TensorType.of(result) != self.type:
+            return None
+        graph = Graph(tuple(tensor for tensor, _ in self._inputs), as_tuple(result))
+        return write_expression(graph, [argument for _, argument in self._inputs], expressions.ModuleWriter({}))
+
+
+def _static_type(expression: Any) -> TensorType:
+    type: TensorType = expressions.type_of(expression)
+    require(isinstance(type, TensorType), "operands must be tensors of static shape")
+    return type
