@@ -13,6 +13,7 @@ import relay_qext as qext
 from relay_qext.driver import compiler
 from relay_qext.driver.cli import main, run
 from relay_qext.driver.verify import comparison, reference
+from tests.support.hosts import only_relax
 from tests.tiny_models import CHAIN_INPUT, chain, convolution, expected, noise, pair
 
 
@@ -172,12 +173,12 @@ def test_verify_exits_with_0_1_or_4(tvmc, monkeypatch, tmp_path):
         ("compile chain.tflite --target c --target-llvm-mcpu haswell", 2, "needs an llvm target"),
         ("compile chain.tflite --target 'llvm -mcpu=znver3' --target-llvm-mcpu haswell", 2, "repeats"),
         ("run chain.tar --repeat 0", 2, "--repeat"),
-        ("tune chain.tflite", 4, "tvmc tune"),
+        pytest.param("tune chain.tflite", 4, "tvmc tune", marks=only_relax),
         ("compile chain.tflite --executor aot", 4, "--executor"),
         ("compile chain.tflite --runtime crt", 4, "--runtime"),
         ("compile chain.tflite --tuning-records absent.json", 4, "--tuning-records"),
         ("compile chain.tflite -f mlf", 4, "mlf"),
-        ("compile chain.tflite --model-format onnx", 4, "onnx"),
+        pytest.param("compile chain.tflite --model-format onnx", 4, "onnx", marks=only_relax),
         ("compile chain.tflite --target 'llvm -mcpu=haswel'", 4, "haswel"),
         ("compile chain.tflite --input-shapes nameless:[1,16]", 4, "nameless"),
         ("compile chain.tflite --pass-config no.such=1", 4, "no.such"),

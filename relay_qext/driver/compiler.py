@@ -44,7 +44,8 @@ def compile(
 def compile_with(source: Any, options: CompileOptions) -> Model:
     target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
     progress("converting", 0, 1)
-    module = _as_module(source, options)
+    module = transform.RemoveUnreachable(["main"])(_as_module(source, options))
+    module = transform.CanonicalizeStockQnn()(transform.FromStockQnn()(module))
     if options.desired_layouts:
         module = transform.ConvertLayout(options.desired_layouts)(module)
     _dump(options, ("relay", "relax"), lambda _: str(module))

@@ -15,4 +15,7 @@ stock = _load("stock")  # primitives as stock operators, and back
 registration = _load("registration")  # attach rules to an operator
 layout = _load("layout")  # hooks for ConvertLayout
 foreign_code = _load("foreign_code")  # the host's own code for a stock operator
+functions = _load("functions")  # references between a module's functions, and their removal
+entry_points = _load("entry_points")  # TVM's own converter and command line
+qnn = _load("qnn")  # Relay's own quantized operators
 statements = _load("statements")  # TIR statements and functions

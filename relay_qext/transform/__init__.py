@@ -1,8 +1,19 @@
 """Passes over the host's modules. Each is an ordinary TVM pass."""
 
+from relay_qext.transform.call_graph import CallGraph, RemoveUnreachable
 from relay_qext.transform.canonicalize import Canonicalize
 from relay_qext.transform.convert_layout import ConvertLayout
 from relay_qext.transform.link import Link
 from relay_qext.transform.select_kernels import SelectKernels
+from relay_qext.transform.stock_qnn import CanonicalizeStockQnn, FromStockQnn
 
-__all__ = ["Canonicalize", "ConvertLayout", "Link", "SelectKernels"]
+__all__ = [
+    "CallGraph",
+    "Canonicalize",
+    "CanonicalizeStockQnn",
+    "ConvertLayout",
+    "FromStockQnn",
+    "Link",
+    "RemoveUnreachable",
+    "SelectKernels",
+]

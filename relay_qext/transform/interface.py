@@ -48,6 +48,12 @@ class Interface:
         return cls(inputs, outputs, states, initial)
 
 
+def recorded_output_names(module: Any) -> list[str]:
+    """The names of a converted module's results: the outputs, and then the new states."""
+    stored = json.loads(str(module["main"].attrs[_ATTRIBUTE]))
+    return [tensor["name"] for tensor in stored["outputs"] + stored["states"]]
+
+
 def describe(name: str, value: Array, quantization: Quantization | None = None) -> TensorInfo:
     if quantization is None or value.dtype.kind not in "iu":
         return TensorInfo(name, value.shape, value.dtype.name)

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import tvm_ffi
 from tvm import relax
 from tvm.ir import Op, register_op_attr
 
-from relay_qext.errors import OperatorError
+from relay_qext.errors import Error, OperatorError
 from relay_qext.host.graph import TensorType
 from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_host_type
 
 _CANONICALIZE = "FQextCanonicalize"
+
+for _error in Error.__subclasses__():  # a pass would rethrow them as RuntimeError
+    tvm_ffi.register_error(_error.__name__, _error)
 
 
 def register_operator(
