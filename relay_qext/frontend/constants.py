@@ -58,6 +58,11 @@ def decode_constant(
     return values
 
 
+def as_real(values: NDArray[Any]) -> NDArray[Any]:
+    """Graphs hold complex numbers as real ones, with a last axis for the two parts. Other arrays are unchanged."""
+    return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
+
+
 def _array_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype(_OTHER_TYPES[dtype][1] if dtype in _OTHER_TYPES else dtype)
 

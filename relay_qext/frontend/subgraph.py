@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.frontend.constants import as_real
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.limits import MAX_CONVERTED_OPERATORS
 from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
@@ -12,7 +13,7 @@ from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
 
-_STORED_AS = {"resource": "int32", "int4": "int8"}
+_STORED_AS = {"resource": "int32", "int4": "int8", "complex64": "float32"}
 
 
 class Conversion:
@@ -32,7 +33,7 @@ class Conversion:
             raise UnsupportedError(
                 f"more than {MAX_CONVERTED_OPERATORS} operators once calls and loops are written out"
             )
-        values = {tensor: tensor.data for tensor in subgraph.tensors if tensor.data is not None}
+        values = {tensor: as_real(tensor.data) for tensor in subgraph.tensors if tensor.data is not None}
         values.update(zip(subgraph.inputs, inputs, strict=True))
 
         def value_of(tensor: TensorRecord) -> Array:
@@ -58,7 +59,7 @@ class Conversion:
         for operator, reason in self.unsupported.items():
             groups.setdefault((operator.name, reason), []).append(operator)
         entries = [
-            f"{name} x{len(operators)} (first at {quoted(_first_tensor(operators[0]))}{reason and ': '}{reason})"
+            f"{name} x{len(operators)} (first at {quoted(first_tensor(operators[0]))}{reason and ': '}{reason})"
             for (name, reason), operators in groups.items()
         ]
         if entries:
@@ -72,14 +73,14 @@ class Conversion:
             self.unsupported.setdefault(operator, str(error))
         except (ModelError, OperatorError) as error:
             if not self.unsupported:  # past an unsupported operator, shapes are only the file's guess
-                place = f"operator {operator.index} ({operator.name}, {quoted(_first_tensor(operator))})"
+                place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor(operator))})"
                 raise ModelError(f"{place}: {error}") from None
         return [_stand_in(output) for output in operator.outputs]
 
 
 def label(operator: OperatorRecord) -> str:
     """How profiles and spans name a layer."""
-    return f"{operator.name} {_first_tensor(operator)}"
+    return f"{operator.name} {first_tensor(operator)}"
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
@@ -100,8 +101,10 @@ def _convert(layer: Layer) -> Sequence[Array]:
 
 
 def _stand_in(tensor: TensorRecord) -> Tensor:
+    if tensor.dtype == "complex64":
+        return Tensor(TensorType((*tensor.shape, 2), "float32"))
     return Tensor(TensorType(tensor.shape, tensor.dtype if tensor.dtype in DTYPES else "int32"))
 
 
-def _first_tensor(operator: OperatorRecord) -> str:
+def first_tensor(operator: OperatorRecord) -> str:
     return next((tensor.name for tensor in (*operator.outputs, *operator.inputs) if tensor), "")

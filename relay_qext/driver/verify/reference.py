@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import Error
+from relay_qext.frontend.constants import as_real
 from relay_qext.frontend.records import SubgraphRecord, TensorRecord
 
 __all__ = ["NoReferenceError", "Tensors", "require_interpreter", "run_reference"]
@@ -59,7 +60,7 @@ def run_reference(
     for output in subgraph.outputs:
         if all(output.shape) and any(output.index not in tensors for tensors in answer):
             raise NoReferenceError(f"the interpreter gives no value for the output {output.name!r}")
-    return [{by_index[index]: array for index, array in tensors.items()} for tensors in answer]
+    return [{by_index[index]: as_real(array) for index, array in tensors.items()} for tensors in answer]
 
 
 def _ask_child(request: object, seconds: int) -> Any:
