@@ -6,6 +6,7 @@
 So the product of integers needs no zero point, and an ordinary dense layer or convolution can compute it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,20 +38,31 @@ def quantize_rows(data: Array, asymmetric: bool, axes: tuple[int, ...] = (-1,)) 
 
 
 def _symmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
-    reach = np.max(np.abs(data), axes, keepdims=True)
+    reach = _extreme(np.max, np.abs(data), axes)
     reach = np.where(reach == 0, np.float32(127), reach)
-    steps = np.clip(data * (127 / reach), -127, 127)
-    return QuantizedRows(round_ties_away(steps, "int32").astype(np.int8), reach / 127, np.zeros((), np.int32))
+    values = np.clip(_nearest(data * (127 / reach)), -127, 127)
+    return QuantizedRows(values.astype(np.int8), reach / 127, np.zeros((), np.int32))
 
 
 def _asymmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
-    """The range is widened to hold 0. Its scale and zero point are found in float64, from the end nearer to 0."""
-    low = np.minimum(np.min(data, axes, keepdims=True), 0).astype(np.float64)
-    high = np.maximum(np.max(data, axes, keepdims=True), 0).astype(np.float64)
-    scales = np.where(low == high, np.float64(1), (high - low) / 255)
+    """The range is widened to hold 0. The zero point is found in float64, from the end that is nearer to 0."""
+    low, high = np.minimum(_extreme(np.min, data, axes), 0), np.maximum(_extreme(np.max, data, axes), 0)
+    scales = np.where(low == high, np.float64(1), (high - low).astype(np.float64) / 255)
     below, above = low / scales, high / scales
     offsets = np.where(128 - below < 127 + above, -128 - below, 127 - above)
     zero_points = round_ties_away(np.clip(offsets, -128, 127), "int32")
     scales = scales.astype(np.float32)
-    steps = np.clip(zero_points.astype(np.float32) + data * (1 / scales), -128, 127)
-    return QuantizedRows(round_ties_away(steps, "int32").astype(np.int8), scales, zero_points)
+    values = np.clip(_nearest(data * (1 / scales)) + zero_points, -128, 127)
+    return QuantizedRows(values.astype(np.int8), scales, zero_points)
+
+
+def _nearest(steps: Array) -> Array:
+    """The bounds only keep the conversion defined where the inverse of a tiny scale has overflowed."""
+    return round_ties_away(np.clip(steps, -256, 256), "int32")
+
+
+def _extreme(reduce: Callable[..., Array], data: Array, axes: tuple[int, ...]) -> Array:
+    """One axis at a time, outermost first: all steps but the last then compare whole vectors."""
+    for axis in axes:
+        data = reduce(data, axis, keepdims=True)
+    return data
