@@ -11,6 +11,7 @@ from relay_qext.op.matrix import dense
 from relay_qext.op.normalization import softmax
 from relay_qext.op.pooling import avg_pool2d, max_pool2d
 from relay_qext.op.reduction import mean
+from relay_qext.op.roi_align import roi_align
 
 __all__ = [
     "add",
@@ -24,6 +25,7 @@ __all__ = [
     "mul",
     "quantize",
     "requantize",
+    "roi_align",
     "softmax",
     "subtract",
 ]
