@@ -3,29 +3,49 @@
 Scales and zero points may be numbers, arrays or constants of the host.
 """
 
+from relay_qext.op.activation import hardswish, leaky_relu, sigmoid, tanh
 from relay_qext.op.binary import add, mul, subtract
 from relay_qext.op.concatenation import concatenate
 from relay_qext.op.conversion import dequantize, quantize, requantize
 from relay_qext.op.convolution import conv2d
-from relay_qext.op.matrix import dense
+from relay_qext.op.log_softmax import log_softmax
+from relay_qext.op.matrix import batch_matmul, dense
 from relay_qext.op.normalization import softmax
 from relay_qext.op.pooling import avg_pool2d, max_pool2d
+from relay_qext.op.recurrent.lstm_constructor import lstm
 from relay_qext.op.reduction import mean
+from relay_qext.op.resize import resize_bilinear
 from relay_qext.op.roi_align import roi_align
+from relay_qext.op.transposed import conv2d_transpose
+from relay_qext.op.unary import abs, exp, log, rsqrt, sqrt
 
 __all__ = [
+    "abs",
     "add",
     "avg_pool2d",
+    "batch_matmul",
     "concatenate",
     "conv2d",
+    "conv2d_transpose",
     "dense",
     "dequantize",
+    "exp",
+    "hardswish",
+    "leaky_relu",
+    "log",
+    "log_softmax",
+    "lstm",
     "max_pool2d",
     "mean",
     "mul",
     "quantize",
     "requantize",
+    "resize_bilinear",
     "roi_align",
+    "rsqrt",
+    "sigmoid",
     "softmax",
+    "sqrt",
     "subtract",
+    "tanh",
 ]

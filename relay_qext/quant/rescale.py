@@ -93,3 +93,9 @@ def rescale(value: Array, real: Array, rounding: str = "DOUBLE") -> Array:
     if not np.isfinite(real).all():
         raise OperatorError("the scales give no finite multiplier; is an output scale 0?")
     return ROUNDINGS[rounding](value, real)
+
+
+def float32_ratio(first: float, second: float, divisor: float) -> float:
+    """first * second / divisor, for the kernels that work a multiplier out in float32."""
+    with np.errstate(all="ignore"):
+        return float(np.float32(first) * np.float32(second) / np.float32(divisor))

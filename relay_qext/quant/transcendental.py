@@ -6,7 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from relay_qext.host.graph import Array, take
-from relay_qext.quant.fixed_point import multiply_high, round_ties_away, saturate, shift_ties_away, shift_ties_up
+from relay_qext.quant.fixed_point import (
+    bit_length,
+    multiply_high,
+    round_ties_away,
+    saturate,
+    shift_ties_away,
+    shift_ties_up,
+)
+from relay_qext.quant.rescale import Multiplier
 
 
 def _fraction(real: float, bits: int) -> int:
@@ -46,6 +54,22 @@ def twice_reciprocal(value: Array, bits: int) -> Array:
         error = (1 << (bits - 2)) - multiply_high(half, estimate, bits)
         estimate = estimate + saturate(4 * multiply_high(estimate, error, bits), bits)
     return estimate
+
+
+def inverse_square_root(value: Array) -> Multiplier:
+    """1 / sqrt(value), for an int64 value from 0 to 2^31 - 1. Below 2 it is just under 1.
+
+    Powers of 4 bring the value into [2^27, 2^29). Five Newton steps x = (3x - v x^3) / 2 follow, with 3 integer bits.
+    """
+    pairs = (29 - bit_length(value)) >> 1
+    scaled = np.where(pairs < 0, value >> 2, value << 2 * np.maximum(pairs, 0))
+    half = shift_ties_away(scaled >> 1, 1)
+    estimate = np.int64(1 << 28)
+    for _ in range(5):
+        cube = saturate(64 * multiply_high(multiply_high(estimate, estimate, 31), estimate, 31), 31)
+        estimate = saturate(8 * (multiply_high(estimate, 3 << 27, 31) - multiply_high(half, cube, 31)), 31)
+    mantissa = multiply_high(estimate, _fraction(math.sqrt(0.5), 31), 31) << np.maximum(pairs - 11, 0)
+    return Multiplier(np.where(value < 2, (1 << 31) - 1, mantissa), np.minimum(pairs - 11, 0))
 
 
 def interpolation_table(function: Callable[[Array], Array]) -> Array:

@@ -1,0 +1,191 @@
+"""LSTMs: of one step, of a sequence, and in both directions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_qext import op
+from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.basic_lstm import basic_lstm
+from relay_qext.frontend.converters.recurrence import (
+    Direction,
+    both_directions,
+    checked,
+    float_weight_type,
+    float_weights,
+    input_product,
+    named,
+    sequence_input,
+    weight_scale,
+)
+from relay_qext.frontend.layer import Layer, scale_and_zero_point
+from relay_qext.frontend.table import converts
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.op.arguments import require
+from relay_qext.op.recurrent import lstm_operands as slot
+from relay_qext.op.recurrent.float_cells import ABSENT, FloatLstm
+from relay_qext.op.recurrent.floats import dequantized
+from relay_qext.op.recurrent.lstm_operands import INTEGER_TYPES, OUTPUT, LstmSizes, LstmTypes, gates_of
+
+_STATES = (slot.OUTPUT_STATE, slot.CELL_STATE)
+# Where each pass of a bidirectional layer has its operands, by slot, and its first auxiliary weights.
+_FORWARD = (*range(18), 35, 36), 40
+_BACKWARD = (0, *range(18, 35), 37, 38), 44
+_AUXILIARY_INPUT = 39
+
+
+@converts(
+    "LSTM",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    types="int8 uint8 float32",
+    note="With float32 input, weights may be int8. uint8 is for the BASIC kernel. Refused, since the interpreter "
+    "leaves them undefined: in int8, a cell scale outside 2^-15 to 2^-9, a peephole with more outputs than units, and "
+    "8-bit gates (12 intermediates); in float32, no activation.",
+)
+def lstm(layer: Layer) -> Array:
+    if layer.options["kernel_type"] == "BASIC":
+        return basic_lstm(layer)
+    require(len(layer.inputs) in (20, 24), f"it must have 20 or 24 inputs, got {len(layer.inputs)}")
+    data = sequence_input(layer)
+    one_pass = _Pass.of(layer, tuple(range(len(layer.inputs))))
+    return _run_float(one_pass, Direction(data)) if data.dtype == np.float32 else _run_integer(one_pass, data)
+
+
+@converts("BIDIRECTIONAL_SEQUENCE_LSTM", types="float32", note="Weights may be int8 (dynamic range).")
+def bidirectional_lstm(layer: Layer) -> list[Array]:
+    def run(direction: Direction) -> Array:
+        indices, first_auxiliary = _BACKWARD if direction.is_backward else _FORWARD
+        return _run_float(_Pass.of(layer, indices), direction, first_auxiliary)
+
+    return both_directions(layer, _AUXILIARY_INPUT, layer.optional(_FORWARD[1] + slot.FORGET) is not None, run)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """The operands of one pass over a sequence. `indices` gives the layer's input for each slot that is filled."""
+
+    layer: Layer
+    indices: Mapping[int, int]
+
+    @classmethod
+    def of(cls, layer: Layer, indices: tuple[int, ...]) -> "_Pass":
+        return cls(layer, {number: index for number, index in enumerate(indices) if layer.optional(index) is not None})
+
+    @property
+    def time_major(self) -> bool:
+        return bool(self.layer.options["time_major"])
+
+    def value(self, number: int | None) -> Array:
+        return self.layer.inputs[self.indices[number]] if number in self.indices else None
+
+    def scale(self, number: int | None) -> float | None:
+        return weight_scale(self.layer, self.indices[number]) if number in self.indices else None
+
+    def inputs_of(self, group: Mapping[int, int]) -> list[int]:
+        return [self.indices[group[gate]] for gate in gates_of(self.indices) if group.get(gate) in self.indices]
+
+    def checked_states(self, data: Array, types: LstmTypes, diagonal: bool = False) -> list[Array]:
+        """Check every operand, and read the two states."""
+
+        def name(number: int) -> str:
+            return named(self.layer, self.indices[number], slot.ROLES[number])
+
+        operands = {number: TensorType.of(self.value(number)) for number in self.indices}
+        operands[slot.DATA] = TensorType.of(data)
+        sizes = LstmSizes.of(operands, self.time_major, name)
+        shapes = dict(zip(_STATES, [(sizes.batch, sizes.width), (sizes.batch, sizes.units)], strict=True))
+        operands |= {number: TensorType(shapes[number], operands[number].dtype) for number in shapes.keys() & operands}
+        sizes.check(operands, types, name, diagonal)
+        return [self.layer.state(self.indices[number], shape) for number, shape in shapes.items()]
+
+    def finish(self, output: Array, *states: Array) -> Array:
+        for number, state in zip(_STATES, states, strict=True):
+            self.layer.update(self.indices[number], state)
+        return output
+
+
+def _run_integer(one_pass: _Pass, data: Array) -> Array:
+    layer, intermediates = one_pass.layer, one_pass.layer.record.intermediates
+    if len(intermediates) == 12:
+        raise UnsupportedError("8-bit gates")
+    states = one_pass.checked_states(data, INTEGER_TYPES)
+    require(len(intermediates) == 5, f"it must have 5 intermediate tensors, got {len(intermediates)}")
+
+    def values(group: Mapping[int, int]) -> list[Array]:
+        return [one_pass.value(group.get(gate)) for gate in range(len(slot.GATES))]
+
+    def scales(group: Mapping[int, int]) -> list[float | None]:
+        return [one_pass.scale(group.get(gate)) for gate in range(len(slot.GATES))]
+
+    keywords: dict[str, Any] = {}
+    keywords["input_scale"], keywords["input_zero_point"] = layer.quantized(slot.DATA)
+    keywords["state_scale"], keywords["state_zero_point"] = layer.quantized(slot.OUTPUT_STATE)
+    keywords["hidden_scale"], keywords["hidden_zero_point"] = scale_and_zero_point(intermediates[4])
+    results = op.lstm(
+        data,
+        values(slot.INPUT_WEIGHTS),
+        values(slot.RECURRENT_WEIGHTS),
+        values(slot.BIASES),
+        *states,
+        input_weight_scales=scales(slot.INPUT_WEIGHTS),
+        recurrent_weight_scales=scales(slot.RECURRENT_WEIGHTS),
+        cell_scale=one_pass.scale(slot.CELL_STATE),
+        peephole_weights=values(slot.PEEPHOLE_WEIGHTS),
+        peephole_scales=scales(slot.PEEPHOLE_WEIGHTS),
+        norm_weights=values(slot.NORM_WEIGHTS),
+        norm_scales=scales(slot.NORM_WEIGHTS),
+        gate_scales=[
+            scale_and_zero_point(intermediates[gate])[0] if number in one_pass.indices else None
+            for gate, number in slot.NORM_WEIGHTS.items()
+        ],
+        projection_weights=one_pass.value(slot.PROJECTION_WEIGHTS),
+        projection_scale=one_pass.scale(slot.PROJECTION_WEIGHTS),
+        projection_bias=one_pass.value(slot.PROJECTION_BIAS),
+        output_scale=layer.quantized_output()[0],
+        cell_clip=layer.options["cell_clip"],
+        projection_clip=layer.options["proj_clip"],
+        time_major=one_pass.time_major,
+        **keywords,
+    )
+    return one_pass.finish(*results)
+
+
+def _run_float(one_pass: _Pass, direction: Direction, first_auxiliary: int = 0) -> Array:
+    layer, options = one_pass.layer, one_pass.layer.options
+    if options["fused_activation_function"] == "NONE":
+        raise UnsupportedError("no activation, which the interpreter leaves undefined")
+    require(slot.INPUT_WEIGHTS[OUTPUT] in one_pass.indices, f"it lacks {slot.ROLES[slot.INPUT_WEIGHTS[OUTPUT]]}")
+    dtype = float_weight_type(layer, one_pass.indices[slot.INPUT_WEIGHTS[OUTPUT]])
+    diagonal = np.ndim(one_pass.value(slot.RECURRENT_WEIGHTS[OUTPUT])) == 1
+    states = one_pass.checked_states(direction.data, LstmTypes("float32", dtype, dtype, "float32", "float32"), diagonal)
+
+    def joined(indices: list[int]) -> tuple[Array, tuple[float, ...]]:
+        return float_weights(layer, indices) if indices else (ABSENT, ())
+
+    (bias, _), (norm, _) = joined(one_pass.inputs_of(slot.BIASES)), joined(one_pass.inputs_of(slot.NORM_WEIGHTS))
+    sums = input_product(layer, direction.data, one_pass.inputs_of(slot.INPUT_WEIGHTS))
+    sums = sums if norm.ndim else bias + sums
+    if direction.auxiliary is not None:
+        indices = [first_auxiliary + gate for gate in gates_of(one_pass.indices)]
+        for index in indices:
+            checked(layer, index, [dtype], (states[1].shape[1], direction.auxiliary.shape[2]), "the auxiliary weights")
+        sums = sums + input_product(layer, direction.auxiliary, indices)
+    recurrent, recurrent_scales = joined(one_pass.inputs_of(slot.RECURRENT_WEIGHTS))
+    (projection, projection_scales), (projection_bias, _) = (
+        joined([one_pass.indices[number]] if number in one_pass.indices else [])
+        for number in (slot.PROJECTION_WEIGHTS, slot.PROJECTION_BIAS)
+    )
+    cell = FloatLstm(
+        options["fused_activation_function"],
+        one_pass.time_major,
+        recurrent_scales,
+        bool(options["asymmetric_quantize_inputs"]),
+        projection_scales,
+        options["cell_clip"],
+        options["proj_clip"],
+    )
+    peepholes = dequantized(*joined(one_pass.inputs_of(slot.PEEPHOLE_WEIGHTS)))
+    optional = peepholes, norm, bias if norm.ndim else ABSENT, projection, projection_bias
+    return one_pass.finish(*cell(sums, recurrent, *states, *optional))

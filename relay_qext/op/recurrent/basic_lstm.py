@@ -1,0 +1,42 @@
+"""The cell of TFLite's BASIC LSTM, from sums for the input, cell, forget and output gates, in that order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.op.arguments import check_dtype, check_rank
+from relay_qext.op.operator import Operator
+from relay_qext.op.recurrent import floats
+from relay_qext.op.recurrent.sequence import check_operand
+from relay_qext.quant import gates
+from relay_qext.quant.fixed_point import multiply_high, saturate, shift_ties_away
+
+CELL_INTEGER_BITS = 4
+
+
+@dataclass(frozen=True)
+class BasicLstmCell(Operator, name="basic_lstm_cell", arity=2):
+    """Gives the output and the new cell state: all float32, or uint8 with scale 2^-7 from int16 sums and state."""
+
+    def result_type(self, sums: TensorType, cell: TensorType) -> tuple[TensorType, ...]:
+        check_dtype(cell.dtype, ("float32", "int16"), "the cell state")
+        check_rank(cell, 2, "the cell state")
+        check_operand(sums, [cell.dtype], (cell.shape[0], 4 * cell.shape[1]), "the sums")
+        return TensorType(cell.shape, "uint8" if cell.dtype == "int16" else "float32"), cell
+
+    def canonicalize(self, sums: Array, cell: Array) -> tuple[Array, Array]:
+        parts = [sums.reshape(cell.shape[0], 4, -1)[:, gate] for gate in range(4)]
+        if cell.dtype == np.int16:
+            return _integer_step(*(value.astype(np.int32) for value in (*parts, cell)))
+        admit, update, forget, emit = parts
+        cell = floats.sigmoid(admit) * floats.tanh(update) + floats.sigmoid(forget) * cell
+        return floats.sigmoid(emit) * floats.tanh(cell), cell
+
+
+def _integer_step(admit: Array, update: Array, forget: Array, emit: Array, cell: Array) -> tuple[Array, Array]:
+    added = shift_ties_away(multiply_high(gates.sigmoid(admit), gates.tanh(update), 15), CELL_INTEGER_BITS)
+    cell = saturate(added + multiply_high(gates.sigmoid(forget), cell, 15), 15)
+    squashed = gates.tanh(saturate(cell << CELL_INTEGER_BITS - gates.GATE_INTEGER_BITS, 15))
+    output = saturate(shift_ties_away(multiply_high(gates.sigmoid(emit), squashed, 15), 8), 7)
+    return (output + 128).astype(np.uint8), cell.astype(np.int16)

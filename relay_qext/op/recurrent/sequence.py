@@ -1,0 +1,54 @@
+"""What recurrent layers share: the loop over time, the integer product, and the check of an operand."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from relay_qext.host.graph import Array, TensorType, scan
+from relay_qext.op.arguments import check_dtype, require
+from relay_qext.op.matrix import dense
+
+
+def check_operand(operand: TensorType, dtypes: Collection[str], shape: Sequence[int], what: str) -> None:
+    check_dtype(operand.dtype, dtypes, what)
+    require(operand.shape == tuple(shape), f"{what} must have shape {list(shape)}, got {list(operand.shape)}")
+
+
+def batch_size(shape: Sequence[int], time_major: bool) -> int:
+    """Of one step [batch, depth], or of a sequence."""
+    return shape[1] if len(shape) == 3 and time_major else shape[0]
+
+
+def recur(
+    step: Callable[..., tuple[Array, ...]], state: Sequence[Array], inputs: Array, time_major: bool
+) -> tuple[Array, ...]:
+    """Apply `step(input, *state)`, which gives the new state, along time. The first state is also the output.
+
+    `inputs` is one step [batch, depth], or a sequence. The result is the outputs, laid out alike, and the last state.
+    """
+    if inputs.size == batch_size(inputs.shape, time_major) * inputs.shape[-1]:
+        state = step(inputs.reshape(-1, inputs.shape[-1]), *state)
+        return state[0].reshape(*inputs.shape[:-1], -1), *state
+
+    def advance(*values: Array) -> tuple[Array, ...]:
+        new = step(values[-1], *values[:-1])
+        return *new, new[0]
+
+    order = (0, 1, 2) if time_major else (1, 0, 2)
+    *state, outputs = scan(advance, state, [inputs.transpose(order)])
+    return outputs.transpose(order), *state
+
+
+def rescaled_product(weights: Array, zero_point: int, ratios: Array, dtype: str, bias: Array = None) -> partial[Array]:
+    """A dense layer, awaiting its data. Float32 ratios reach the rounding unchanged as scales between unit scales."""
+    return partial(
+        dense,
+        weight=weights,
+        input_zero_point=zero_point,
+        kernel_zero_point=0,
+        input_scale=1,
+        kernel_scale=ratios,
+        out_dtype=dtype,
+        bias=bias,
+        output_scale=1,
+        rounding="DOUBLE",
+    )

@@ -1,0 +1,66 @@
+"""SVDF: each filter keeps its last few features, and weighs them over time. `rank` filters add up to one unit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType
+from relay_qext.op.arguments import check_output, check_quantization, check_rank, require
+from relay_qext.op.operator import Operator
+from relay_qext.op.recurrent.sequence import check_operand, rescaled_product
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import float32_ratio, rescale
+
+ROLES = ("the input", "the feature weights", "the time weights", "the bias", "the state")
+INTEGER_TYPES = ("int8", "int8", "int16", "int32", "int16")
+
+
+@dataclass(frozen=True)
+class Svdf(Operator, name="svdf", arity=5):
+    """In int8, with a 16-bit state. The results are the output and the new state."""
+
+    rank: int
+    input: Quantization
+    output: Quantization
+    feature_scale: float
+    time_scale: float
+    state_scale: float
+
+    def result_type(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        shapes = operand_shapes(operands, self.rank)
+        for operand, dtype, shape, role in zip(operands, INTEGER_TYPES, shapes, ROLES, strict=True):
+            check_operand(operand, [dtype], shape, role)
+        check_quantization(self.input, operands[0], "the input")
+        require(self.state_scale > 0, "the state's scale must be positive, got 0")
+        return check_output(self.output, TensorType((shapes[0][0], *shapes[3]), "int8")), operands[4]
+
+    def canonicalize(
+        self, data: Array, feature_weights: Array, time_weights: Array, bias: Array, state: Array
+    ) -> tuple[Array, Array]:
+        ratio = float32_ratio(self.input.scale, self.feature_scale, self.state_scale)
+        features = rescaled_product(feature_weights, self.input.zero_point, ratio, "int16")(data)
+        sums, state = filter_over_time(features, time_weights.astype(np.int32), state, self.rank)
+        rescaled = rescale(sums + bias, float32_ratio(self.state_scale, self.time_scale, self.output.scale))
+        return OutputStage.of("int8", self.output)(rescaled), state
+
+
+def operand_shapes(
+    operands: Sequence[TensorType], rank: int, name: Callable[[int], str] = ROLES.__getitem__
+) -> list[tuple[int, ...]]:
+    """What all five must be, given the input and the two weights."""
+    for index in range(3):
+        check_rank(operands[index], 2, name(index))
+        require(operands[index].size, f"{name(index)} must not be empty")
+    (batch, depth), filters, memory = operands[0].shape, operands[1].shape[0], operands[2].shape[1]
+    require(rank > 0 and filters % rank == 0, f"rank {rank} does not divide the {filters} filters")
+    return [(batch, depth), (filters, depth), (filters, memory), (filters // rank,), (batch, filters * memory)]
+
+
+def filter_over_time(features: Array, time_weights: Array, state: Array, rank: int) -> tuple[Array, Array]:
+    """Drop each filter's oldest feature for its newest. Gives the units' sums, in the weights' type, and the state."""
+    batch, (filters, memory) = features.shape[0], time_weights.shape
+    history = np.concatenate([state.reshape(batch, filters, memory)[..., 1:], features[..., None]], 2)
+    terms = (history.astype(time_weights.dtype) * time_weights).reshape(batch, filters // rank, -1)
+    return np.sum(terms, axis=2, dtype=time_weights.dtype), history.reshape(state.shape)

@@ -1,0 +1,60 @@
+"""The 16-bit functions inside integer LSTMs. They differ from the int16 LOGISTIC and TANH operators."""
+
+from functools import cache
+
+import numpy as np
+
+from relay_qext.host.graph import Array, take
+from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, widen
+from relay_qext.quant.rescale import rescale, round_twice
+from relay_qext.quant.transcendental import exponential, inverse_square_root, twice_reciprocal
+
+GATE_INTEGER_BITS = 3
+ONE = 32767  # as a fraction of 15 bits
+
+_MAGNITUDES = np.arange(32769, dtype=np.int64)
+
+
+def sigmoid(value: Array) -> Array:
+    """A fraction of 15 bits, from a 16-bit value with three integer bits. Both are held in int32."""
+    upper = take(_sigmoid_table(), np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, ONE - upper, upper)
+
+
+def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
+    """As `sigmoid`, for any number of integer bits up to 6."""
+    upper = take(_tanh_table(integer_bits), np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, -upper, upper)
+
+
+def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: float) -> Array:
+    """(value - mean) / deviation * weights + bias along the last axis, with three integer bits.
+
+    The mean, the normalized value and the bias have 10 bits more than the value and the weights.
+    """
+    value, count = widen(value), value.shape[-1]
+    mean = divide_truncating(1024 * np.sum(value, axis=-1, keepdims=True), count)
+    variance = (np.sum(value * value, axis=-1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
+    guard = int(np.clip(np.float32(10000) * np.float32(weight_scale), 1, 2**30))
+    normalized = round_twice(1024 * value - mean, inverse_square_root(np.where(variance < 1, guard, variance)))
+    weighted = shift_ties_away(normalized * widen(weights) + widen(bias), 10)
+    return saturate(rescale(weighted, 4096 * weight_scale), 15).astype(np.int32)
+
+
+@cache
+def _sigmoid_table() -> Array:
+    """1 / (1 + exp(-x)) for x >= 0."""
+    table = saturate(2 * twice_reciprocal(exponential(-_MAGNITUDES, GATE_INTEGER_BITS, 15), 15), 15)
+    return _without_flat_tail(np.where(_MAGNITUDES == 0, 16384, table))
+
+
+@cache
+def _tanh_table(integer_bits: int) -> Array:
+    """2 / (1 + exp(-2x)) - 1 for x >= 0."""
+    table = saturate(4 * (twice_reciprocal(exponential(-_MAGNITUDES, integer_bits + 1, 15), 15) - 8192), 15)
+    return _without_flat_tail(np.where(_MAGNITUDES == 0, 0, table))
+
+
+def _without_flat_tail(table: Array) -> Array:
+    """`take` clamps its index, so the last entry stands for all that follow it."""
+    return table[: np.flatnonzero(table != table[-1])[-1] + 2].astype(np.int16)
