@@ -26,6 +26,7 @@ class TensorRecord:
     quantization: Quantization | None
     data: NDArray[Any] | None = field(repr=False)
     is_variable: bool
+    is_sparse: bool = False  # in the file
 
 
 @dataclass(frozen=True, eq=False)

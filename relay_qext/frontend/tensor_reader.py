@@ -56,7 +56,7 @@ class TensorReader:
         stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable
         data = decode_constant(stored, dtype, shape, sparsity, self._budget) if stored.size or stores_nothing else None
         quantization = self._quantization(table.Quantization(), shape)
-        return TensorRecord(index, name, shape, signature, dtype, quantization, data, is_variable)
+        return TensorRecord(index, name, shape, signature, dtype, quantization, data, is_variable, sparsity is not None)
 
     def _buffer(self, index: int) -> NDArray[np.uint8]:
         if index == 0:  # Reserved for tensors without data, whatever it holds.

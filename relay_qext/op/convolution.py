@@ -24,7 +24,9 @@ from relay_qext.op.operator import Expression, constructor
 
 
 @dataclass(frozen=True)
-class Conv2D(Linear, Spatial, name="conv2d", arity=3):
+class Windowed(Linear, Spatial):
+    """The parameters and the layout rule of a convolution, transposed or not."""
+
     kernel_size: Pair | None
     channels: int | None
     strides: Pair
@@ -36,6 +38,21 @@ class Conv2D(Linear, Spatial, name="conv2d", arity=3):
 
     layout_field = "data_layout"
 
+    def convert(self, layouts: Sequence[str], *operands: TensorType) -> Relayout:
+        """The second layout is the kernel's. Its scales run along O wherever that is, so they stay."""
+        kernel = requested_order(self.name, self.kernel_layout, layouts[1] if len(layouts) > 1 else "default")
+        moved = super().convert([layouts[0], *layouts[2:]], *operands)
+        data, _, bias = moved.operands
+        operator = replace(moved.operation, kernel_layout=permuted(self.kernel_layout, kernel))
+        return Relayout(operator, (data, kernel, bias), moved.results)
+
+    def check_declared_sizes(self, filters: int, window: Sequence[int], weight: TensorType) -> None:
+        require(self.channels in (None, filters), f"channels is {self.channels}, but weight {weight} has {filters}")
+        require(self.kernel_size in (None, tuple(window)), f"kernel_size is {self.kernel_size}, but weight is {weight}")
+
+
+@dataclass(frozen=True)
+class Conv2D(Windowed, name="conv2d", arity=3):
     def result_type(self, data: TensorType, weight: TensorType, bias: TensorType) -> TensorType:
         check_rank(data, 4, "data")
         check_rank(weight, 4, "the weight")
@@ -48,8 +65,7 @@ class Conv2D(Linear, Spatial, name="conv2d", arity=3):
             f"weight {weight} ({self.kernel_layout}) does not fit data {data} ({self.data_layout}) "
             f"in {self.groups} group(s)",
         )
-        require(self.channels in (None, filters), f"channels is {self.channels}, but weight {weight} has {filters}")
-        require(self.kernel_size in (None, tuple(window)), f"kernel_size is {self.kernel_size}, but weight is {weight}")
+        self.check_declared_sizes(filters, window, weight)
         top, left, bottom, right = self.padding
         size = window_positions(
             (height + top + bottom, width + left + right), tuple(window), self.strides, self.dilation
@@ -57,14 +73,6 @@ class Conv2D(Linear, Spatial, name="conv2d", arity=3):
         return self.checked_result(
             shape_in(self.data_layout, (batch, *size, filters), "NHWC"), filters, data, weight, bias
         )
-
-    def convert(self, layouts: Sequence[str], *operands: TensorType) -> Relayout:
-        """The second layout is the kernel's. Its scales run along O wherever that is, so they stay."""
-        kernel = requested_order(self.name, self.kernel_layout, layouts[1] if len(layouts) > 1 else "default")
-        moved = super().convert([layouts[0], *layouts[2:]], *operands)
-        data, _, bias = moved.operands
-        operator = replace(moved.operation, kernel_layout=permuted(self.kernel_layout, kernel))
-        return Relayout(operator, (data, kernel, bias), moved.results)
 
     def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
         dtype, (top, left, bottom, right) = product_dtype(data, weight), self.padding

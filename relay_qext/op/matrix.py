@@ -1,9 +1,10 @@
-"""The fully connected layer."""
+"""The fully connected layer, and the product of batches of matrices."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from relay_qext.host.graph import Array, TensorType, multiply_rows
+from relay_qext.host.graph import Array, TensorType, broadcast_shape, is_constant, multiply_rows
 from relay_qext.host.layouts import unmoved
 from relay_qext.op.arguments import centred, check_rank, require
 from relay_qext.op.layout import Order, Relayout
@@ -68,3 +69,53 @@ def dense(
         accumulator,
     )
     return Dense(*shared, None if units is None else int(units))(data, weight, NO_BIAS if bias is None else bias)
+
+
+def product_shape(left: TensorType, right: TensorType) -> tuple[int, ...]:
+    """Of [..., rows, depth] by [..., columns, depth]."""
+    require(
+        min(left.rank, right.rank) >= 2 and left.shape[-1] == right.shape[-1] > 0,
+        f"cannot multiply the rows of {left} and {right}",
+    )
+    return (*broadcast_shape(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-2])
+
+
+@dataclass(frozen=True)
+class BatchMatMul(Linear, name="batch_matmul", arity=2):
+    def result_type(self, left: TensorType, right: TensorType) -> TensorType:
+        shape = product_shape(left, right)
+        return self.checked_result(shape, shape[-1], left, right, TensorType.of(NO_BIAS))
+
+    def canonicalize(self, left: Array, right: Array) -> Array:
+        if is_constant(right) and math.prod(right.shape[:-2]) == 1:
+            rounding = self.output and self.rounding_for(left.dtype.name)
+            layer = Dense(**(vars(self) | {"rounding": rounding}), units=None)
+            result = layer(left, right.reshape(right.shape[-2:]), NO_BIAS)
+            return result.reshape(product_shape(TensorType.of(left), TensorType.of(right)))
+        dtype = product_dtype(left, right)
+        sums = multiply_rows(centred(left, self.input, dtype), centred(right, self.kernel.along(-2), dtype))
+        return self.finish(sums, NO_BIAS, left.dtype.name)
+
+
+@constructor
+def batch_matmul(
+    x: Expression,
+    y: Expression,
+    x_zero_point: Any,
+    y_zero_point: Any,
+    x_scale: Any,
+    y_scale: Any,
+    out_dtype: str | None = None,
+    *,
+    output_scale: Any = None,
+    output_zero_point: Any = None,
+    rounding: str | None = None,
+    accumulator: str | None = None,
+) -> Expression:
+    """[..., rows, depth] by [..., columns, depth], whose leading axes broadcast. `y` may have a scale per column.
+
+    The result is the int32 sum. With `output_scale` it is requantized to the type of `x`, by default rounding DOUBLE,
+    or WIDE from a 64-bit accumulator.
+    """
+    quantizations = (x_scale, x_zero_point), (y_scale, y_zero_point), (output_scale, output_zero_point)
+    return BatchMatMul(*read_linear(*quantizations, out_dtype, None, rounding, accumulator))(x, y)

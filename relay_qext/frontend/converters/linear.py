@@ -1,84 +1,138 @@
-"""Fully connected layers and convolutions."""
+"""Matrix products, and the lookup of a matrix's rows."""
 
-from typing import Any
+import math
 
 import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
-from relay_qext.frontend.converters.windows import padding_of, strides_of
+from relay_qext.frontend.converters.weights import (
+    accumulator_of,
+    bias_of,
+    dynamic_range_weight,
+    finish_float,
+    operand_quantization,
+    requantization,
+    weight_quantization,
+)
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType
-from relay_qext.op.arguments import check_rank, read_pair, require
+from relay_qext.host.graph import Array, TensorType, multiply_rows, take
+from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.dynamic import DynamicDense
+from relay_qext.op.matrix import product_shape
 
-# How each reference kernel rescales, by operator and accumulator.
-ROUNDINGS = {
-    ("FULLY_CONNECTED", "int32"): "FLOAT",
-    ("FULLY_CONNECTED", "int64"): "FLOAT",
-    ("CONV_2D", "int32"): "DOUBLE",
-    ("CONV_2D", "int64"): "WIDE",
-    ("DEPTHWISE_CONV_2D", "int32"): "DOUBLE",
-    ("DEPTHWISE_CONV_2D", "int64"): "WIDE",
-}
+_VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 
 
-@converts("FULLY_CONNECTED", types="int8 uint8 int16", inputs=2)
+@converts(
+    "FULLY_CONNECTED",
+    types="float32 int8 uint8 int16",
+    inputs=2,
+    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel",
+)
 def fully_connected(layer: Layer) -> Array:
     data, weight = layer.inputs[:2]
-    if layer.options["weights_format"] != "DEFAULT":
-        raise UnsupportedError("shuffled weights")
-    if layer.options["fused_activation_function"] not in ("NONE", layer.activation):
-        raise UnsupportedError(f"fused {layer.options['fused_activation_function']}")
     check_rank(TensorType.of(weight), 2, "the weight")
-    units, depth = weight.shape
+    depth, activation = weight.shape[1], layer.options["fused_activation_function"]
     require(depth and data.size % depth == 0, f"input {list(data.shape)} does not divide into rows of {depth}")
-    rows = data if layer.options["keep_num_dims"] else data.reshape(data.size // depth, depth)
-    scale, zero_point = layer.quantized(1)
-    keywords = _requantization(layer) | ({"rounding": "WIDE"} if weight.dtype == "int16" else {})
-    return op.dense(
-        rows, weight, *_operand_quantization(layer, scale, 0 if np.ndim(scale) else zero_point), units, **keywords
-    )
+    rows = data.reshape(data.size // depth, depth)
+    if layer.options["keep_num_dims"]:
+        require(data.shape[-1:] == (depth,), f"input {list(data.shape)} must end in {depth} to keep its dimensions")
+    shape = (*(data if layer.options["keep_num_dims"] else rows).shape[:-1], weight.shape[0])
+    if data.dtype == "float32" and weight.dtype != "float32":
+        result = finish_float(layer, _float_product(layer, rows, 0), bias_of(layer, 2)).reshape(shape)
+        if activation == "SIGN_BIT":
+            return (result < 0).astype(np.float32)
+        return np.tanh(result) if activation == "TANH" else result
+    if activation not in ("NONE", layer.activation):
+        raise UnsupportedError(f"fused {activation}")
+    if data.dtype == "float32":
+        return finish_float(layer, multiply_rows(rows, weight), bias_of(layer, 2)).reshape(shape)
+    if layer.options["weights_format"] != "DEFAULT":
+        result, workspace = _shuffled_dense(layer, rows)
+        return result.reshape(shape), workspace
+    return _quantized_dense(layer, rows.reshape(*shape[:-1], depth))
 
 
-@converts("CONV_2D", "DEPTHWISE_CONV_2D", types="int8 uint8 int16", inputs=2)
-def convolution(layer: Layer) -> Array:
-    data, weight = layer.inputs[:2]
-    check_rank(TensorType.of(data), 4, "the input")
-    check_rank(TensorType.of(weight), 4, "the weight")
-    is_depthwise = layer.name == "DEPTHWISE_CONV_2D"
-    dilation = read_pair((layer.options["dilation_h_factor"], layer.options["dilation_w_factor"]), "the dilation")
-    scale, zero_point = layer.quantized(1)
-    return op.conv2d(
-        data,
-        weight,
-        *_operand_quantization(layer, scale, zero_point if weight.dtype == "uint8" else 0),
-        strides=strides_of(layer),
-        padding=padding_of(layer, data.shape[1:3], weight.shape[1:3], dilation),
-        dilation=dilation,
-        groups=max(1, data.shape[3] if is_depthwise else data.shape[3] // max(weight.shape[3], 1)),
-        data_layout="NHWC",
-        kernel_layout="IHWO" if is_depthwise else "OHWI",
-        **_requantization(layer),
-    )
+def _quantized_dense(layer: Layer, rows: Array) -> Array:
+    weight, bias = layer.inputs[1], bias_of(layer, 2)
+    scale, zero_point = weight_quantization(layer, 0)
+    kernel, accumulator = layer.name, accumulator_of(layer, rows, bias)
+    if weight.dtype == "int16":
+        kernel, accumulator = "FULLY_CONNECTED with int16 weights", "int64"
+    elif layer.tensor(1).is_sparse and rows.dtype == "int8":
+        kernel = "FULLY_CONNECTED with sparse weights"
+    elif (rows.dtype, layer.output.dtype) == ("int8", "int16"):
+        raise UnsupportedError("int16 output from int8 input, whose bytes the interpreter misreads as uint8")
+    quantization = operand_quantization(layer.quantized(0), (scale, 0 if np.ndim(scale) else zero_point))
+    keywords = requantization(layer, accumulator, kernel)
+    return op.dense(rows, weight, *quantization, bias=bias, activation=layer.activation, **keywords)
 
 
-def _operand_quantization(layer: Layer, weight_scale: Any, weight_zero_point: Any) -> tuple[Any, Any, Any, Any]:
-    scale, zero_point = layer.quantized(0)
-    return zero_point, weight_zero_point, scale, weight_scale
+def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
+    """The weight holds signed bytes in blocks of 4 by 16. The second output is the staged input."""
+    stored, (units, depth) = layer.inputs[1], layer.inputs[1].shape
+    require(rows.dtype == stored.dtype == "uint8", f"shuffled weights need uint8, got {rows.dtype} by {stored.dtype}")
+    require(units % 4 == depth % 16 == 0, f"shuffled weights {[units, depth]} must divide into blocks of [4, 16]")
+    weight = stored.astype(np.int8).reshape(units // 4, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth)
+    quantization = operand_quantization((layer.quantized(0)[0], 128), (weight_quantization(layer, 0)[0], 0))
+    keywords = requantization(layer, "int32", "FULLY_CONNECTED with shuffled weights")
+    result = op.dense(rows, weight, *quantization, bias=bias_of(layer, 2), activation=layer.activation, **keywords)
+    staged = (rows ^ 128).reshape(rows.shape[0], depth // 16, 16).transpose(1, 0, 2)
+    return result, staged.reshape(rows.shape)
 
 
-def _requantization(layer: Layer) -> dict[str, Any]:
-    bias = layer.optional(2)
-    is_wide = layer.inputs[0].dtype == "int16" and (bias is None or bias.dtype == "int64")
-    accumulator = "int64" if is_wide else "int32"
-    scale, zero_point = layer.quantized_output()
-    return {
-        "bias": None if bias is None else bias.reshape(-1),
-        "output_scale": scale,
-        "output_zero_point": zero_point,
-        "out_dtype": layer.output.dtype,
-        "activation": layer.activation,
-        "accumulator": accumulator,
-        "rounding": ROUNDINGS[layer.name, accumulator],
-    }
+@converts("BATCH_MATMUL", types="float32 int8 int16", inputs=2, note="also dynamic-range, and int32 sums of int8")
+def batch_matmul(layer: Layer) -> Array:
+    left, right = layer.inputs[:2]
+    require(min(left.ndim, right.ndim) >= 2, f"it needs matrices, got {list(left.shape)} and {list(right.shape)}")
+    rows = np.swapaxes(left, -1, -2) if layer.options["adj_x"] else left
+    column_axis = right.ndim - (2 if layer.options["adj_y"] else 1)
+    if left.dtype == "float32":
+        return _float_product(layer, rows, column_axis)
+    columns = np.swapaxes(right, column_axis, -2)
+    if layer.output.dtype == "int32":
+        return op.batch_matmul(rows, columns, 0, 0, 1, 1)
+    if np.ndim(layer.quantized(1)[0]):
+        raise UnsupportedError("integer input with a scale for each channel, which the interpreter ignores")
+    quantization = operand_quantization(layer.quantized(0), layer.quantized(1))
+    keywords = requantization(layer, "int64" if left.dtype == "int16" else "int32")
+    return op.batch_matmul(rows, columns, *quantization, **keywords)
+
+
+def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
+    """By the second input, which may be float32 too, or dynamic-range."""
+    if layer.inputs[1].dtype == "float32":
+        columns = np.swapaxes(layer.inputs[1], column_axis, -2)
+        product_shape(TensorType.of(rows), TensorType.of(columns))
+        return multiply_rows(rows, columns)
+    weight, scales = dynamic_range_weight(layer, column_axis)
+    multiply = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))
+    return multiply(rows, np.swapaxes(weight, column_axis, -2))
+
+
+@converts(
+    "EMBEDDING_LOOKUP", inputs=2, data_input=1, note="also dynamic-range; an index outside the table is clamped to it"
+)
+def embedding_lookup(layer: Layer) -> Array:
+    indices, table = layer.inputs[:2]
+    check_dtype(indices.dtype.name, ("int32",), "the indices")
+    check_rank(TensorType.of(indices), 1, "the indices")
+    require(table.ndim >= 2, f"the table must have rank 2 or more, got {list(table.shape)}")
+    if table.dtype.kind not in "biuf":
+        raise UnsupportedError(f"a {layer.tensor(1).dtype} table")
+    if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
+        return take(table, indices)
+    table, scales = dynamic_range_weight(layer, 0)
+    width, packed = math.prod(table.shape[1:]), _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)
+    if width % packed:  # the reference starts each row at a whole byte, although the file does not
+        starts = np.arange(table.shape[0]) * width // packed * packed
+        table = take(table.reshape(-1), starts[:, None] + np.arange(width)).reshape(table.shape)
+    row_scales = np.float32(scales).reshape(-1, *[1] * (table.ndim - 1))
+    return (take(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
+
+
+@converts("DENSIFY", note="done as the file is read")
+def densify(layer: Layer) -> Array:
+    return layer.inputs[0]

@@ -1,20 +1,57 @@
 """Pooling."""
 
+import numpy as np
+
 from relay_qext import op
-from relay_qext.frontend.converters.windows import padding_of, strides_of
+from relay_qext.frontend.converters.weights import finish_float
+from relay_qext.frontend.converters.windows import padding_of, pool_size_of, sides_of, strides_of
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType
-from relay_qext.op.arguments import check_rank, read_pair
+from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum
+from relay_qext.op.arguments import check_rank, read_pair, require
 
 
-@converts("AVERAGE_POOL_2D", "MAX_POOL_2D", types="int8 uint8 int16", note="never rescales")
-def pool(layer: Layer) -> Array:
+@converts("MAX_POOL_2D", types="float32 int8 uint8 int16", note="never rescales")
+def max_pool(layer: Layer) -> Array:
+    data, (size, strides, padding) = layer.inputs[0], _window(layer)
+    if data.dtype == "float32":
+        padded = np.pad(data, [(0, 0), *padding, (0, 0)], constant_values=np.finfo(np.float32).min)
+        return finish_float(layer, WindowMaximum(size, strides, (1, 1))(padded))
+    quantization = layer.quantized_output() * 2
+    return op.max_pool2d(data, *quantization, size, strides, sides_of(padding), activation=layer.activation)
+
+
+@converts("AVERAGE_POOL_2D", types="float32 int8 uint8 int16", note="never rescales")
+def average_pool(layer: Layer) -> Array:
+    data, (size, strides, padding) = layer.inputs[0], _window(layer)
+    if data.dtype == "float32":
+        return finish_float(layer, _window_means(data, size, strides, padding))
+    quantization = layer.quantized_output() * 2
+    return op.avg_pool2d(
+        data, *quantization, size, strides, sides_of(padding), count_include_pad=False, activation=layer.activation
+    )
+
+
+@converts("L2_POOL_2D", types="float32")
+def l2_pool(layer: Layer) -> Array:
     data = layer.inputs[0]
-    check_rank(TensorType.of(data), 4, "the input")
-    size = read_pair((layer.options["filter_height"], layer.options["filter_width"]), "the filter size")
-    quantization = layer.quantized_output()
-    arguments = data, *quantization, *quantization, size, strides_of(layer), padding_of(layer, data.shape[1:3], size)
-    if layer.name == "MAX_POOL_2D":
-        return op.max_pool2d(*arguments, activation=layer.activation)
-    return op.avg_pool2d(*arguments, count_include_pad=False, activation=layer.activation)
+    return finish_float(layer, np.sqrt(_window_means(data * data, *_window(layer))))
+
+
+def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:
+    data, size = TensorType.of(layer.inputs[0]), read_pair(pool_size_of(layer), "the filter size")
+    check_rank(data, 4, "the input")
+    padding = padding_of(layer, data.shape, size)
+    fits = all(taps <= extent + sum(sides) for taps, extent, sides in zip(size, data.shape[1:3], padding, strict=True))
+    require(fits, f"the filter {list(size)} is larger than the input {list(data.shape)}")
+    return size, read_pair(strides_of(layer), "the stride"), padding
+
+
+def _window_means(data: Array, size: Pair, strides: Pair, padding: tuple[Pair, ...]) -> Array:
+    """Over the positions that lie inside the image."""
+
+    def sums(image: Array) -> Array:
+        padded = np.pad(image, [(0, 0), *padding, (0, 0)])
+        return Convolution(strides, (1, 1))(padded, np.ones((image.shape[3], *size, 1), np.float32))
+
+    return sums(data) / sums(np.ones((1, *data.shape[1:3], 1), np.float32))

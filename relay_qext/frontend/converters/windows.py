@@ -1,24 +1,79 @@
-"""The geometry of sliding windows."""
+"""The geometry of sliding windows, over two or three spatial axes."""
 
+import math
 from collections.abc import Sequence
 
 from relay_qext.frontend.layer import Layer
-from relay_qext.host.graph import Pair
-from relay_qext.op.arguments import read_pair
+from relay_qext.frontend.limits import MAX_TENSOR_BYTES, check_limit
+from relay_qext.host.graph import Array, Pair
+from relay_qext.op.arguments import require
+from relay_qext.op.transposed import PhasedAxis, Phases
+
+Sizes = tuple[int, ...]
 
 
-def strides_of(layer: Layer) -> Pair:
-    return read_pair((layer.options["stride_h"], layer.options["stride_w"]), "the stride")
+def strides_of(layer: Layer, rank: int = 2) -> Sizes:
+    return _positive([layer.options[f"stride_{axis}"] for axis in "dhw"[-rank:]], "the stride")
 
 
-def padding_of(
-    layer: Layer, extent: Sequence[int], window: Sequence[int], dilation: Pair = (1, 1)
-) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right. SAME gives ceil(extent / stride) outputs, and puts an odd pixel at the end."""
+def dilation_of(layer: Layer, rank: int = 2) -> Sizes:
+    if layer.name == "TRANSPOSE_CONV" or layer.name.endswith("POOL_2D"):
+        return 1, 1
+    return _positive([layer.options[f"dilation_{axis}_factor"] for axis in "dhw"[-rank:]], "the dilation")
+
+
+def pool_size_of(layer: Layer) -> Sizes:
+    return _positive([layer.options["filter_height"], layer.options["filter_width"]], "the filter size")
+
+
+def padding_of(layer: Layer, shape: Sizes, window: Sizes) -> tuple[Pair, ...]:
+    """Before and after each spatial axis. SAME gives ceil(size / stride) outputs, and puts an odd pixel at the end."""
+    rank = len(window)
     if layer.options["padding"] == "VALID":
-        return 0, 0, 0, 0
-    rows, columns = (
-        max(0, (-(-size // stride) - 1) * stride + (taps - 1) * spacing + 1 - size)
-        for size, taps, stride, spacing in zip(extent, window, strides_of(layer), dilation, strict=True)
+        return ((0, 0),) * rank
+    axes = zip(shape[1:-1], window, strides_of(layer, rank), dilation_of(layer, rank), strict=True)
+    totals = [
+        max(0, (-(-size // stride) - 1) * stride + (taps - 1) * gap + 1 - size) for size, taps, stride, gap in axes
+    ]
+    padded = [size + total for size, total in zip(shape, [0, *totals, 0], strict=True)]
+    check_size("its padded input", padded)
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def sides_of(padding: Sequence[Pair]) -> tuple[int, int, int, int]:
+    """Top, left, bottom and right, as `qext.op` takes them."""
+    (top, bottom), (left, right) = padding
+    return top, left, bottom, right
+
+
+def phases_of(layer: Layer, data: Array, window: Sizes, channels: int) -> Phases:
+    """For a transposed convolution, whose first input is its output's shape. The batch follows the data instead."""
+    shape, rank = tuple(layer.integers(0, "output shape")), len(window)
+    require(
+        len(shape) == data.ndim and min(shape) > 0 and shape[-1] == channels,
+        f"its output shape must be {data.ndim} positive sizes that end in {channels}, got {list(shape)}",
     )
-    return rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
+    shape = (data.shape[0], *shape[1:])
+    check_size("its output", shape)
+    geometry = strides_of(layer, rank), dilation_of(layer, rank), padding_of(layer, shape, window)
+    axes = []
+    for extent, length, taps, stride, gap, padding in zip(
+        data.shape[1:-1], shape[1:-1], window, *geometry, strict=True
+    ):
+        require(
+            extent == (length + sum(padding) - (taps - 1) * gap - 1) // stride + 1 > 0,
+            f"its output shape {list(shape)} does not fit its input {list(data.shape)}",
+        )
+        axes.append(PhasedAxis(extent, taps, stride, gap, padding[0], length))
+    check_size("its split weight", [channels, data.shape[-1], *(axis.phases * axis.window for axis in axes)])
+    return Phases(tuple(axes))
+
+
+def check_size(subject: str, shape: Sequence[int]) -> None:
+    """For a shape that a few numbers in the file can make as large as they like."""
+    check_limit(subject, math.prod(shape), "elements", MAX_TENSOR_BYTES)
+
+
+def _positive(sizes: list[int], what: str) -> Sizes:
+    require(min(sizes) > 0, f"{what} must be positive, got {sizes}")
+    return tuple(sizes)

@@ -1,0 +1,142 @@
+"""Convolutions: plain, depthwise and transposed."""
+
+from typing import Any
+
+import numpy as np
+
+from relay_qext import op
+from relay_qext.frontend.converters.weights import (
+    accumulator_of,
+    bias_of,
+    dynamic_range_weight,
+    finish_float,
+    operand_quantization,
+    requantization,
+    weight_quantization,
+)
+from relay_qext.frontend.converters.windows import Sizes, dilation_of, padding_of, phases_of, sides_of, strides_of
+from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.table import converts
+from relay_qext.host.graph import Array, Convolution, Pair, TensorType, take
+from relay_qext.op.arguments import check_dtype, check_rank, read_pair, require
+from relay_qext.op.dynamic import DynamicConv2D
+
+_TYPES = "float32 int8 uint8 int16"
+
+
+@converts(
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    types=_TYPES,
+    inputs=2,
+    note="also dynamic-range and int4 weights; the bias may be left out, and uint8 may have a scale for each channel",
+)
+def convolution(layer: Layer) -> Array:
+    data, weight = _operands(layer, 0, rank=4)
+    is_depthwise = layer.name == "DEPTHWISE_CONV_2D"
+    channel_axis, depth = (3, 1) if is_depthwise else (0, weight.shape[3])
+    require(not is_depthwise or weight.shape[0] == 1, f"the weight {list(weight.shape)} must start with an axis of 1")
+    groups = max(1, data.shape[3] // depth)
+    strides, dilation = read_pair(strides_of(layer), "the stride"), read_pair(dilation_of(layer), "the dilation")
+    padding, bias = padding_of(layer, data.shape, weight.shape[1:3]), bias_of(layer, 2)
+    if data.dtype != "float32":
+        return op.conv2d(
+            data,
+            weight,
+            *_quantization(layer, 0, channel_axis),
+            strides=strides,
+            padding=sides_of(padding),
+            dilation=dilation,
+            groups=groups,
+            data_layout="NHWC",
+            kernel_layout="IHWO" if is_depthwise else "OHWI",
+            **_keywords(layer, data, bias),
+        )
+    require(data.shape[3] == groups * depth, f"the weight {list(weight.shape)} does not fit input {list(data.shape)}")
+    if weight.dtype == "float32":
+        sums = _convolve(data, np.swapaxes(weight, 0, channel_axis), strides, dilation, padding)
+        return finish_float(layer, sums, bias)
+    weight, scales = dynamic_range_weight(layer, channel_axis)
+    # The reference has a symmetric kernel only for a plain convolution whose scales are all the same.
+    asymmetric = is_depthwise or groups > 1 or len(set(scales)) > 1
+    convolve = DynamicConv2D(scales, asymmetric, strides, dilation, padding, asymmetric and not is_depthwise)
+    return finish_float(layer, convolve(data, np.swapaxes(weight, 0, channel_axis)), bias)
+
+
+@converts("TRANSPOSE_CONV", types=_TYPES, inputs=3, data_input=2, note="also dynamic-range; a constant output shape")
+def transposed_convolution(layer: Layer) -> Array:
+    (data, weight), bias = _operands(layer, 2, rank=4), bias_of(layer, 3)
+    require(data.shape[3] == weight.shape[3], f"the weight {list(weight.shape)} does not fit input {list(data.shape)}")
+    phases = phases_of(layer, data, weight.shape[1:3], weight.shape[0])
+    if data.dtype != "float32":
+        surplus = [(axis.extent - 1) * axis.stride + axis.taps - axis.skipped - axis.length for axis in phases.axes]
+        return op.conv2d_transpose(
+            data,
+            weight,
+            *_quantization(layer, 2, 0),
+            strides_of(layer),
+            [axis.skipped for axis in phases.axes] + [max(0, size) for size in surplus],
+            data_layout="NHWC",
+            kernel_layout="OHWI",
+            output_padding=[max(0, -size) for size in surplus],
+            **_keywords(layer, data, bias),
+        )
+    if weight.dtype == "float32":
+        sums = _convolve(data, phases.filters(weight), (1, 1), (1, 1), phases.padding)
+    else:
+        weight, scales = dynamic_range_weight(layer, 0)
+        scales = tuple(phases.tiled(np.broadcast_to(scales, weight.shape[0])).tolist())
+        sums = DynamicConv2D(scales, True, (1, 1), (1, 1), phases.padding, True)(data, phases.filters(weight))
+    return finish_float(layer, phases.interleave(sums), bias)
+
+
+@converts("CONV_3D", types="float32", inputs=2)
+def convolution_3d(layer: Layer) -> Array:
+    data, weight = _operands(layer, 0, rank=5)
+    padding = padding_of(layer, data.shape, weight.shape[:3])
+    sums = _convolve_3d(data, np.moveaxis(weight, 4, 0), strides_of(layer, 3), dilation_of(layer, 3), padding)
+    return finish_float(layer, sums, bias_of(layer, 2))
+
+
+@converts("CONV_3D_TRANSPOSE", types="float32", inputs=3, data_input=2, note="a constant output shape")
+def transposed_convolution_3d(layer: Layer) -> Array:
+    data, weight = _operands(layer, 2, rank=5)
+    phases = phases_of(layer, data, weight.shape[:3], weight.shape[3])
+    sums = _convolve_3d(data, phases.filters(np.moveaxis(weight, 3, 0)), (1, 1, 1), (1, 1, 1), phases.padding)
+    return finish_float(layer, phases.interleave(sums), bias_of(layer, 3))
+
+
+def _operands(layer: Layer, data_index: int, rank: int) -> tuple[Array, Array]:
+    data, weight = layer.inputs[data_index], layer.inputs[1]
+    for value, what in (data, "the input"), (weight, "the weight"):
+        check_rank(TensorType.of(value), rank, what)
+        require(value.size, f"{what} {list(value.shape)} is empty")
+    return data, weight
+
+
+def _quantization(layer: Layer, data_index: int, channel_axis: int) -> tuple[Any, Any, Any, Any]:
+    """Only uint8 weights have their zero point applied."""
+    scale, zero_point = weight_quantization(layer, channel_axis)
+    weight = scale, zero_point if layer.inputs[1].dtype == "uint8" else 0
+    return operand_quantization(layer.quantized(data_index), weight)
+
+
+def _keywords(layer: Layer, data: Array, bias: Array) -> dict[str, Any]:
+    return {"bias": bias, "activation": layer.activation, **requantization(layer, accumulator_of(layer, data, bias))}
+
+
+def _convolve(data: Array, filters: Array, strides: Pair, dilation: Pair, padding: tuple[Pair, ...]) -> Array:
+    return Convolution(strides, dilation)(np.pad(data, [(0, 0), *padding, (0, 0)]), filters)
+
+
+def _convolve_3d(data: Array, filters: Array, strides: Sizes, dilation: Sizes, padding: tuple[Pair, ...]) -> Array:
+    """NDHWC by ODHWI. The planes under each window become the channels of one image of a two-dimensional layer."""
+    check_dtype(filters.dtype.name, ("float32",), "the weight")
+    require(data.shape[4] == filters.shape[4], f"the weight takes {filters.shape[4]} channels, got {data.shape[4]}")
+    padded, taps = np.pad(data, [(0, 0), *padding, (0, 0)]), filters.shape[1]
+    starts = np.arange(0, padded.shape[1] - (taps - 1) * dilation[0], strides[0])
+    planes = np.moveaxis(take(padded, starts[:, None] + dilation[0] * np.arange(taps), 1), 2, 4)
+    images = planes.reshape(data.shape[0] * len(starts), *padded.shape[2:4], taps * data.shape[4])
+    flat_filters = np.moveaxis(filters, 1, 3).reshape(filters.shape[0], *filters.shape[2:4], -1)
+    sums = Convolution((strides[1], strides[2]), (dilation[1], dilation[2]))(images, flat_filters)
+    return sums.reshape(data.shape[0], len(starts), *sums.shape[1:])

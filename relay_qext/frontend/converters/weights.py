@@ -1,0 +1,88 @@
+"""What the layers with weights share: their arguments when quantized, and their bias and activation in float."""
+
+from typing import Any
+
+import numpy as np
+
+from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
+from relay_qext.host.graph import Array
+from relay_qext.op.arguments import check_dtype, require
+from relay_qext.quant.output_stage import ACTIVATIONS
+
+# How each reference kernel rescales, by kernel and accumulator.
+ROUNDINGS = {
+    ("FULLY_CONNECTED", "int32"): "FLOAT",
+    ("FULLY_CONNECTED", "int64"): "FLOAT",
+    ("FULLY_CONNECTED with int16 weights", "int64"): "WIDE",
+    ("FULLY_CONNECTED with shuffled weights", "int32"): "DOUBLE",
+    ("FULLY_CONNECTED with sparse weights", "int32"): "DOUBLE",
+    ("CONV_2D", "int32"): "DOUBLE",
+    ("CONV_2D", "int64"): "WIDE",
+    ("DEPTHWISE_CONV_2D", "int32"): "DOUBLE",
+    ("DEPTHWISE_CONV_2D", "int64"): "WIDE",
+    ("TRANSPOSE_CONV", "int32"): "DOUBLE",
+    ("TRANSPOSE_CONV", "int64"): "WIDE",
+    ("BATCH_MATMUL", "int32"): "DOUBLE",
+    ("BATCH_MATMUL", "int64"): "WIDE",
+}
+
+
+def weight_quantization(layer: Layer, channel_axis: int) -> ScaleAndZeroPoint:
+    """Of the second input, where every one of these operators has its weight."""
+    scale, zero_point = layer.quantized(1)
+    quantization = layer.tensor(1).quantization
+    if quantization and np.ndim(scale) and quantization.axis != channel_axis:
+        # The reference reads the scales by output channel whatever axis they name, and some converters rely on that.
+        require(
+            len(scale) == layer.inputs[1].shape[channel_axis],
+            f"the weight's scales must lie along axis {channel_axis}, got axis {quantization.axis}",
+        )
+    return scale, zero_point
+
+
+def operand_quantization(data: ScaleAndZeroPoint, weight: ScaleAndZeroPoint) -> tuple[Any, Any, Any, Any]:
+    """In the order of `qext.op`: both zero points, then both scales."""
+    return data[1], weight[1], data[0], weight[0]
+
+
+def accumulator_of(layer: Layer, data: Array, bias: Array) -> str:
+    """int16 data is summed in the bias's type, which an option names even where there is no bias."""
+    bias_dtype = layer.options["quantized_bias_type"] if bias is None else bias.dtype
+    return "int64" if data.dtype == "int16" and bias_dtype != "int32" else "int32"
+
+
+def requantization(layer: Layer, accumulator: str, kernel: str = "") -> dict[str, Any]:
+    """The keywords of `qext.op` for the layer's output. `kernel` names a row of the table, if not the operator's."""
+    scale, zero_point = layer.quantized_output()
+    return {
+        "output_scale": scale,
+        "output_zero_point": zero_point,
+        "out_dtype": layer.output.dtype,
+        "accumulator": accumulator,
+        "rounding": ROUNDINGS[kernel or layer.name, accumulator],
+    }
+
+
+def bias_of(layer: Layer, index: int) -> Array:
+    bias = layer.optional(index)
+    return None if bias is None else bias.reshape(bias.size)
+
+
+def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[float, ...]]:
+    """The weight and its scales. Zero points are ignored, and old converters labelled the signed bytes uint8."""
+    weight = layer.inputs[1]
+    if weight.dtype not in ("int8", "uint8"):
+        raise UnsupportedError(f"float32 input with {weight.dtype} weights")
+    return weight.astype(np.int8), tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
+
+
+def finish_float(layer: Layer, sums: Array, bias: Array = None) -> Array:
+    """Add the bias along the last axis, and apply the fused activation."""
+    if bias is not None:
+        check_dtype(bias.dtype.name, ("float32",), "bias")
+        require(bias.size == sums.shape[-1], f"bias must have shape [{sums.shape[-1]}], got {list(bias.shape)}")
+        sums = sums + bias
+    low, high = ACTIVATIONS[layer.activation]
+    sums = sums if low is None else np.maximum(sums, low)
+    return sums if high is None else np.minimum(sums, high)

@@ -1,0 +1,75 @@
+"""Dynamic-range products: float32 data by int8 weights, with the data quantized as the model runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array, Convolution, Pair, TensorType
+from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.convolution import conv2d
+from relay_qext.op.matrix import batch_matmul, product_shape
+from relay_qext.op.operator import Operator
+from relay_qext.quant.dynamic import quantize_rows
+
+
+@dataclass(frozen=True)
+class DynamicRange(Operator):
+    scales: tuple[float, ...]  # of the weight: one, or one for each output channel
+    asymmetric: bool
+
+    def checked_result(self, shape: tuple[int, ...], data: TensorType, weight: TensorType) -> TensorType:
+        check_dtype(data.dtype, ("float32",), "data")
+        check_dtype(weight.dtype, ("int8",), "the weight")
+        require(
+            len(self.scales) in (1, shape[-1]),
+            f"the weight takes one scale, or one for each of {shape[-1]} output channels, got {len(self.scales)}",
+        )
+        return TensorType(shape, "float32")
+
+
+@dataclass(frozen=True)
+class DynamicDense(DynamicRange, name="dynamic_dense", arity=2):
+    """[..., rows, depth] by [..., units, depth]. Each row of the data has its own quantization."""
+
+    def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
+        return self.checked_result(product_shape(data, weight), data, weight)
+
+    def canonicalize(self, data: Array, weight: Array) -> Array:
+        rows = quantize_rows(data, self.asymmetric)
+        sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
+        return rows.to_real(sums, np.sum(weight, -1, np.int32)[..., None, :], self.scales)
+
+
+@dataclass(frozen=True)
+class DynamicConv2D(DynamicRange, name="dynamic_conv2d", arity=2):
+    """NHWC by OHWI. Each image of the batch has its own quantization."""
+
+    strides: Pair
+    dilation: Pair
+    padding: tuple[Pair, ...]  # before and after the rows, then the columns
+    scales_in_turn: bool  # whether a sum is multiplied by the weight's scale and then the data's, or by their product
+
+    def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
+        check_rank(data, 4, "data")
+        check_rank(weight, 4, "the weight")
+        shape = tuple(size + sum(widths) for size, widths in zip(data.shape, self._widths(), strict=True))
+        sums = Convolution(self.strides, self.dilation).infer(TensorType(shape, weight.dtype), weight)
+        return self.checked_result(sums.shape, data, weight)
+
+    def canonicalize(self, data: Array, weight: Array) -> Array:
+        images = quantize_rows(data, self.asymmetric, (1, 2, 3))
+        values, padding = images.values, np.transpose(self.padding).ravel()
+        if self.asymmetric and padding.any():
+            # A real 0 is the zero point, which is not known yet. (q ^ z) ^ z is q, and 0 ^ z is z.
+            zero_points = images.zero_points.astype(np.int8)
+            values, padding = np.pad(values ^ zero_points, self._widths()) ^ zero_points, 0 * padding
+        window = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
+        groups = data.shape[3] // weight.shape[3]
+        sums = conv2d(values, weight, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
+        weight_sums = np.sum(weight, (1, 2, 3), np.int32)
+        if self.scales_in_turn:
+            return images.centre(sums, weight_sums).astype(np.float32) * np.float32(self.scales) * images.scales
+        return images.to_real(sums, weight_sums, self.scales)
+
+    def _widths(self) -> list[Pair]:
+        return [(0, 0), *self.padding, (0, 0)]

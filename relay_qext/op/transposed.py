@@ -1,0 +1,217 @@
+"""Transposed convolution, as an ordinary convolution that computes every phase of the stride at once.
+
+Input i and tap k add to position i*s + k. Writing that position as q*s + p, with a phase p below the stride s,
+
+    y[q*s + p] = sum over j of x[q - j] * w[j*s + p]
+
+So each phase is a convolution of stride 1 with every s-th tap, and no inserted zero is multiplied.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host.graph import Array, Pair, TensorType, take
+from relay_qext.op.arguments import check_rank, permutation, read_layout, read_padding, read_pair, require, shape_in
+from relay_qext.op.convolution import Conv2D, Windowed
+from relay_qext.op.linear import NO_BIAS, read_linear
+from relay_qext.op.operator import Expression, constructor
+from relay_qext.quant.parameters import Quantization
+
+
+@dataclass(frozen=True)
+class PhasedAxis:
+    """One spatial axis. Of all the positions that some tap reaches, `length` are kept, after the first `skipped`."""
+
+    extent: int
+    taps: int
+    stride: int
+    dilation: int
+    skipped: int
+    length: int
+
+    @property
+    def phases(self) -> int:
+        return min(self.stride, self.skipped + self.length)
+
+    @property
+    def window(self) -> int:
+        return (self.taps - 1) * self.dilation // self.stride + 1
+
+    @property
+    def first_step(self) -> int:
+        """The first q that is computed. The input is never cropped."""
+        return min(self.skipped // self.stride, self.window - 1)
+
+    @property
+    def padding(self) -> Pair:
+        last_step = (self.skipped + self.length - 1) // self.stride
+        return self.window - 1 - self.first_step, max(0, last_step + 1 - self.extent)
+
+    @property
+    def kept(self) -> slice:
+        start = self.skipped - self.first_step * self.stride
+        return slice(start, start + self.length)
+
+    def sources(self) -> tuple[Array, Array]:
+        """For each phase and place in the window, the original tap, and whether there is one."""
+        offsets = np.arange(self.phases)[:, None] + self.stride * np.arange(self.window)[::-1]
+        taps, between = np.divmod(offsets.ravel(), self.dilation)
+        return taps, (between == 0) & (taps < self.taps)
+
+
+@dataclass(frozen=True)
+class Phases:
+    """For any number of spatial axes. The ordinary convolution's channels run over groups, phases, then filters."""
+
+    axes: tuple[PhasedAxis, ...]
+    groups: int = 1
+
+    @property
+    def padding(self) -> tuple[Pair, ...]:
+        return tuple(axis.padding for axis in self.axes)
+
+    def filters(self, weights: Array, zero: Any = 0) -> Array:
+        """From and to [output channels, *window, input channels]. `zero` is one value, or one for each channel."""
+        fill = np.asarray(zero, weights.dtype).reshape(-1, *[1] * (weights.ndim - 1))
+        for position, axis in enumerate(self.axes, start=1):
+            taps, exists = axis.sources()
+            weights = take(weights, taps, position)
+            if not exists.all():
+                weights = np.where(exists.reshape(-1, *[1] * (weights.ndim - position - 1)), weights, fill)
+        split = [size for axis in self.axes for size in (axis.phases, axis.window)]
+        weights, last = weights.reshape(self.groups, -1, *split, weights.shape[-1]), len(split) + 2
+        ordered = weights.transpose(0, *range(2, last, 2), 1, *range(3, last, 2), last)
+        return ordered.reshape(-1, *split[1::2], weights.shape[-1])
+
+    def tiled(self, values: Array) -> Array:
+        """A bias, scale or zero point, for the ordinary convolution's channels."""
+        if values.ndim == 0:
+            return values
+        count = math.prod(axis.phases for axis in self.axes)
+        rows = values.reshape(self.groups, 1, -1)
+        return np.broadcast_to(rows, (self.groups, count, rows.shape[2])).reshape(-1)
+
+    def interleave(self, result: Array) -> Array:
+        """Move the phases from the channels into space, and crop."""
+        batch, *steps, _ = result.shape
+        rank, phases = len(steps), [axis.phases for axis in self.axes]
+        paired = [axis for index in range(1, rank + 1) for axis in (index, index + rank + 1)]
+        spread = result.reshape(batch, *steps, self.groups, *phases, -1).transpose(0, *paired, rank + 1, 2 * rank + 2)
+        whole = spread.reshape(batch, *np.multiply(steps, phases), -1)
+        return whole[(slice(None), *(axis.kept for axis in self.axes))]
+
+
+@dataclass(frozen=True)
+class Conv2DTranspose(Windowed, name="conv2d_transpose", arity=3):
+    output_padding: Pair
+
+    def result_type(self, data: TensorType, weight: TensorType, bias: TensorType) -> TensorType:
+        check_rank(data, 4, "data")
+        check_rank(weight, 4, "the weight")
+        batch, *extent, depth = shape_in("NHWC", data.shape, self.data_layout)
+        group_filters, *window, filter_depth = shape_in("OHWI", weight.shape, self.kernel_layout)
+        require(
+            weight.size and min(extent) and filter_depth == depth and depth % self.groups == 0,
+            f"weight {weight} ({self.kernel_layout}) does not fit data {data} ({self.data_layout}) "
+            f"in {self.groups} group(s)",
+        )
+        filters = group_filters * self.groups
+        self.check_declared_sizes(filters, window, weight)
+        size = [axis.length for axis in self._phases(extent, window).axes]
+        require(min(size) > 0, f"padding {list(self.padding)} leaves no output")
+        shape = shape_in(self.data_layout, (batch, *size, filters), "NHWC")
+        return self.checked_result(shape, filters, data, weight, bias)
+
+    def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
+        image = data.transpose(permutation(self.data_layout, "NHWC"))
+        weight = weight.transpose(permutation(self.kernel_layout, "OHWI"))
+        window, depth = weight.shape[1:3], weight.shape[3] // self.groups
+        weight = np.moveaxis(weight.reshape(*weight.shape[:3], self.groups, depth), 3, 0).reshape(-1, *window, depth)
+        phases = self._phases(image.shape[1:3], window)
+        (top, bottom), (left, right) = phases.padding
+        scales, zero_points = self.kernel.scale_array(1), self.kernel.zero_point_array(1)
+        ordinary = Conv2D(**{name: value for name, value in vars(self).items() if name != "output_padding"})
+        convolve = replace(
+            ordinary,
+            kernel=Quantization.of(phases.tiled(scales), phases.tiled(zero_points)),
+            kernel_size=None,
+            channels=None,
+            strides=(1, 1),
+            padding=(top, left, bottom, right),
+            dilation=(1, 1),
+            data_layout="NHWC",
+            kernel_layout="OHWI",
+        )
+        result = convolve(image, phases.filters(weight, zero_points), phases.tiled(bias))
+        return phases.interleave(result).transpose(permutation("NHWC", self.data_layout))
+
+    def _phases(self, extent: Sequence[int], window: Sequence[int]) -> Phases:
+        def axis(index: int) -> PhasedAxis:
+            stride, dilation, (before, after) = self.strides[index], self.dilation[index], self.padding[index::2]
+            reached = (extent[index] - 1) * stride + (window[index] - 1) * dilation + 1
+            length = reached - before - after + self.output_padding[index]
+            return PhasedAxis(extent[index], window[index], stride, dilation, before, length)
+
+        return Phases((axis(0), axis(1)), self.groups)
+
+
+@constructor
+def conv2d_transpose(
+    data: Expression,
+    weight: Expression,
+    input_zero_point: Any,
+    kernel_zero_point: Any,
+    input_scale: Any,
+    kernel_scale: Any,
+    strides: Any = (1, 1),
+    padding: Any = (0, 0),
+    dilation: Any = (1, 1),
+    groups: int = 1,
+    channels: int | None = None,
+    kernel_size: Any = None,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "IOHW",
+    out_layout: str = "",
+    output_padding: Any = (0, 0),
+    out_dtype: str | None = None,
+    *,
+    bias: Expression = None,
+    output_scale: Any = None,
+    output_zero_point: Any = None,
+    activation: str | None = None,
+    rounding: str | None = None,
+    accumulator: str | None = None,
+) -> Expression:
+    """The gradient of `conv2d`. `padding` crops the result, and `output_padding` extends its bottom and right.
+
+    The weight's I axis has all the data's channels, and its O axis the filters of one group. The result and the
+    keywords are as for `conv2d`.
+    """
+    require(groups > 0, f"groups must be positive, got {groups}")
+    require(out_layout in ("", data_layout), f"out_layout {out_layout!r} differs from data_layout {data_layout!r}")
+    shared = read_linear(
+        (input_scale, input_zero_point),
+        (kernel_scale, kernel_zero_point),
+        (output_scale, output_zero_point),
+        out_dtype,
+        activation,
+        rounding,
+        accumulator,
+    )
+    operator = Conv2DTranspose(
+        *shared,
+        None if kernel_size is None else read_pair(kernel_size, "kernel_size"),
+        None if channels is None else int(channels),
+        read_pair(strides, "strides"),
+        read_padding(padding),
+        read_pair(dilation, "dilation"),
+        int(groups),
+        read_layout(data_layout, "NCHW", "data_layout"),
+        read_layout(kernel_layout, "OIHW", "kernel_layout"),
+        read_padding(output_padding)[2:],
+    )
+    return operator(data, weight, NO_BIAS if bias is None else bias)
