@@ -14,6 +14,7 @@ Reader = Callable[..., Array]
 
 ELEMENTWISE_NAMES = {name: name for name in (*FUNCTIONS, "where")} | {"remainder": "floor_mod", "absolute": "abs"}
 REDUCTION_NAMES = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+SCATTER_NAMES = {"add": "add", "multiply": "mul", "minimum": "min", "maximum": "max", "replace": "update"}
 
 
 def integers(values: Any) -> tuple[Any, ...]:
@@ -84,6 +85,14 @@ def _read_take(attributes: Any, result: TensorType, source: Array, indices: Arra
     if attributes.mode != "clip" or attributes.axis is None or getattr(attributes, "batch_dims", 0):
         return None
     return graph.take(source, indices, int(attributes.axis))
+
+
+def read_scatter(mode: str, base: Array, indices: Array, updates: Array) -> Array:
+    """`indices` has one coordinate along its last axis for each update."""
+    function = next((function for function, name in SCATTER_NAMES.items() if name == mode), None)
+    if function is None or base.ndim != 2 or indices.shape[1:] != (1,) or indices.dtype != "int32":
+        return None
+    return graph.Scatter(function)(base, indices.reshape(-1), updates)
 
 
 def read_transpose(attributes: Any, result: TensorType, value: Array) -> Array:

@@ -50,6 +50,11 @@ def loop(layer: Layer) -> Array:
     return results
 
 
+@converts("STABLEHLO_COMPOSITE", inputs=0, note="its decomposition is compiled in its place")
+def composite(layer: Layer) -> Array:
+    return layer.context.call(layer.options["decomposition_subgraph_index"], layer.inputs)
+
+
 def _as_function(context: Context, indices: tuple[int, int], inputs: Sequence[Array], keys: list[Key]) -> list[Array]:
     """An input that the body passes on unchanged is not carried, so weights stay constants."""
     body, before = context.model.subgraphs[indices[1]], dict(context.state.values)

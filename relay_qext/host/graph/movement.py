@@ -98,6 +98,26 @@ class Take(Operation):
 
 
 @dataclass(frozen=True)
+class Scatter(Operation):
+    """Combines row `i` of the updates into row `indices[i]` of a matrix, in order. The indices must lie inside it."""
+
+    function: str  # add, multiply, minimum, maximum or replace
+
+    def infer(self, base: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        if base.rank != 2 or updates != TensorType((*indices.shape, base.shape[1]), base.dtype):
+            raise OperatorError(f"cannot scatter {updates} into {base} by {indices}")
+        return base
+
+    def evaluate(self, base: Array, indices: Array, updates: Array) -> Array:
+        result = base.copy()
+        if self.function == "replace":
+            result[indices] = updates
+        else:
+            getattr(np, self.function).at(result, indices, updates)
+        return result
+
+
+@dataclass(frozen=True)
 class Concatenate(Operation):
     axis: int
 

@@ -8,7 +8,7 @@ from tvm.relax import op
 
 from relay_qext.host import forms, graph, stock_names
 from relay_qext.host.graph import Array, Node, ResultType, TensorType
-from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, integers
+from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
@@ -28,6 +28,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
             return op.broadcast_to(first, new_shape)
         case graph.Take(axis):
             return op.take(*arguments, axis, mode="clip")
+        case graph.Scatter(function):
+            return op.scatter_nd(first, op.expand_dims(arguments[1], 1), arguments[2], SCATTER_NAMES[function])
         case graph.Concatenate(axis):
             return op.concat(list(arguments), axis)
         case graph.Pad(widths, fill):
@@ -69,5 +71,6 @@ _READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
     "permute_dims": stock_names.read_transpose,
     "concat": stock_names.read_concatenation,
     "nn.pad": _read_pad,
+    "scatter_nd": lambda attributes, _, *operands: stock_names.read_scatter(attributes.reduction, *operands),
     "matmul": _read_matmul,
 }

@@ -9,7 +9,7 @@ from tvm import relay
 from relay_qext.host import forms, graph, stock_names
 from relay_qext.host.graph import Array, Node, ResultType, TensorType, is_constant
 from relay_qext.host.relay.expressions import constant
-from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, integers
+from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
@@ -29,6 +29,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
             return relay.broadcast_to(first, new_shape)
         case graph.Take(axis):
             return relay.take(*arguments, axis=axis, mode="clip")
+        case graph.Scatter(function):
+            return relay.scatter_nd(first, relay.expand_dims(arguments[1], 0), arguments[2], SCATTER_NAMES[function])
         case graph.Concatenate(axis):
             return relay.concatenate(list(arguments), axis)
         case graph.Pad(widths, fill):
@@ -68,6 +70,10 @@ def _read_pad(attributes: Any, result: TensorType, value: Array, fill: Array) ->
     return np.pad(value, widths, constant_values=fill)
 
 
+def _read_scatter(attributes: Any, result: TensorType, base: Array, indices: Array, updates: Array) -> Array:
+    return stock_names.read_scatter(attributes.mode, base, indices.transpose(), updates)
+
+
 def _read_product(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
     if getattr(attributes, "transpose_a", False) or not getattr(attributes, "transpose_b", True) or left.ndim < 2:
         return None
@@ -92,6 +98,7 @@ _READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
     "strided_slice": _read_slice,
     "layout_transform": _read_layout_transform,
     "nn.pad": _read_pad,
+    "scatter_nd": _read_scatter,
     "nn.dense": _read_product,
     "nn.batch_matmul": _read_product,
     "nn.bias_add": _read_bias_add,

@@ -14,7 +14,7 @@ from relay_qext.host.tir.kernel import alias_offset
 from relay_qext.host.tir.loop_nest import LoopNest
 
 _VIEWS = graph.Reshape | graph.Transpose | graph.Slice | graph.Broadcast
-_REGIONS = graph.Concatenate | graph.Pad  # written region by region, so always the last step of a nest
+_REGIONS = graph.Concatenate | graph.Pad | graph.Scatter  # written region by region, so always the last step of a nest
 _FOLDS = graph.Reduce | graph.MatrixProduct | graph.Convolution | graph.WindowMaximum
 PRIMITIVES = _VIEWS | _REGIONS | _FOLDS | graph.Elementwise | graph.Cast | graph.Take
 

@@ -44,6 +44,9 @@ class LoopNest(Kernel):
             with builder.loop(self.result.size) as offset:
                 (target + offset).store(Value.constant(operation.fill, target.dtype))
             self._copy(code, node.operands[0], target, [before for before, _ in operation.widths])
+        elif isinstance(operation, graph.Scatter):
+            self._copy(code, node.operands[0], target, corner)
+            self._scatter(code, operation.function, *node.operands[1:], target=target)
         elif node and (fold := fold_of(node)) and self.vectorizes and not fold.reads_rows:
             self._fold_rows(code, node, fold, target)
         else:
@@ -53,6 +56,14 @@ class LoopNest(Kernel):
         with code.builder.nest(source.shape, self.parallel) as position:
             offset = flatten([index + start for index, start in zip(position, corner, strict=True)], self.result.shape)
             (target + offset).store(code.scope().at(source, position))
+
+    def _scatter(self, code: Elements, function: str, indices: Array, updates: Array, target: Pointer) -> None:
+        builder, (rows, width) = code.builder, self.result.shape
+        with builder.loop(indices.size) as update:
+            row = builder.index(code.scope().at(indices, (update,)).clamp(0, rows - 1), rows)
+            with builder.loop(width) as column:
+                element, value = target + row * width + column, code.scope().at(updates, (update, column))
+                element.store(value if function == "replace" else SCALAR_FUNCTIONS[function](element.load(), value))
 
     def _fold_rows(self, code: Elements, node: Node, fold: Fold, target: Pointer) -> None:
         """Accumulate a whole row of the result at each step, so that the innermost loop reads adjacent elements."""

@@ -1,0 +1,186 @@
+"""Non-maximum suppression. Each round picks the best box left and strikes out its overlaps, so nothing is sorted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType, identity, is_constant, scan, take
+from relay_qext.op.arguments import EIGHT_BIT, check_dtype, check_quantization, require
+from relay_qext.op.conversion import Dequantize
+from relay_qext.op.operator import Operator
+from relay_qext.op.sorting import first_true, heap_selected, pick
+from relay_qext.quant.fixed_point import every_value
+from relay_qext.quant.parameters import Quantization
+
+_ZERO = np.float32(0)
+
+
+@dataclass(frozen=True)
+class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
+    """Decodes SSD's boxes and keeps the best. Gives their corners, classes and scores, and how many there are.
+
+    Regular suppression treats each class by itself. The fast kind ranks a box by its best class, and reports
+    `classes_per_detection` classes for it. Among equal scores the lower class comes first, and then the lower anchor.
+    """
+
+    scores: Quantization | None  # None for float32
+    scales: tuple[float, ...]  # that divide the encoded y, x, height and width
+    classes: int  # not counting the background, which may precede them
+    detections: int
+    classes_per_detection: int
+    detections_per_class: int
+    score_threshold: float
+    overlap_threshold: float
+    regular: bool
+
+    def result_type(self, boxes: TensorType, scores: TensorType, anchors: TensorType) -> tuple[TensorType, ...]:
+        check_dtype(boxes.dtype, ("float32",), "the boxes")
+        check_dtype(scores.dtype, EIGHT_BIT if self.scores else ("float32",), "the scores")
+        if self.scores:
+            check_quantization(self.scores, scores, "the scores")
+            require(self.scores.scale > 0, "the scores' scale must be positive")
+        require(
+            boxes.rank == scores.rank == 3 and boxes.shape[:2] == scores.shape[:2] and boxes.shape[2] >= 4,
+            f"boxes and scores must be [batch, anchors, 4 or more] and [batch, anchors, classes], got {boxes}, {scores}",
+        )
+        batch, count, columns = scores.shape
+        require(scores.size, f"there must be scores, got {scores}")
+        require(anchors == TensorType((count, 4), "float32"), f"the anchors must be float32[{count}, 4], got {anchors}")
+        require(0 < self.classes >= columns - 1 and columns >= self.classes, f"{scores} has no {self.classes} classes")
+        limits = self.detections, self.classes_per_detection, self.detections_per_class if self.regular else 1
+        require(min(limits) > 0, f"the numbers of detections and of classes for each must be positive, got {limits}")
+        require(0 < self.overlap_threshold <= 1, f"the IoU threshold must be in (0, 1], got {self.overlap_threshold}")
+        require(len(self.scales) == 4 and all(self.scales), f"there must be four scales, none 0, got {self.scales}")
+        slots = self.detections * self.classes_per_detection
+        return tuple(
+            TensorType(shape, "float32") for shape in [(batch, slots, 4), (batch, slots), (batch, slots), (batch,)]
+        )
+
+    def canonicalize(self, boxes: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
+        scores = scores[:, :, scores.shape[2] - self.classes :]
+        images = [self._detect(self._decode(boxes[i], anchors), scores[i]) for i in range(boxes.shape[0])]
+        return tuple(np.stack(results) for results in zip(*images, strict=True))
+
+    def _decode(self, boxes: Array, anchors: Array) -> Array:
+        """Rows of tops, lefts, bottoms and rights. Centres and half sizes are computed in float64."""
+        encoded = boxes[:, :4].transpose().astype(np.float64) / np.array(self.scales)[:, None]
+        anchors = anchors.transpose().astype(np.float64)
+        centres = (encoded[:2] * anchors[2:] + anchors[:2]).astype(np.float32)
+        halves = (0.5 * np.exp(encoded[2:]) * anchors[2:]).astype(np.float32)
+        return np.concatenate([centres - halves, centres + halves])
+
+    def _detect(self, corners: Array, scores: Array) -> tuple[Array, ...]:
+        width = self.classes_per_detection
+        if self.regular:
+            found, anchors, classes = self._suppress(corners, scores.transpose(), self.detections_per_class)
+            rows, classes, widths = (
+                take(scores, anchors),
+                classes[:, None],
+                [(0, self.detections * (width - 1)), (0, 0)],
+            )
+        else:
+            found, anchors, _ = self._suppress(corners, np.max(scores, 1)[None], self.detections)
+            rows = take(scores, anchors)
+            classes = heap_selected(rows, min(width, self.classes))
+            widths = [(0, 0), (0, width - classes.shape[1])]
+
+        def in_slots(values: Array) -> Array:
+            """From [detections, classes, numbers], with zeros wherever there is no detection."""
+            values = np.where(found[:, None, None], np.broadcast_to(values, (*classes.shape, values.shape[2])), _ZERO)
+            return np.pad(values, [*widths, (0, 0)]).reshape(self.detections * width, -1)
+
+        return (
+            in_slots(take(corners.transpose(), anchors)[:, None]),
+            in_slots(classes.astype(np.float32)[..., None])[:, 0],
+            in_slots(self._real(pick(rows, classes))[..., None])[:, 0],
+            np.sum(found.astype(np.float32)),
+        )
+
+    def _suppress(self, corners: Array, scores: Array, limit: int) -> tuple[Array, ...]:
+        """For scores by [class, anchor]: whether each round finds a box, and its anchor and class.
+
+        Only the winning class changes in a round, so each class's best score is carried rather than sought again.
+        """
+        absent = np.float32(identity("maximum", "float32")) if self.scores is None else np.int16(-129)
+        classes, anchors = (np.arange(size, dtype=np.int32) for size in scores.shape)
+        candidates = np.where(self._passes(scores) & (scores > absent), scores.astype(absent.dtype), absent)
+
+        def step(candidates: Array, leaders: Array, counts: Array) -> tuple[Array, ...]:
+            best = np.max(leaders)
+            winner = first_true(leaders == best)
+            row, won = take(candidates, winner), classes == winner
+            anchor = first_true(row == best)
+            counts = counts + won.astype(np.int32)
+            overlaps = _overlaps(corners, take(corners, anchor, 1)) > np.float32(self.overlap_threshold)
+            row = np.where(overlaps | (anchors == anchor) | (take(counts, winner) >= limit), absent, row)
+            changed = np.where(won[:, None], row, candidates), np.where(won, np.max(row), leaders)
+            return *changed, counts, best > absent, anchor, winner
+
+        initial = candidates, np.max(candidates, 1), np.zeros(classes.shape, np.int32)
+        return scan(step, initial, length=self.detections)[3:]
+
+    def _passes(self, scores: Array) -> Array:
+        threshold = np.float32(self.score_threshold)
+        if self.scores is None:
+            return scores >= threshold
+        levels = every_value(scores.dtype)
+        failing = levels[~(self._real(levels) >= threshold)]
+        return scores > failing.max() if failing.size else np.True_
+
+    def _real(self, scores: Array) -> Array:
+        return Dequantize(self.scores, "float32").canonicalize(scores) if self.scores else scores
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
+    """The positions and scores of up to `count` boxes, and how many there are. A positive `sigma` makes it soft.
+
+    A chosen box is struck out by its overlap with itself, so one without area is chosen again, as in the interpreter.
+    """
+
+    count: int
+
+    def result_type(self, boxes: TensorType, scores: TensorType, *numbers: TensorType) -> tuple[TensorType, ...]:
+        require(
+            scores.rank == 1 and scores.size and boxes.shape == (scores.size, 4),
+            f"boxes and scores must be [n, 4] and [n], got {boxes} and {scores}",
+        )
+        for operand in boxes, scores, *numbers:
+            check_dtype(operand.dtype, ("float32",), "each operand")
+        require(not any(number.rank for number in numbers), "the thresholds and sigma must be scalars")
+        require(self.count > 0, f"the number of boxes to keep must be positive, got {self.count}")
+        return TensorType((self.count,), "int32"), TensorType((self.count,), "float32"), TensorType((), "int32")
+
+    def canonicalize(
+        self, boxes: Array, scores: Array, overlap_threshold: Array, score_threshold: Array, sigma: Array
+    ) -> tuple[Array, ...]:
+        first, second = boxes.transpose()[:2], boxes.transpose()[2:]
+        corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)])
+        absent, is_soft = np.float32(identity("maximum", "float32")), sigma > 0
+        decay = np.where(is_soft, np.float32(-0.5) / np.where(is_soft, sigma, np.float32(1)), _ZERO)
+
+        def above_threshold(scores: Array) -> Array:
+            return np.where(scores > score_threshold, scores, absent)
+
+        def step(scores: Array) -> tuple[Array, ...]:
+            best = np.max(scores)
+            chosen, found = first_true(scores == best), best > absent
+            overlaps = _overlaps(corners, take(corners, chosen, 1))
+            is_hard = is_constant(decay) and decay == 0
+            decayed = scores if is_hard else above_threshold(scores * np.exp(decay * overlaps * overlaps))
+            remaining = np.where((overlaps >= overlap_threshold) | (scores == absent), absent, decayed)
+            return remaining, np.where(found, chosen, 0), np.where(found, best, _ZERO), found.astype(np.int32)
+
+        _, positions, kept_scores, found = scan(step, [above_threshold(scores)], length=self.count)
+        return positions, kept_scores, np.sum(found, dtype=np.int32)
+
+
+def _overlaps(corners: Array, box: Array) -> Array:
+    """Each box's intersection with one box, over their union. It is 0 unless both have an area."""
+    height, width = (
+        np.maximum(np.minimum(corners[axis + 2], box[axis + 2]) - np.maximum(corners[axis], box[axis]), _ZERO)
+        for axis in range(2)
+    )
+    areas, area = ((sides[2] - sides[0]) * (sides[3] - sides[1]) for sides in (corners, box))
+    shared = height * width
+    return np.where((areas > 0) & (area > 0), shared / (area + areas - shared), _ZERO)
