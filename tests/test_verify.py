@@ -14,17 +14,18 @@ from relay_qext.errors import InputError
 from relay_qext.frontend.reader import read_model
 from relay_qext.quant.parameters import Quantization
 from relay_qext.runtime import TensorInfo
+from tests.support.cases import CASES, draw
 from tests.support.model_builder import Graph, Op, Tensor, constant, serialize
-from tests.tiny_models import CHAIN_INPUT, chain, noise, pair
+from tests.tiny_models import CHAIN_INPUT, accumulator, branching, chain, noise, pair, two_signatures
 
 
-def plant_fault(monkeypatch, in_exposed_build):
-    """Make the compiler get unit 5 of the chain's second layer wrong."""
+def plant_fault(monkeypatch, in_exposed_build, faulty=None):
+    """Make the compiler build `faulty`, by default the chain with unit 5 of its second layer wrong."""
     compile_with = comparison.compile_with
 
     def miscompile(content, options):
         is_faulty = in_exposed_build or not options.inner_tensors
-        return compile_with(chain(nudged_unit=5) if is_faulty else content, options)
+        return compile_with((faulty or chain(nudged_unit=5)) if is_faulty else content, options)
 
     monkeypatch.setattr(comparison, "compile_with", miscompile)
 
@@ -51,6 +52,36 @@ def test_a_fault_of_the_ordinary_build_alone_is_found(monkeypatch):
     report = qext.verify(chain())
     assert report.difference.layer == "third"
     assert "fusion or reuse of memory" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("model", "signature", "tensors", "layer"),
+    [(accumulator, None, 3, "after"), (branching, None, 2, "chosen"), (two_signatures, "second", 2, "second_sum")],
+)
+def test_inner_tensors_beside_state_branches_and_signatures(monkeypatch, model, signature, tensors, layer):
+    report = qext.verify(model(), signature=signature)
+    assert (report.ok, report.tensors) == (True, tensors), report
+    assert ("other signatures, not checked: 'first'" in str(report)) == bool(signature)
+    plant_fault(monkeypatch, in_exposed_build=True, faulty=model(bump=1))
+    assert qext.verify(model(), signature=signature).difference.layer == layer
+
+
+def test_a_resource_variable_is_compared_before_any_output_shows_it(monkeypatch):
+    plant_fault(monkeypatch, in_exposed_build=False, faulty=accumulator(bump=1))
+    assert qext.verify(accumulator(), runs=1).difference.layer == "after"
+
+
+def test_the_state_of_a_later_signature_is_compared():
+    lstm = CASES[next(name for name in CASES if name.startswith("lstm__seq"))](np.random.default_rng(0))
+    first = Op("RESHAPE", [integers(), constant([4])], integers())
+    report = qext.verify(serialize(Graph([first], signature="a"), Graph([lstm], signature="b")), signature="b")
+    assert (report.ok, report.tensors) == (True, 3), report
+
+
+def test_a_concatenation_that_the_interpreter_refuses_has_no_reference():
+    report = qext.verify(draw("concat__int8_scale_differs"))
+    assert not report.ok
+    assert str(report).startswith("no reference: the interpreter refuses")
 
 
 def test_the_users_inputs_are_used():
@@ -161,6 +192,12 @@ def test_a_loops_counter_stays_exact_beside_its_floats():
 def test_tensors_are_measured(actual, expected, dtype, tolerance, largest):
     mismatch = find_mismatch(np.array(actual, dtype), np.array(expected, dtype), tolerance, None)
     assert (mismatch.largest if mismatch else None) == largest
+
+
+def test_complex_numbers_are_compared_with_their_pairs_of_parts():
+    expected = np.complex64([1 + 2j, 3])
+    assert find_mismatch(np.float32([[1, 2], [3, 0]]), expected, EXACT, None) is None
+    assert find_mismatch(np.float32([[1, -2], [3, 0]]), expected, FLOAT, None).largest == 4
 
 
 def test_the_relative_error_of_integers_is_that_of_their_reals():

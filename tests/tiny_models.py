@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.model_builder import Op, Tensor, serialize
+from tests.support.model_builder import Graph, Op, Tensor, serialize
 from tests.support.oracle import run_reference
 
 CHAIN_INPUT = "serving_default_x:0"
@@ -38,6 +38,47 @@ def convolution():
     bias = Tensor("int32", (6,), 1 / 2048, data=rng.integers(-500, 500, 6))
     options = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
     return serialize(Op("CONV_2D", [x, weights, bias], Tensor("int8", (1, 5, 4, 6), 0.5), options))
+
+
+def _vector(name=None, data=None):
+    return Tensor("int8", (8,), 1.0, name=name, data=data)
+
+
+def accumulator(bump=0):
+    """Adds its input and `bump` to the resource variable 'total', and gives what that held 'before'."""
+
+    def handle():
+        return Op("VAR_HANDLE", [], Tensor("resource", (), name="handle"), {"shared_name": "total"})
+
+    main, first = handle(), handle()
+    read = Op("READ_VARIABLE", [main.output], _vector("before"))
+    total = Op("ADD", [read.output, _vector("x")], _vector("sum"), {})
+    bumped = Op("ADD", [total.output, _vector(data=[bump] * 8)], _vector("after"), {})
+    once = Op("CALL_ONCE", [], [], {"init_subgraph_index": 1})
+    layers = [once, main, read, total, bumped, Op("ASSIGN_VARIABLE", [main.output, bumped.output], [])]
+    initializer = [first, Op("ASSIGN_VARIABLE", [first.output, _vector(data=[0] * 8)], [])]
+    return serialize(Graph(layers, outputs=[read.output]), initializer)
+
+
+def branching(bump=0):
+    """An IF, whose result 'chosen' is then doubled."""
+    sides = [
+        Op("ADD", [_vector(), _vector(data=[offset + bump] * 8)], _vector(name), {})
+        for name, offset in (("then_result", 5), ("else_result", -5))
+    ]
+    options = {"then_subgraph_index": 1, "else_subgraph_index": 2}
+    choice = Op("IF", [Tensor("bool", (1,)), _vector()], _vector("chosen"), options)
+    return serialize([choice, Op("ADD", [choice.output] * 2, _vector("doubled"), {})], *sides)
+
+
+def two_signatures(bump=0):
+    """'first' and 'second', each of two layers. The bump is in the second's inner tensor."""
+
+    def graph(key, offset):
+        total = Op("ADD", [_vector(), _vector(data=[offset] * 8)], _vector(f"{key}_sum"), {})
+        return Graph([total, Op("ADD", [total.output] * 2, _vector(), {})], signature=key)
+
+    return serialize(graph("first", 1), graph("second", 7 + bump))
 
 
 def noise(shape=(1, 16), seed=0):

@@ -9,6 +9,7 @@ from relay_qext.driver.verify.inputs import Invocation, given_invocations, seede
 from relay_qext.driver.verify.mismatch import find_mismatch
 from relay_qext.driver.verify.reference import NoReferenceError, Tensors, require_interpreter, run_reference
 from relay_qext.driver.verify.report import Difference, Report
+from relay_qext.driver.verify.state import find_state_tensors
 from relay_qext.driver.verify.tolerance import find_tolerances
 from relay_qext.errors import InputError
 from relay_qext.frontend.reader import read_model
@@ -50,8 +51,10 @@ def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, se
         invocations = seeded_invocations(ordinary, subgraph, seed, runs)
     else:
         invocations = given_invocations(ordinary, inputs, runs)
-    report = Report(ordinary.manifest.target, len(invocations))
+    others = tuple(key for key, index in file.signatures.items() if index != subgraph.index)
+    report = Report(ordinary.manifest.target, len(invocations), other_signatures=others)
 
+    states = find_state_tensors(file, subgraph)
     writers = _find_writers(subgraph)
     if options.progress:
         options.progress("running the interpreter", 0, 1)
@@ -61,9 +64,11 @@ def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, se
         return replace(report, no_reference=str(reason))
 
     # Exposing a tensor forbids fusing across it and reusing its memory, so the build that users get is checked too.
-    has_inner_tensors = any(tensor not in subgraph.outputs and not tensor.is_variable for tensor in writers)
+    has_inner_tensors = any(
+        tensor not in subgraph.outputs for operator in subgraph.operators for tensor in operator.outputs
+    )
     exposed = compile_with(file.content, replace(options, inner_tensors=True)) if has_inner_tensors else ordinary
-    comparison = _Comparison(subgraph, writers, find_tolerances(file), invocations, references)
+    comparison = _Comparison(subgraph, writers, states, find_tolerances(file), invocations, references)
     difference = comparison.first_difference(exposed)
     if difference is None and has_inner_tensors and (difference := comparison.first_difference(ordinary)):
         cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
@@ -78,7 +83,8 @@ def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord
     writers: dict[TensorRecord, OperatorRecord | None] = {}
     for operator in subgraph.operators:
         states = [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]
-        for tensor in (*states, *operator.outputs):
+        assigned = filter(None, operator.inputs[1:2]) if operator.name == "ASSIGN_VARIABLE" else ()
+        for tensor in (*states, *assigned, *operator.outputs):
             # Reading a handle as an array crashes the interpreter.
             if tensor.dtype not in ("resource", "variant"):
                 writers.setdefault(tensor, operator)
@@ -89,6 +95,7 @@ def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord
 class _Comparison:
     subgraph: SubgraphRecord
     writers: dict[TensorRecord, OperatorRecord | None]
+    states: dict[str, TensorRecord]
     tolerances: dict[TensorRecord, float]
     invocations: list[Invocation]
     references: list[Tensors]
@@ -120,8 +127,7 @@ class _Comparison:
         return None
 
     def _record_of_each_result(self, model: Model) -> list[TensorRecord | None]:
-        """For the outputs and then the states. A resource variable has no record: it shows where it is read."""
+        """For the outputs and then the states."""
         by_name = {tensor.name: tensor for tensor in self.writers}
-        variables = {name: tensor for name, tensor in by_name.items() if tensor.is_variable}
         inner = [by_name.get(tensor.name) for tensor in model.outputs[len(self.subgraph.outputs) :]]
-        return [*self.subgraph.outputs, *inner, *map(variables.get, model.read_state())]
+        return [*self.subgraph.outputs, *inner, *map(self.states.get, model.read_state())]

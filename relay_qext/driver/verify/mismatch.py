@@ -21,6 +21,8 @@ def find_mismatch(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: float, quantization: Quantization | None
 ) -> Mismatch | None:
     """None if the arrays agree: in every value when `tolerance` is 0, else up to that relative error."""
+    if expected.dtype.kind == "c" and actual.dtype.kind == "f":  # our last axis holds the two parts
+        expected = np.stack([expected.real, expected.imag], axis=-1)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         detail = (
             f"it is {actual.dtype}{list(actual.shape)}, and the interpreter's is {expected.dtype}{list(expected.shape)}"

@@ -37,6 +37,7 @@ class Report:
     inexact_tensors: int = 0  # those of them that follow float arithmetic, and are held to a tolerance
     difference: Difference | None = None
     no_reference: str | None = None  # why the interpreter gave nothing to compare with
+    other_signatures: tuple[str, ...] = ()  # of the same file, each of which needs a check of its own
 
     @property
     def ok(self) -> bool:
@@ -52,7 +53,9 @@ class Report:
             return f"{self.difference}\n  target: {self.target}"
         exact = f"{_counted(self.tensors - self.inexact_tensors, 'tensor')} equal to the interpreter's, byte for byte"
         inexact = f", and {self.inexact_tensors} within the tolerance for floats" if self.inexact_tensors else ""
-        return f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}"
+        others = ", ".join(map(repr, self.other_signatures))
+        unchecked = f"\n  other signatures, not checked: {others}" if others else ""
+        return f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}{unchecked}"
 
 
 def _counted(count: int, noun: str) -> str:
