@@ -20,6 +20,7 @@ from relay_qext.runtime import Model, TensorInfo, load
 if HAS_COMPILER:
     from relay_qext import frontend, op, transform
     from relay_qext.driver.compiler import compile
+    from relay_qext.driver.inspection import format_tensor, inspect
     from relay_qext.driver.verify import Difference, Report, verify
 
 __all__ = [
@@ -35,7 +36,9 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "compile",
+    "format_tensor",
     "frontend",
+    "inspect",
     "load",
     "op",
     "transform",

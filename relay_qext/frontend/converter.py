@@ -46,7 +46,7 @@ def convert_file(
 ) -> Graph:
     """With `inner_tensors`, whatever else the subgraph's operators compute follows its outputs."""
     subgraph = select_subgraph(model, signature)
-    inputs = _declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
+    inputs = declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
     conversion = Conversion(model, {tensor.name for tensor in inputs})
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
@@ -85,7 +85,7 @@ def select_subgraph(model: ModelFile, signature: str | None) -> SubgraphRecord:
     return model.subgraphs[model.signatures[signature]]
 
 
-def _declare_inputs(subgraph: SubgraphRecord, shapes: Shapes, dtypes: Mapping[str, str]) -> list[Tensor]:
+def declare_inputs(subgraph: SubgraphRecord, shapes: Shapes, dtypes: Mapping[str, str]) -> list[Tensor]:
     names = [tensor.name for tensor in subgraph.inputs]
     for name in (*shapes, *dtypes):
         if name not in names:

@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relay_qext.driver.cli import compile, run, verify
+from relay_qext.driver.cli import compile, handover, inspect, run, verify
 from relay_qext.driver.cli.terminal import print_error
 from relay_qext.errors import Error, UnsupportedError
 from relay_qext.host.runtime import HAS_COMPILER
 
 __all__ = ["main"]
 
-_COMMANDS = {"compile": compile, "run": run, "verify": verify}
-_REFUSED_COMMANDS = {"tune": "the kernels need no tuning", "inspect": "it is not implemented yet"}
+_COMMANDS = {"compile": compile, "run": run, "verify": verify, "inspect": inspect}
+_REFUSED_COMMANDS = {"tune": "the kernels need no tuning"}
 
 _USAGE_ERROR, _RECOGNISED_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 4, 130, 141
 
@@ -66,9 +66,11 @@ class _PrintVersion(argparse.Action):
 
 
 def _dispatch(argv: list[str]) -> int:
+    if handover.is_for_stock_driver(argv):
+        return handover.execute(argv)
     if argv and argv[0] in _REFUSED_COMMANDS:
         raise UnsupportedError(f"tvmc {argv[0]} is not supported: {_REFUSED_COMMANDS[argv[0]]}")
-    parser = _Parser(prog="tvmc", description="Compile, run and verify quantized TFLite models.")
+    parser = _Parser(prog="tvmc", description="Compile, run, verify and inspect quantized TFLite models.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the versions of this package and TVM")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():

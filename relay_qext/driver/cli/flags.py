@@ -39,9 +39,13 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
             type=integer_from_zero if _LLVM_OPTIONS[option] is int else str,
             help=f"the same as -{option} in --target" if option in _DOCUMENTED_LLVM_OPTIONS else argparse.SUPPRESS,
         )
+    add_graph_flags(parser)
+
+
+def add_graph_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model-format", type=_tflite_only, help="only tflite; the file's content decides anyway")
     parser.add_argument("--input-shapes", type=_parse_shapes, metavar="SHAPES", help="such as 'a:[8,640] b:0:[8,2]'")
-    parser.add_argument("--signature", metavar="KEY", help="the signature to compile (default: the first subgraph)")
+    parser.add_argument("--signature", metavar="KEY", help="the signature to use (default: the first subgraph)")
 
 
 def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) -> None:

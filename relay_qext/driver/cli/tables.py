@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.driver.cli.terminal import printable
+from relay_qext.driver.names import printable, shortened
 from relay_qext.runtime.manifest import Step
-
-_LAYER_COLUMNS = 64
 
 
 def time_summary(seconds: Sequence[float]) -> str:
@@ -43,16 +41,10 @@ def profile(steps: Sequence[Step], seconds: Sequence[float]) -> str:
         layer_steps, times = zip(*group, strict=True)
         kernels = dict.fromkeys(step.kernel + ("" if step.tuned else " *") for step in layer_steps)
         layer_figures = figures(sum(step.multiply_adds for step in layer_steps), sum(times))
-        rows.append([*layer_figures, printable(", ".join(kernels)), _shortened(printable(layer))])
+        rows.append([*layer_figures, printable(", ".join(kernels)), shortened(printable(layer))])
     rows.append([*figures(sum(step.multiply_adds for step in steps), total), "total", ""])
     width = max(len(row[3]) for row in rows)
     lines = [f"{row[0]:>10} {row[1]:>7} {row[2]:>7}  {row[3]:<{width}}  {row[4]}".rstrip() for row in rows]
     if not all(step.tuned for step in steps):
         lines.append("* canonical form: no tuned kernel was used for this layer")
     return "\n".join(lines)
-
-
-def _shortened(name: str) -> str:
-    """Converters join the names of all fused layers, which can run to hundreds of characters."""
-    half = (_LAYER_COLUMNS - 3) // 2
-    return name if len(name) <= _LAYER_COLUMNS else f"{name[:half]}...{name[-half:]}"

@@ -5,12 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from relay_qext.driver.names import printable
+
 _ERROR_LINES = 4
-
-
-def printable(text: str) -> str:
-    """Escape control characters, since names come from files and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def print_error(message: str) -> None:

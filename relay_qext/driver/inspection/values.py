@@ -1,0 +1,128 @@
+"""`format_tensor`: the values of one tensor of a model, in aligned columns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.driver.compiler import compile
+from relay_qext.driver.inspection.entries import TensorEntry
+from relay_qext.driver.inspection.listing import quantization_of, type_of
+from relay_qext.driver.inspection.summary import is_archive
+from relay_qext.driver.names import printable
+from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
+from relay_qext.errors import InputError
+from relay_qext.frontend.converter import Shapes, convert_file, select_subgraph
+from relay_qext.frontend.reader import read_model
+from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
+from relay_qext.frontend.source import ModelSource
+from relay_qext.frontend.validation import quoted
+from relay_qext.host.writer import write_module
+
+
+def format_tensor(
+    source: ModelSource,
+    name: str,
+    *,
+    dequantize: bool = False,
+    inputs: Any = None,
+    shape_dict: Shapes | None = None,
+    signature: str | None = None,
+) -> str:
+    """A heading, and every value of a TFLite model's tensor, given by its name or as "%index".
+
+    A constant is read from the file. Any other tensor is shown after running the model on `inputs`, which are as
+    for `verify`, or once on made-up ones. `dequantize` shows scale * (value - zero_point), in float32.
+    """
+    if is_archive(source):
+        raise InputError("an archive keeps no tensors by name; inspect the TFLite file")
+    file = read_model(source)
+    subgraph = select_subgraph(file, signature)
+    tensor = _find_tensor(file, subgraph, name)
+    if tensor.data is not None:
+        values, origin = tensor.data, "constant"
+    else:
+        values = _compute(file, subgraph, tensor, inputs, shape_dict)
+        origin = "from made-up inputs" if inputs is None else "from the given inputs"
+    if dequantize and (quantization := tensor.quantization) and values.dtype.kind in "iu":
+        steps = values.astype(np.float64) - quantization.zero_point_array(values.ndim)
+        with np.errstate(over="ignore"):
+            values = np.asarray(steps * quantization.scale_array(values.ndim)).astype(np.float32)
+        origin += ", dequantized"
+    entry = TensorEntry.of_record(tensor, values.shape)
+    heading = "  ".join(filter(None, [tensor.name, type_of(entry), quantization_of(entry), f"({origin})"]))
+    return "\n".join([printable(heading), *_columns(values)])
+
+
+def _find_tensor(file: ModelFile, subgraph: SubgraphRecord, name: str) -> TensorRecord:
+    """A constant's name is looked for in the other subgraphs too."""
+    numbered = {f"%{tensor.index}": tensor for tensor in subgraph.tensors}
+    if tensor := (numbered | {tensor.name: tensor for tensor in subgraph.tensors}).get(name):
+        return tensor
+    elsewhere = [(other, tensor) for other in file.subgraphs for tensor in other.tensors if tensor.name == name]
+    for _, tensor in elsewhere:
+        if tensor.data is not None:
+            return tensor
+    for key, index in file.signatures.items():
+        if any(other.index == index for other, _ in elsewhere):
+            raise InputError(f"the tensor {quoted(name)} belongs to the signature {quoted(key)}; select that")
+    if elsewhere:
+        raise InputError(f"the tensor {quoted(name)} has a value only while subgraph {elsewhere[0][0].index} is called")
+    similar = [quoted(tensor.name) for tensor in subgraph.tensors if name.lower() in tensor.name.lower()]
+    hint = f"; names that hold it include {', '.join(similar[:3])}" if similar else ""
+    raise InputError(f"the model has no tensor {quoted(name)}{hint}")
+
+
+def _compute(
+    file: ModelFile, subgraph: SubgraphRecord, tensor: TensorRecord, inputs: Any, shape_dict: Shapes | None
+) -> NDArray[Any]:
+    """Compile the model with this tensor as its only output."""
+    writer = next((operator for operator in subgraph.operators if tensor in operator.outputs), None)
+    is_written = writer or tensor.is_variable or tensor in subgraph.inputs
+    if not is_written or tensor.dtype in ("resource", "variant"):
+        raise InputError(f"the tensor {quoted(tensor.name)} holds no values")
+    # Later layers matter only through state. Without them, the layers before an unsupported one can still be seen.
+    if tensor.is_variable or any(other.dtype == "resource" for other in subgraph.tensors):
+        operators = subgraph.operators
+    else:
+        operators = subgraph.operators[: writer.index + 1 if writer else 0]
+    shortened = replace(subgraph, operators=operators, outputs=(tensor,))
+    subgraphs = tuple(shortened if other is subgraph else other for other in file.subgraphs)
+    graph = convert_file(ModelFile(subgraphs, {"": subgraph.index}, file.content), shape_dict, signature="")
+    model = compile(write_module(graph))
+    if inputs is None:
+        invocations = seeded_invocations(model, subgraph, seed=0, runs=1)
+    else:
+        invocations = given_invocations(model, inputs, runs=1)
+    for invocation in invocations:
+        (values,) = model.run(*invocation)
+    is_paired = tensor.dtype == "complex64" and values.dtype.kind == "f"  # a last axis holds the two parts
+    return values[..., 0] + 1j * values[..., 1] if is_paired else values
+
+
+def _columns(values: NDArray[Any]) -> Iterator[str]:
+    """A row for each index of the leading axes, which starts it, and a column for each index of the last."""
+    if not values.size:
+        return
+    cells = _cells(values.ravel())
+    width, length = max(map(len, cells)), values.shape[-1] if values.ndim else 1
+    digits = [len(str(extent - 1)) for extent in values.shape[:-1]]
+    for row, position in enumerate(np.ndindex(values.shape[:-1])):
+        index = ",".join(str(entry).rjust(size) for entry, size in zip(position, digits, strict=True))
+        text = " ".join(cell.rjust(width) for cell in cells[row * length : (row + 1) * length])
+        yield f"[{index}] {text}" if position else text
+
+
+def _cells(values: NDArray[Any]) -> list[str]:
+    """Floats share one notation, so that their points line up: six digits of the largest, and three of the least."""
+    if values.dtype.kind == "c":
+        return [format(value, ".5e") for value in values.tolist()]
+    if values.dtype.kind != "f":
+        return [repr(value) for value in values.tolist()]
+    magnitudes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
+    least, largest = np.floor(np.log10([magnitudes.min(), magnitudes.max()])) if magnitudes.size else (0, 0)
+    decimals = int(max(5 - largest, 2 - least, 0))
+    notation = f".{decimals}f" if decimals <= 9 and largest < 7 else ".5e"
+    return [format(value, notation) for value in values.tolist()]
