@@ -3,10 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 RELAY_VENV ?= .venv-relay
 MODELS ?= $(QEXT_MODELS)
+SEED ?= 0
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay bench lint clean
+.PHONY: demo test test-relay conformance docs bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -19,6 +20,15 @@ test: $(VENV)/.has-test
 # The same tests on TVM 0.19.
 test-relay: $(RELAY_VENV)/.ready
 	$(RELAY_VENV)/bin/python -m pytest -n 2 $(ARGS)
+
+# make conformance [MODELS=folder] [SEED=1] [ARGS="parts of names"]: every real model and every case, on both hosts.
+conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready
+	$(BIN)/python -m tests.conformance --models "$(MODELS)" --seed $(SEED) \
+		--host relax=$(BIN)/python --host relay=$(RELAY_VENV)/bin/python $(ARGS)
+
+# Writes docs/operators.md from the converter's table.
+docs: $(VENV)/.has-verify
+	$(BIN)/python -m docs.operators
 
 # make bench [MODELS=folder] [ARGS="sets or model names"] [TVM_NUM_THREADS=2]
 bench: $(VENV)/.has-verify

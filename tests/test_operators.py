@@ -2,9 +2,8 @@
 
 import pytest
 
-import relay_qext as qext
 from tests.support.cases import CASES, REFUSED, draw
-from tests.support.exactness import assert_three_ways, seeded_feeds
+from tests.support.exactness import assert_refused_or_consistent, assert_three_ways, seeded_feeds
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -15,11 +14,4 @@ def test_case_equals_the_interpreter(name):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_file_that_the_interpreter_refuses_is_refused_or_runs(name):
-    content = draw(name)
-    try:
-        tuned, canonical = qext.compile(content), qext.compile(content, "llvm")
-    except qext.Error as error:
-        assert len(str(error).splitlines()) == 1
-    else:
-        for feed in seeded_feeds(content):
-            assert [x.tobytes() for x in tuned.run(*feed)] == [x.tobytes() for x in canonical.run(*feed)]
+    assert_refused_or_consistent(draw(name))

@@ -46,6 +46,18 @@ def assert_three_ways(content, feeds=None, instruction_set=None):
     return tuned
 
 
+def assert_refused_or_consistent(content, feeds=None):
+    """For a file without a reference. Returns our error, or None if the tuned and canonical builds run and agree."""
+    try:
+        tuned, canonical = qext.compile(content), qext.compile(content, CANONICAL)
+    except qext.Error as error:
+        assert len(str(error).splitlines()) == 1, error
+        return error
+    for feed in feeds or seeded_feeds(content):
+        assert [x.tobytes() for x in tuned.run(*feed)] == [x.tobytes() for x in canonical.run(*feed)]
+    return None
+
+
 def runs_natively(name):
     return _entry(name)[0] <= parse_target(None).features
 

@@ -1,0 +1,85 @@
+"""Check every real model and every row of the case tables against the interpreter, and print one table."""
+
+import argparse
+import os
+import queue
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.conformance.workers import Worker
+from tests.support.cases import CASES, REFUSED
+from tests.support.real_models import FOLDER, model_names
+
+
+def parse_arguments(argv):
+    parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
+    parser.add_argument("words", nargs="*", metavar="NAME", help="keep the names that hold one of these")
+    parser.add_argument("--models", default=FOLDER, help="the folder of real models (default: $QEXT_MODELS)")
+    parser.add_argument("--host", action="append", metavar="LABEL=PYTHON", help="repeatable (default: this Python)")
+    parser.add_argument("--seed", type=int, default=0, help="for the cases and the inputs (default: 0)")
+    parser.add_argument("--jobs", type=int, default=2, help="worker processes (default: 2)")
+    parser.add_argument("--timeout", type=float, default=1800, help="seconds for one check (default: 1800)")
+    arguments = parser.parse_args(argv)
+    # Passing without the real models would claim too much, unless names say what is wanted.
+    if not model_names(arguments.models) and (arguments.models or not arguments.words):
+        parser.error("set QEXT_MODELS or --models to a folder of .tflite files")
+    arguments.hosts = {}
+    for host in arguments.host or [f"this={sys.executable}"]:
+        label, _, python = host.partition("=")
+        if not shutil.which(python):
+            parser.error(f"--host {host} names no Python")
+        arguments.hosts[label] = os.path.abspath(shutil.which(python))
+    arguments.checks = find_checks(arguments.models)
+    for word in arguments.words:
+        if not any(word in name for name in arguments.checks):
+            parser.error(f"no model or case has {word!r} in its name")
+    return arguments
+
+
+def find_checks(folder):
+    """By name, the function of `checks` and what it takes."""
+    checks = {}
+    for kind, prefix in ("model", ""), ("refused_model", "refused/"):
+        for name in model_names(folder, prefix):
+            checks[prefix + name] = kind, str(Path(folder, f"{prefix}{name}.tflite").absolute())
+    checks |= {name: ("case", name) for name in CASES}
+    return checks | {f"refused/{name}": ("refused_case", name) for name in REFUSED}
+
+
+def main(argv=None):
+    arguments = parse_arguments(argv)
+    names = [name for name in arguments.checks if any(word in name for word in arguments.words or [""])]
+    rows = [(name, host) for host in arguments.hosts for name in names]
+    workers, idle = [Worker(arguments.timeout) for _ in range(arguments.jobs)], queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def check(row):
+        name, host = row
+        worker = idle.get()
+        try:
+            command = [arguments.hosts[host], "-m", "tests.conformance.checks"]
+            return worker.check(command, [*arguments.checks[name], arguments.seed])
+        finally:
+            idle.put(worker)
+
+    line = f"{{:<{max(map(len, [*names, 'model']))}}}  {{:<5}}  {{:>7}}  {{:<22}}  {{:>7}}".format
+    print(line("model", "host", "tensors", "result", "seconds"))
+    failures, pool = [], ThreadPoolExecutor(arguments.jobs)
+    try:
+        for (name, host), outcome in zip(rows, pool.map(check, rows), strict=True):
+            print(line(name, host, outcome.tensors or "-", outcome.result, f"{outcome.seconds:.1f}"), flush=True)
+            if outcome.failure is not None:
+                failures.append(f"\n{name} on {host}: {outcome.failure}")
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.close()
+    print(*failures, f"\n{len(rows) - len(failures)} of {len(rows)} agree, with seed {arguments.seed}", sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,72 @@
+"""A worker. It reads one check a line, as JSON, and answers each with the tensors compared, a verdict and a detail."""
+
+import json
+import os
+import sys
+
+import relay_qext as qext
+from relay_qext.frontend.reader import read_model
+from tests.support.cases import draw
+from tests.support.exactness import assert_refused_or_consistent, assert_three_ways, seeded_feeds
+from tests.support.oracle import is_refused
+
+INVOCATIONS = 4
+
+
+def model(path, seed):
+    reports = []
+    for signature in read_model(path).signatures or [None]:
+        reports.append(qext.verify(path, seed=seed, runs=INVOCATIONS, signature=signature))
+        assert reports[-1].ok, f"{f'signature {signature!r}: ' if signature else ''}{reports[-1]}"
+    inexact = sum(report.inexact_tensors for report in reports)
+    return sum(report.tensors for report in reports), f"ok, {inexact} by tolerance" if inexact else "exact"
+
+
+def refused_model(path, seed):
+    try:
+        qext.compile(path)
+    except qext.Error as error:
+        assert len(str(error).splitlines()) == 1, error
+        return 0, "refused"
+    return model(path, seed)
+
+
+def case(name, seed):
+    content = draw(name, seed)
+    feeds = seeded_feeds(content, INVOCATIONS, seed + 1)
+    tuned = assert_three_ways(content, feeds)
+    if tuned.manifest.states:
+        report = qext.verify(content, inputs=[list(feed) for feed in feeds])
+        assert report.ok, report
+        return report.tensors, "ok"
+    return len(tuned.outputs), "ok"
+
+
+def refused_case(name, seed):
+    content = draw(name, seed)
+    assert is_refused(content), "the interpreter accepts it"
+    error = assert_refused_or_consistent(content, seeded_feeds(content, INVOCATIONS, seed + 1))
+    return 0, "refused" if error else "runs, no reference"
+
+
+def _described(error):
+    return f"{type(error).__name__}: {str(error).strip()}"[:2000]
+
+
+def main():
+    # Whatever TVM or the interpreter prints must not get among the answers.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    checks = {check.__name__: check for check in (model, refused_model, case, refused_case)}
+    print("ready", file=answers, flush=True)
+    for line in sys.stdin:
+        kind, subject, seed = json.loads(line)
+        try:
+            answer = [*checks[kind](subject, seed), None]
+        except Exception as error:
+            answer = [0, "DIFFERS" if isinstance(error, AssertionError) else "ERROR", _described(error)]
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
