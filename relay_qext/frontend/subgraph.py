@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.constants import as_real
@@ -13,7 +15,7 @@ from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
 
-_STORED_AS = {"resource": "int32", "int4": "int8", "complex64": "float32"}
+_STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}
 
 
 class Conversion:
@@ -91,7 +93,8 @@ def _convert(layer: Layer) -> Sequence[Array]:
         layer.tensor(index)
     if entry.types and (dtype := layer.tensor(entry.data_input).dtype) not in entry.types:
         raise UnsupportedError(f"{dtype} input")
-    results = as_tuple(entry.convert(layer))
+    with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
+        results = as_tuple(entry.convert(layer))
     if len(results) != len(layer.record.outputs):
         raise ModelError(f"it gives {len(results)} outputs, but the file lists {len(layer.record.outputs)}")
     for result, output in zip(results, layer.record.outputs, strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 
 from relay_qext.host.graph import Array, TensorType, broadcast_shape
 from relay_qext.op.arguments import (
+    EIGHT_BIT,
     QUANTIZED,
     centred,
     check_dtype,
@@ -18,9 +19,11 @@ from relay_qext.op.arguments import (
 )
 from relay_qext.op.layout import Order, Pointwise, moved_quantization
 from relay_qext.op.operator import Expression, constructor
+from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away, shift_unchecked
 from relay_qext.quant.output_stage import OutputStage
-from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import rescale
+from relay_qext.quant.parameters import Quantization, power_of_two
+from relay_qext.quant.rescale import Multiplier, rescale
+from relay_qext.quant.transcendental import twice_reciprocal
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,78 @@ class Mul(Binary, name="mul", arity=2):
         multiplier = self.lhs.scale_array(lhs.ndim) * self.rhs.scale_array(rhs.ndim) / self.output.scale
         product = centred(lhs, self.lhs) * centred(rhs, self.rhs)
         return self.stage_for(lhs.dtype.name)(rescale(product, multiplier))
+
+
+@dataclass(frozen=True)
+class ShiftedSum(Binary, name="shifted_sum", arity=2):
+    """lhs + sign * rhs, where each scale is the output's over a power of two: each operand is shifted and rounded."""
+
+    sign: int
+
+    def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
+        result = super().result_type(lhs, rhs)
+        scales = f"{self.lhs.scale:g} and {self.rhs.scale:g}"
+        require(
+            min(self._shift(self.lhs), self._shift(self.rhs)) >= 0,
+            f"the operands' scales must be powers of two up to the output's {self.output.scale:g}, got {scales}",
+        )
+        return result
+
+    def canonicalize(self, lhs: Array, rhs: Array) -> Array:
+        left = shift_ties_away(centred(lhs, self.lhs, "int64"), self._shift(self.lhs))
+        right = shift_ties_away(centred(rhs, self.rhs, "int64"), self._shift(self.rhs))
+        return self.stage_for(lhs.dtype.name)(left + right if self.sign > 0 else left - right)
+
+    def _shift(self, operand: Quantization) -> int:
+        source, destination = power_of_two(operand.scale), power_of_two(self.output.scale)
+        return -1 if source is None or destination is None else min(destination - source, 31)
+
+
+@dataclass(frozen=True)
+class NarrowingMul(Binary, name="narrowing_mul", arity=2):
+    """The product of two int16 fractions as an 8-bit fraction. The scales only place the activation's bounds."""
+
+    out_dtype: str
+
+    def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
+        check_dtype(lhs.dtype, ("int16",), "lhs")
+        check_dtype(self.out_dtype, EIGHT_BIT, "out_dtype")
+        require(lhs.dtype == rhs.dtype, f"lhs {lhs} and rhs {rhs} differ in type")
+        return check_output(self.output, TensorType(broadcast_shape(lhs.shape, rhs.shape), self.out_dtype))
+
+    def canonicalize(self, lhs: Array, rhs: Array) -> Array:
+        product = multiply_high(lhs.astype(np.int32), rhs.astype(np.int32), 15)
+        return self.stage_for(self.out_dtype)(shift_ties_away(product, 8))
+
+
+@dataclass(frozen=True)
+class Divide(Binary, name="divide", arity=2):
+    def canonicalize(self, lhs: Array, rhs: Array) -> Array:
+        """The dividend, shifted up to fill 31 bits, times the reciprocal of the divisor scaled into [1, 2)."""
+        dividend, divisor = centred(lhs, self.lhs, "int64"), centred(rhs, self.rhs, "int64")
+        dividend, divisor = np.where(divisor < 0, -dividend, dividend), np.maximum(np.maximum(divisor, -divisor), 1)
+        length = bit_length(divisor, 17)
+        reciprocal = saturate(2 * twice_reciprocal((divisor << (32 - length)) - 2**31, 31), 31)
+        headroom = 31 - bit_length(np.maximum(dividend, -1 - dividend), 17)
+        quotient = multiply_high(dividend << headroom, reciprocal, 31)
+        ratio = Multiplier.of(self.lhs.scale / (self.rhs.scale * self.output.scale) if self.rhs.scale else 0)
+        steps = shift_unchecked(multiply_high(quotient, ratio.mantissa, 31), length + headroom - (ratio.exponent + 1))
+        return self.stage_for(lhs.dtype.name)(steps)
+
+
+@dataclass(frozen=True)
+class SquaredDifference(Binary, name="squared_difference", arity=2):
+    def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
+        check_dtype(lhs.dtype, EIGHT_BIT, "lhs")
+        return super().result_type(lhs, rhs)
+
+    def canonicalize(self, lhs: Array, rhs: Array) -> Array:
+        """As a subtraction with 7 bits of headroom, so that the square fits int32."""
+        common = 2 * max(self.lhs.scale, self.rhs.scale) or 1.0
+        left = rescale(centred(lhs, self.lhs) << 7, self.lhs.scale / common)
+        difference = left - rescale(centred(rhs, self.rhs) << 7, self.rhs.scale / common)
+        multiplier = common * common / (2**14 * self.output.scale)
+        return self.stage_for(lhs.dtype.name)(rescale(difference * difference, multiplier))
 
 
 def binary_constructor(operator: type[Binary], summary: str) -> Any:

@@ -1,4 +1,4 @@
-"""Softmax."""
+"""Operators that normalize along one axis: softmax and the L2 norm."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from relay_qext.host.graph import Array, TensorType, normalize_axis, take
-from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization, require
+from relay_qext.op.arguments import (
+    EIGHT_BIT,
+    QUANTIZED,
+    centred,
+    check_dtype,
+    check_output,
+    check_quantization,
+    read_quantization,
+    require,
+)
 from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
@@ -19,15 +28,79 @@ from relay_qext.quant.fixed_point import (
     shift_ties_up,
     widen,
 )
+from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import Multiplier, rescale
-from relay_qext.quant.transcendental import exponential, interpolate, interpolation_table, twice_reciprocal
+from relay_qext.quant.rescale import Multiplier, rescale, round_twice
+from relay_qext.quant.transcendental import (
+    exponential,
+    interpolate,
+    interpolation_table,
+    inverse_square_root,
+    twice_reciprocal,
+)
 
 
 def probability_quantization(data_dtype: str, out_dtype: str) -> Quantization:
     """The quantization in which the reference writes probabilities, whatever the output declares."""
     low, high = limits(out_dtype)
     return Quantization.of(2.0**-15, 0) if data_dtype == "int16" else Quantization.of(1 / (high - low + 1), low)
+
+
+def exponent_table(scale: float) -> tuple[Multiplier, Array, Array]:
+    """The multiplier to 26 fraction bits, -scale * d in that form for each 8-bit distance d, and whether it fits."""
+    multiplier, distances = Multiplier.of(min(scale * 2**26, 2**31 - 1)), np.arange(256)
+    in_range = distances <= (31 << 26) >> multiplier.left_shift
+    exponents = multiply_high(-distances * in_range << multiplier.left_shift, multiplier.mantissa, 31)
+    return multiplier, exponents >> multiplier.right_shift, in_range
+
+
+@dataclass(frozen=True)
+class RowNormalization(Operator):
+    """An 8-bit operator along one axis, whose arithmetic fixes an output quantization. Others are requantized."""
+
+    input: Quantization
+    output: Quantization
+    axis: int
+
+    @staticmethod
+    def natural_output(dtype: str) -> Quantization:
+        raise NotImplementedError
+
+    def normalize(self, rows: Array) -> Array:
+        """Along the last axis, into the natural quantization."""
+        raise NotImplementedError
+
+    def result_type(self, data: TensorType) -> TensorType:
+        check_dtype(data.dtype, EIGHT_BIT, "data")
+        check_quantization(self.input, data, "data")
+        normalize_axis(self.axis, data.rank)
+        return check_output(self.output, data)
+
+    def follow(self, order: Order, data: TensorType) -> Relayout:
+        return Relayout(replace(self, axis=moved_axis(self.axis, order)), (order,), (order,))
+
+    def canonicalize(self, data: Array) -> Array:
+        result, natural = self.normalize(np.moveaxis(data, self.axis, -1)), self.natural_output(data.dtype.name)
+        if natural != self.output:
+            result = Requantize(natural, self.output, "DOUBLE", data.dtype.name).canonicalize(result)
+        return np.moveaxis(result, -1, self.axis)
+
+
+@dataclass(frozen=True)
+class L2Normalize(RowNormalization, name="l2_normalize"):
+    @staticmethod
+    def natural_output(dtype: str) -> Quantization:
+        return Quantization.of(1 / 128, limits(dtype)[0] + 128)
+
+    def normalize(self, rows: Array) -> Array:
+        """128 * x' / sqrt(sum(x'^2)). For int8 the factor 128 joins the exponent, which saves a rounding."""
+        value, dtype = centred(rows, self.input), rows.dtype.name
+        root = inverse_square_root(widen(np.sum(value * value, -1, np.int32, keepdims=True)))
+        if dtype == "int8":
+            steps = round_twice(value, Multiplier(root.mantissa, root.exponent + 7))
+        else:
+            steps = round_twice(value << 7, root)
+        return OutputStage.of(dtype, self.natural_output(dtype))(steps)
 
 
 @dataclass(frozen=True)
@@ -60,11 +133,8 @@ class Softmax(Operator, name="softmax"):
 
     def _from_8_bits(self, distance: Array, dtype: str) -> Array:
         """Exponentials have 31 fraction bits and their sum 19. The sum is scaled into [1, 2) to be inverted."""
-        multiplier = Multiplier.of(min(self.beta * self.input.scale * 2**26, 2**31 - 1))
-        distances = np.arange(256)
-        in_range = distances <= (31 << 26) >> multiplier.left_shift
-        exponents = multiply_high(-distances * in_range << multiplier.left_shift, multiplier.mantissa, 31)
-        table = exponential(exponents >> multiplier.right_shift, 5, 31) * in_range
+        _, exponents, in_range = exponent_table(self.beta * self.input.scale)
+        table = exponential(exponents, 5, 31) * in_range
         total = np.sum(take(shift_ties_away(table, 12), distance), -1, keepdims=True)
         length = bit_length(total, 48)
         normalized = (total << np.maximum(32 - length, 0)) >> np.maximum(length - 32, 0)

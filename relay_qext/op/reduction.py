@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, normalize_axis
-from relay_qext.op.arguments import QUANTIZED, check_dtype, check_output, check_quantization, read_quantization
+from relay_qext.host.graph import Array, TensorType, normalize_axis, scan
+from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, check_output, check_quantization, read_quantization
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import Multiplier, round_twice
+from relay_qext.quant.rescale import Multiplier, rescale, round_twice
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,34 @@ class Mean(Reduction, name="mean"):
         ratio = Multiplier.of(self.input.scale / self.output.scale)
         shift = min(count.bit_length() - 1, 32, 31 + int(ratio.exponent))
         return Multiplier((ratio.mantissa << shift) // count, ratio.exponent - shift)
+
+
+@dataclass(frozen=True)
+class Sum(Reduction, name="sum"):
+    def canonicalize(self, data: Array) -> Array:
+        total = np.sum(centred(data, self.input), self.axes_of(data.ndim), np.int32, keepdims=self.keepdims)
+        return OutputStage.of(data.dtype.name, self.output)(rescale(total, self.input.scale / self.output.scale))
+
+
+@dataclass(frozen=True)
+class Product(Reduction, name="prod"):
+    def canonicalize(self, data: Array) -> Array:
+        """Each of n factors brings s_x / s_y^(1/n), rounded as it comes, so their order is part of the result."""
+        axes, result = self.axes_of(data.ndim), self.result_type(TensorType.of(data))
+        count, stage = math.prod(data.shape[axis] for axis in axes), OutputStage.of(result.dtype, self.output)
+        if count == 0:
+            return stage(rescale(np.ones(result.shape, np.int32), 1 / self.output.scale))
+        order = [*axes, *(axis for axis in range(data.ndim) if axis not in axes)]
+        factors = data.transpose(order).reshape(count, result.size)
+        multiplier = self.input.scale / self.output.scale ** (1 / count)
+
+        def step(product: Array, factor: Array) -> Array:
+            return rescale(product * centred(factor, self.input, "int64"), multiplier, "WIDE")
+
+        product = centred(factors[0], self.input, "int64")
+        if count > 1:
+            (product,) = scan(step, [product], [factors[1:]])
+        return stage(rescale(product, multiplier, "WIDE")).reshape(result.shape)
 
 
 @constructor

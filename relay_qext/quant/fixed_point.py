@@ -37,6 +37,15 @@ def shift_ties_away(value: Array, shift: Array) -> Array:
     return (value + np.where(value < 0, np.maximum(half - 1, 0), half)) >> shift
 
 
+def shift_unchecked(value: Array, shift: Array) -> Array:
+    """`shift_ties_away` of an int32, where a reference kernel lets the shift leave 0 to 31.
+
+    x86 then shifts by the low five bits of the count, and the rounding adds 1 to any value that is not negative.
+    """
+    overrun = (value >> (shift & 31)) + widen(value >= 0)
+    return np.where((shift & 32) == 0, shift_ties_away(value, shift & 31), overrun)
+
+
 def multiply_high(left: Array, right: Array, bits: int) -> Array:
     """The product of two fractions of `bits` bits: Arm's SQRDMULH. Only -1 times -1 saturates."""
     return np.minimum(shift_ties_up(left * right, bits), (1 << bits) - 1)

@@ -47,3 +47,11 @@ class OutputStage:
 
     def __call__(self, value: Array) -> Array:
         return self.clamp(value + self.zero_point)
+
+
+def clamp_real(value: Array, activation: str | None) -> Array:
+    """A fused activation on floats or plain integers."""
+    low, high = ACTIVATIONS[activation]
+    if low is not None:
+        value = np.maximum(np.array(int(low)).astype(value.dtype), value)
+    return value if high is None else np.minimum(np.array(high).astype(value.dtype), value)

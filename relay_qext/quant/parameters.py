@@ -75,3 +75,9 @@ class Quantization:
         if (values == values[0]).all():
             return values[:1].reshape(())
         return values.reshape([-1 if axis == self.axis % rank else 1 for axis in range(rank)])
+
+
+def power_of_two(scale: float) -> int | None:
+    """The exponent, if the scale is as near to a power of two as the reference kernels ask."""
+    exponent = math.log2(scale) if scale > 0 else 0.5
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

@@ -1,14 +1,121 @@
-"""Elementwise arithmetic on two tensors."""
+"""Elementwise arithmetic on two tensors or more."""
 
-from relay_qext import op
+import functools
+
+import numpy as np
+
+from relay_qext.frontend.converters.operands import alike, is_quantized, quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.host.graph import Array, broadcast_shape, is_constant
+from relay_qext.op import binary
+from relay_qext.op.arguments import EIGHT_BIT, require
+from relay_qext.quant.fixed_point import divide_truncating, widen
+from relay_qext.quant.float_functions import arctangent
+from relay_qext.quant.output_stage import ACTIVATIONS, clamp_real
+from relay_qext.quant.parameters import power_of_two
 
-_QUANTIZED = {"ADD": op.add, "SUB": op.subtract, "MUL": op.mul}
+_NUMBERS = "float32 int8 uint8 int16 int32 int64"
 
 
-@converts("ADD", "SUB", "MUL", types="int8 uint8", inputs=2)
-def arithmetic(layer: Layer) -> Array:
-    quantization = *layer.quantized(0), *layer.quantized(1), *layer.quantized_output()
-    return _QUANTIZED[layer.name](*layer.inputs[:2], *quantization, activation=layer.activation)
+@converts("ADD", "SUB", types=_NUMBERS, inputs=2, note="int16 with power-of-two scales may broadcast too")
+def add_or_subtract(layer: Layer) -> Array:
+    (lhs, rhs), adds = alike(layer, 0, 1), layer.name == "ADD"
+    if not is_quantized(layer):
+        return _activated(lhs + rhs if adds else lhs - rhs, layer)
+    left, right, output = quantizations(layer, 2)
+    if lhs.dtype == "int16" and layer.options["pot_scale_int16"]:
+        if all(power_of_two(side.scale) is not None for side in (left, right, output)):
+            return binary.ShiftedSum(left, right, output, layer.activation, 1 if adds else -1)(lhs, rhs)
+    return (binary.Add if adds else binary.Subtract)(left, right, output, layer.activation)(lhs, rhs)
+
+
+@converts("MUL", types=f"{_NUMBERS} uint32", inputs=2)
+def multiply(layer: Layer) -> Array:
+    lhs, rhs = alike(layer, 0, 1)
+    if not is_quantized(layer):
+        return _activated(lhs * rhs, layer)
+    left, right, output = quantizations(layer, 2)
+    if lhs.dtype == "int16" and layer.output.dtype in EIGHT_BIT:
+        return binary.NarrowingMul(left, right, output, layer.activation, layer.output.dtype)(lhs, rhs)
+    return binary.Mul(left, right, output, layer.activation)(lhs, rhs)
+
+
+@converts(
+    "DIV",
+    types="float32 int8 uint8 int16 int32",
+    inputs=2,
+    note="an integer divisor of 0 counts as one step; very small quantized quotients overflow as in the interpreter",
+)
+def divide(layer: Layer) -> Array:
+    lhs, rhs = alike(layer, 0, 1)
+    if lhs.dtype == "float32":
+        return _activated(lhs / rhs, layer)
+    if lhs.dtype == "int32":
+        dividend, divisor = np.where(rhs < 0, -widen(lhs), widen(lhs)), np.maximum(widen(rhs), -widen(rhs))
+        return _activated(divide_truncating(dividend, np.maximum(divisor, 1)).astype(np.int32), layer)
+    left, right, output = quantizations(layer, 2)
+    return binary.Divide(left, right, output, layer.activation)(lhs, rhs)
+
+
+@converts("SQUARED_DIFFERENCE", types="float32 int8 int32", inputs=2)
+def squared_difference(layer: Layer) -> Array:
+    lhs, rhs = alike(layer, 0, 1)
+    if is_quantized(layer):
+        left, right, output = quantizations(layer, 2)
+        return binary.SquaredDifference(left, right, output, None)(lhs, rhs)
+    difference = lhs - rhs
+    return difference * difference
+
+
+@converts("MAXIMUM", "MINIMUM", types=_NUMBERS, inputs=2, note="raw integers are compared, whatever their scales")
+def extreme(layer: Layer) -> Array:
+    return (np.maximum if layer.name == "MAXIMUM" else np.minimum)(*alike(layer, 0, 1))
+
+
+@converts(
+    "FLOOR_DIV", "FLOOR_MOD", types="float32 int8 int16 int32 int64", inputs=2, note="an integer divisor of 0 gives 0"
+)
+def floor_division(layer: Layer) -> Array:
+    lhs, rhs = alike(layer, 0, 1)
+    if lhs.dtype != "float32":
+        return lhs // rhs if layer.name == "FLOOR_DIV" else lhs % rhs
+    # A float32 quotient could round up to a whole number.
+    dividend, divisor = lhs.astype(np.float64), rhs.astype(np.float64)
+    quotient = np.floor(dividend / divisor)
+    return (quotient if layer.name == "FLOOR_DIV" else dividend - quotient * divisor).astype(np.float32)
+
+
+@converts("POW", types="float32 int32", inputs=2, note="int32 wraps, and takes a negative exponent as 0")
+def power(layer: Layer) -> Array:
+    base, exponent = alike(layer, 0, 1)
+    if base.dtype == "float32":
+        return np.power(base, exponent)
+    exponent = np.maximum(exponent, 0)
+    result = np.ones(broadcast_shape(base.shape, exponent.shape), np.int32)
+    for bit in range(int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 31):
+        result, base = np.where((exponent & (1 << bit)) != 0, result * base, result), base * base
+    return result
+
+
+@converts("ATAN2", types="float32", inputs=2)
+def atan2(layer: Layer) -> Array:
+    return arctangent(*alike(layer, 0, 1))
+
+
+@converts("ADD_N", types="float32 int32")
+def add_all(layer: Layer) -> Array:
+    terms = alike(layer, *range(len(layer.inputs)))
+    shapes = dict.fromkeys(str(list(term.shape)) for term in terms)
+    require(len(shapes) == 1, f"its inputs must have one shape, got {' and '.join(shapes)}")
+    return functools.reduce(np.add, terms)
+
+
+def _activated(result: Array, layer: Layer) -> Array:
+    """A side that the activation leaves open is bounded by the largest float, so infinities become finite."""
+    result, (low, high) = clamp_real(result, layer.activation), ACTIVATIONS[layer.activation]
+    if result.dtype != "float32":
+        return result
+    largest = np.finfo(np.float32).max
+    result = np.maximum(-largest, result) if low is None else result
+    return np.minimum(largest, result) if high is None else result

@@ -1,26 +1,76 @@
 """Changes of type and quantization."""
 
+import numpy as np
+
 from relay_qext import op
+from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.records import TensorRecord
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.host.graph import DTYPES, Array
+from relay_qext.op.arguments import require
+from relay_qext.quant.bits import reinterpret
+from relay_qext.quant.fixed_point import limits, round_ties_away
+
+_NIBBLES = {"int4": ("int8", -8, 7), "uint4": ("uint8", 0, 15)}
+_WORDS = "float32 int8 uint8 int16 uint16 int32 uint32 int64"
 
 
 @converts("QUANTIZE", types="float32 int8 uint8 int16 int32")
 def quantize(layer: Layer) -> Array:
     data, output = layer.inputs[0], layer.output
-    if data.dtype == "float32":
-        return op.quantize(data, *layer.quantized_output(), _channel_axis(output), output.dtype)
-    return op.requantize(data, *layer.quantized(0), *layer.quantized_output(), out_dtype=output.dtype)
+    if data.dtype != "float32":
+        return op.requantize(data, *layer.quantized(0), *layer.quantized_output(), out_dtype=output.dtype)
+    if output.dtype in _NIBBLES:
+        stored, low, high = _NIBBLES[output.dtype]
+        return np.clip(op.quantize(data, *layer.quantized_output(), _channel_axis(output), stored), low, high)
+    return op.quantize(data, *layer.quantized_output(), _channel_axis(output), output.dtype)
 
 
-@converts("DEQUANTIZE", types="int4 int8 uint8 int16 float16")
+@converts("DEQUANTIZE", types="int2 int4 uint4 int8 uint8 int16 float16")
 def dequantize(layer: Layer) -> Array:
     data = layer.inputs[0]
     if data.dtype == "float16":
         return data.astype("float32")
     return op.dequantize(data, *layer.quantized(0), _channel_axis(layer.tensor(0)))
+
+
+@converts("FAKE_QUANT", types="float32")
+def fake_quantize(layer: Layer) -> Array:
+    """Rounds to 2^bits levels. Their range is moved so that 0 is one of them."""
+    low, high, bits = np.float32(layer.options["min"]), np.float32(layer.options["max"]), layer.options["num_bits"]
+    require(not layer.options["narrow_range"], "narrow_range is for weights, which are quantized before they are saved")
+    require(1 <= bits <= 16, f"num_bits must be 1 to 16, got {bits}")
+    last = np.float32(2**bits - 1)
+    step = (high - low) / last
+    require(0 < step < np.inf, f"min and max must be finite and in order, got {low} and {high}")
+    zero_point = np.float32(round_ties_away(np.clip(-low / step, 0, last)))
+    low, high = -zero_point * step, (last - zero_point) * step
+    levels = round_ties_away((np.clip(layer.inputs[0], low, high) - low) * (1 / step), "int32")
+    return levels.astype(np.float32) * step + low
+
+
+@converts("CAST", types=f"{_WORDS} bool int2 int4 uint4 float16 float64", note="scales are ignored")
+def cast(layer: Layer) -> Array:
+    """Integers wrap. Floats truncate and saturate, and NaN becomes the greatest integer."""
+    data, dtype = layer.inputs[0], layer.output.dtype
+    if dtype not in DTYPES:
+        raise UnsupportedError(f"{dtype} output")
+    if data.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+        return data.astype(dtype)
+    data, (low, high) = data.astype(np.result_type(data.dtype, np.float32)), limits(dtype)
+    fits = data < float(high + 1)
+    return np.where(fits, np.where(fits, np.maximum(data, float(low)), 0).astype(dtype), high)
+
+
+@converts("BITCAST", types=_WORDS, note="a NaN loses its payload")
+def bitcast(layer: Layer) -> Array:
+    data, dtype = layer.inputs[0], layer.output.dtype
+    if dtype not in _WORDS.split():
+        raise UnsupportedError(f"{dtype} output")
+    if (parts := np.dtype(dtype).itemsize // data.dtype.itemsize) > 1:
+        require(data.shape[-1:] == (parts,), f"{dtype} needs a last axis of {parts}, got {list(data.shape)}")
+    return reinterpret(data, dtype)
 
 
 def _channel_axis(tensor: TensorRecord) -> int:

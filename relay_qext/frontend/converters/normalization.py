@@ -1,17 +1,67 @@
-"""Softmax."""
+"""Operators that normalize along the last axis."""
+
+import functools
+
+import numpy as np
 
 from relay_qext import op
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
-from relay_qext.op.arguments import QUANTIZED, check_dtype
-from relay_qext.op.normalization import probability_quantization
+from relay_qext.host.graph import Array, Reduce, normalize_axis
+from relay_qext.op.arguments import QUANTIZED, check_dtype, require
+from relay_qext.op.log_softmax import LogSoftmax
+from relay_qext.op.normalization import L2Normalize, RowNormalization, probability_quantization
+from relay_qext.quant.parameters import Quantization
+
+_FIXED_OUTPUT = "the output's declared quantization does not enter the result"
 
 
-@converts("SOFTMAX", types="int8 uint8 int16", note="the output's declared quantization does not enter the result")
+@converts("SOFTMAX", types="float32 int8 uint8 int16", note=_FIXED_OUTPUT)
 def softmax(layer: Layer) -> Array:
-    data, dtype = layer.inputs[0], layer.output.dtype
+    data, dtype, beta = layer.inputs[0], layer.output.dtype, layer.options["beta"]
+    if data.dtype == "float32":
+        powers = np.exp(_below_maximum(data) * beta)
+        return powers / np.sum(powers, -1, keepdims=True)
     check_dtype(dtype, QUANTIZED, "the output")
     natural = probability_quantization(data.dtype.name, dtype)
-    beta = layer.options["beta"]
     return op.softmax(data, *layer.quantized(0), natural.scale, natural.zero_point, beta=beta, out_dtype=dtype)
+
+
+@converts("LOG_SOFTMAX", types="float32 int8 uint8", note=_FIXED_OUTPUT)
+def log_softmax(layer: Layer) -> Array:
+    if layer.inputs[0].dtype != "float32":
+        return _quantized(LogSoftmax, layer)
+    shifted = _below_maximum(layer.inputs[0])
+    return shifted - np.log(np.sum(np.exp(shifted), -1, keepdims=True))
+
+
+@converts("L2_NORMALIZATION", types="float32 int8 uint8", note=_FIXED_OUTPUT)
+def l2_normalization(layer: Layer) -> Array:
+    data, activation = layer.inputs[0], layer.options["fused_activation_function"]
+    require(activation == "NONE", f"it takes no fused activation, got {activation}")
+    normalize_axis(-1, data.ndim)
+    if data.dtype != "float32":
+        return _quantized(L2Normalize, layer)
+    return data / np.maximum(np.sqrt(np.sum(data * data, -1, keepdims=True)), 1e-6)
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION", types="float32", note="channel c sums from c - radius to c + radius - 1")
+def local_response_normalization(layer: Layer) -> Array:
+    data, options = layer.inputs[0], layer.options
+    require(data.ndim == 4, f"the input must have rank 4, got {list(data.shape)}")
+    require(options["radius"] >= 0, f"the radius must not be negative, got {options['radius']}")
+    depth = data.shape[3]
+    radius = min(options["radius"], depth)
+    squares = np.pad(data * data, [(0, 0)] * 3 + [(radius, radius)])
+    windows = (squares[..., start : start + depth] for start in range(2 * radius))
+    energy = functools.reduce(np.add, windows, np.float32(0))
+    return data * np.power(options["bias"] + options["alpha"] * energy, -options["beta"])
+
+
+def _below_maximum(data: Array) -> Array:
+    return data - Reduce("maximum", (normalize_axis(-1, data.ndim),))(data)
+
+
+def _quantized(operator: type[RowNormalization], layer: Layer) -> Array:
+    data = layer.inputs[0]
+    return operator(Quantization.of(*layer.quantized(0)), operator.natural_output(data.dtype.name), -1)(data)

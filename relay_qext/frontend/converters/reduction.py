@@ -1,12 +1,107 @@
-"""Reductions over whole axes."""
+"""Reductions over whole axes, and running sums."""
 
-from relay_qext import op
+import math
+
+import numpy as np
+
+from relay_qext.frontend.converters.operands import quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.host.graph import Array, Reduce, normalize_axis
+from relay_qext.op.arguments import QUANTIZED, check_dtype, require
+from relay_qext.op.reduction import Mean, Product, Reduction, Sum
+from relay_qext.quant.fixed_point import divide_truncating
+
+_NUMBERS = "float32 int8 uint8 int16 int32 int64"
 
 
-@converts("MEAN", types="int8 uint8 int16", inputs=2)
+@converts("MEAN", types=_NUMBERS, inputs=2)
 def mean(layer: Layer) -> Array:
-    axes, keep = layer.integers(1, "axis"), layer.options["keep_dims"]
-    return op.mean(layer.inputs[0], *layer.quantized(0), *layer.quantized_output(), axes, keep)
+    data, axes, keep = _operands(layer)
+    if data.dtype in QUANTIZED:
+        return _quantized(Mean, layer)
+    count = math.prod(data.shape[axis] for axis in axes)
+    if data.dtype == "float32":
+        return np.sum(data, axes, keepdims=keep) / np.float32(count)
+    return divide_truncating(np.sum(data, axes, np.int64, keepdims=keep), max(count, 1)).astype(data.dtype)
+
+
+@converts("SUM", types=_NUMBERS, inputs=2)
+def total(layer: Layer) -> Array:
+    data, axes, keep = _operands(layer)
+    return _quantized(Sum, layer) if data.dtype in QUANTIZED else np.sum(data, axes, data.dtype, keepdims=keep)
+
+
+@converts("REDUCE_PROD", types=_NUMBERS, inputs=2)
+def product(layer: Layer) -> Array:
+    data, axes, keep = _operands(layer)
+    if data.dtype in QUANTIZED and layer.tensor(0).quantization:
+        return _quantized(Product, layer)
+    return np.prod(data, axes, data.dtype, keepdims=keep)
+
+
+@converts("REDUCE_MAX", "REDUCE_MIN", types=f"{_NUMBERS} bool", inputs=2, note="the output's scale is not applied")
+@converts("REDUCE_ANY", "REDUCE_ALL", types="bool", inputs=2)
+def extreme(layer: Layer) -> Array:
+    data, axes, keep = _operands(layer)
+    function = "maximum" if layer.name in ("REDUCE_MAX", "REDUCE_ANY") else "minimum"
+    result = Reduce(function, axes)(_ordered(data)).astype(data.dtype) if axes else data
+    return result.reshape([size for axis, size in enumerate(result.shape) if keep or axis not in axes])
+
+
+@converts("ARG_MAX", "ARG_MIN", types="float32 int8 uint8 int16 int32 bool", inputs=2)
+def position_of_extreme(layer: Layer) -> Array:
+    """The least index that holds the extreme value."""
+    data, dtype = _ordered(layer.inputs[0]), layer.output.dtype
+    check_dtype(dtype, ("int32", "int64"), "the output")
+    axis = _only_axis(layer)
+    length = data.shape[axis]
+    require(length, f"axis {axis} of {list(data.shape)} is empty")
+    if layer.name == "ARG_MAX":
+        loses = data < np.max(data, axis, keepdims=True)
+    else:
+        loses = data > np.min(data, axis, keepdims=True)
+    indices = np.arange(length, dtype=np.int32).reshape(length, *[1] * (data.ndim - 1 - axis))
+    first = np.min(np.where(loses, np.int32(length), indices), axis)
+    return np.where(first < length, first, 0).astype(dtype)  # all lose if all are infinite
+
+
+@converts("CUMSUM", types="float32 int32 int64", inputs=2)
+def running_sum(layer: Layer) -> Array:
+    """After each round, an element holds the sum of twice as many before it."""
+    sums, axis = layer.inputs[0], _only_axis(layer)
+    length = sums.shape[axis]
+
+    def delayed(values: Array, steps: int) -> Array:
+        kept, widths = (slice(steps, None), (0, steps)) if layer.options["reverse"] else (slice(-steps), (steps, 0))
+        return np.pad(
+            values[(slice(None),) * axis + (kept,)], [widths if i == axis else (0, 0) for i in range(sums.ndim)]
+        )
+
+    if layer.options["exclusive"]:
+        sums = delayed(sums, 1) if length > 1 else np.zeros(sums.shape, sums.dtype)
+    for power in range(max(length - 1, 0).bit_length()):
+        sums = sums + delayed(sums, 1 << power)
+    return sums
+
+
+def _operands(layer: Layer) -> tuple[Array, tuple[int, ...], bool]:
+    """The data, its axes and whether they are kept. A scalar has none, whatever the file names."""
+    data, named = layer.inputs[0], layer.integers(1, "axis")
+    axes = sorted({normalize_axis(axis, data.ndim) for axis in named if data.ndim})
+    return data, tuple(axes), bool(layer.options["keep_dims"])
+
+
+def _quantized(operator: type[Reduction], layer: Layer) -> Array:
+    (data, axes, keep), (source, output) = _operands(layer), quantizations(layer)
+    return operator(source, output, axes, keep)(data)
+
+
+def _only_axis(layer: Layer) -> int:
+    axes = layer.integers(1, "axis")
+    require(len(axes) == 1, f"it takes one axis, got {axes}")
+    return normalize_axis(axes[0], layer.inputs[0].ndim)
+
+
+def _ordered(data: Array) -> Array:
+    return data.astype(np.uint8) if data.dtype == bool else data

@@ -1,0 +1,59 @@
+"""Comparisons, truth values, bits and selection."""
+
+import numpy as np
+
+from relay_qext.frontend.converters.operands import alike
+from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.table import converts
+from relay_qext.host.graph import Array
+from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
+from relay_qext.op.comparison import Compare
+
+_NUMBERS = "float32 int8 uint8 int16 int32 int64"
+_WORDS = "int8 uint8 int16 uint16 int32 uint32"
+_ROUNDED = "reals are rounded to 256ths; a scale of 1 or more keeps only signs, as in the interpreter"
+
+
+@converts("EQUAL", "NOT_EQUAL", types=f"{_NUMBERS} bool", inputs=2, note=_ROUNDED)
+@converts(
+    "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"int16 is raw; 8-bit {_ROUNDED}"
+)
+def compare(layer: Layer) -> Array:
+    (lhs, rhs), relation = alike(layer, 0, 1), layer.name.lower()
+    left, right = layer.tensor(0).quantization, layer.tensor(1).quantization
+    rescaled = QUANTIZED if layer.name in ("EQUAL", "NOT_EQUAL") else EIGHT_BIT
+    if lhs.dtype in rescaled and left and right:
+        return Compare(left, right, relation)(lhs, rhs)
+    return getattr(np, relation)(lhs, rhs)
+
+
+@converts("LOGICAL_AND", "LOGICAL_OR", types="bool", inputs=2)
+@converts("BITWISE_XOR", types=_WORDS, inputs=2)
+def combine_bits(layer: Layer) -> Array:
+    return getattr(np, layer.name.lower())(*alike(layer, 0, 1))
+
+
+@converts("LOGICAL_NOT", types="bool")
+def logical_not(layer: Layer) -> Array:
+    return np.logical_not(layer.inputs[0])
+
+
+@converts("RIGHT_SHIFT", types=_WORDS, inputs=2)
+def right_shift(layer: Layer) -> Array:
+    value, shift = alike(layer, 0, 1)
+    return value >> np.clip(shift, 0, 8 * value.dtype.itemsize - 1)
+
+
+@converts("SELECT", "SELECT_V2", inputs=3, data_input=1, note="raw integers are copied, whatever their scales")
+def select(layer: Layer) -> Array:
+    condition, (chosen, otherwise) = layer.inputs[0], alike(layer, 1, 2)
+    check_dtype(condition.dtype.name, ("bool",), "the condition")
+    if condition.size == chosen.size == otherwise.size == 1 and set(layer.output.shape) <= {1}:
+        return np.where(condition, chosen, otherwise).reshape(layer.output.shape)  # the interpreter keeps this rank
+    if layer.name == "SELECT":
+        require(
+            chosen.shape == otherwise.shape and condition.shape in ((), chosen.shape[:1], chosen.shape),
+            f"a condition {list(condition.shape)} cannot choose from {list(chosen.shape)} and {list(otherwise.shape)}",
+        )
+        condition = condition.reshape(condition.shape + (1,) * (chosen.ndim - condition.ndim))
+    return np.where(condition, chosen, otherwise)

@@ -1,0 +1,181 @@
+"""Activation functions that are operators of their own."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relay_qext.host.graph import Array, TensorType, broadcast_shape, take
+from relay_qext.op.arguments import (
+    EIGHT_BIT,
+    QUANTIZED,
+    centred,
+    check_dtype,
+    check_output,
+    check_quantization,
+    read_quantization,
+    require,
+)
+from relay_qext.op.conversion import Requantize
+from relay_qext.op.layout import Pointwise
+from relay_qext.op.operator import Expression, constructor
+from relay_qext.op.unary import Sampled, Unary, unary_constructor
+from relay_qext.quant.fixed_point import divide_truncating, multiply_high, saturate, shift_ties_away, shift_ties_up
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.parameters import Quantization, power_of_two
+from relay_qext.quant.rescale import Multiplier, rescale
+from relay_qext.quant.tables import c_function, sigmoid_samples
+
+_INT16_FRACTION = Quantization.of(2.0**-15, 0)
+
+
+@dataclass(frozen=True)
+class Squashing(Sampled):
+    """For int16, both functions interpolate one table of the sigmoid, since tanh(x) = 2 * sigmoid(2x) - 1."""
+
+    def argument(self, data: Array, exact_exponents: tuple[int, ...]) -> Array:
+        """x in steps of 1/12288, by a multiplier of 15 bits unless the scale is one of a few powers of two."""
+        value, exponent = centred(data, self.input), power_of_two(self.input.scale)
+        if exponent is not None and exponent in exact_exponents:
+            return value * (3 << (exponent + 12))
+        multiplier, shift = self.input.scale * 12288, 0
+        while multiplier <= 16383.5 and shift <= 30:
+            multiplier, shift = 2 * multiplier, shift + 1
+        return shift_ties_up(value * min(int(multiplier), 2**31 - 1), shift)
+
+    def sigmoid(self, argument: Array, bits: int, limit: int) -> Array:
+        """sigmoid(|argument| / (24 * 2^bits)) with 16 + bits fraction bits, and `limit` beyond the table."""
+        magnitude, samples = np.maximum(argument, -argument), sigmoid_samples()
+        starts, slopes = np.append(samples[:-1] << bits, np.int32(limit)), np.append(np.diff(samples), np.int32(0))
+        index = magnitude >> bits  # `take` clamps it to the last entry
+        return take(starts, index) + take(slopes, index) * (magnitude & ((1 << bits) - 1))
+
+    def from_fraction(self, fraction: Array) -> Array:
+        result = fraction.astype(np.int16)
+        if self.output == _INT16_FRACTION:
+            return result
+        return Requantize(_INT16_FRACTION, self.output, "DOUBLE", "int16").canonicalize(result)
+
+
+@dataclass(frozen=True)
+class Sigmoid(Squashing, name="sigmoid"):
+    def function(self, reals: Array) -> Array:
+        return 1 / (1 + c_function("exp", -reals))
+
+    def compute(self, data: Array) -> Array:
+        argument = self.argument(data, (-12,))
+        upper = self.sigmoid(argument, 9, 32767 << 10)
+        return self.from_fraction(np.where(argument >= 0, upper + 512, (2**25 + 511) - upper) >> 10)
+
+
+@dataclass(frozen=True)
+class Tanh(Squashing, name="tanh"):
+    def function(self, reals: Array) -> Array:
+        return c_function("tanh", reals)
+
+    def compute(self, data: Array) -> Array:
+        argument = self.argument(data, (-12, -11))
+        upper = self.sigmoid(argument, 8, 65535 << 8) - 2**23
+        return self.from_fraction(np.where(argument >= 0, upper + 128, 127 - upper) >> 8)
+
+
+@dataclass(frozen=True)
+class Elu(Sampled, name="elu"):
+    def function(self, reals: Array) -> Array:
+        return np.where(reals < 0, c_function("expm1", reals), reals)
+
+
+@dataclass(frozen=True)
+class Gelu(Sampled, name="gelu"):
+    approximate: bool
+
+    def function(self, reals: Array) -> Array:
+        if self.approximate:
+            return 0.5 * reals * (1 + c_function("tanh", gelu_tanh_argument(reals)))
+        return 0.5 * reals * c_function("erfc", reals * -math.sqrt(0.5))
+
+
+def gelu_tanh_argument(reals: Array) -> Array:
+    return math.sqrt(2 / math.pi) * (reals + 0.044715 * reals * reals * reals)
+
+
+@dataclass(frozen=True)
+class HardSwish(Unary, name="hardswish"):
+    dtypes = EIGHT_BIT
+
+    def result_type(self, data: TensorType) -> TensorType:
+        result = super().result_type(data)
+        ratio = self.input.scale / self.output.scale
+        require(ratio < 128, f"the input's scale must be less than 128 times the output's, got {ratio:g} times")
+        return result
+
+    def compute(self, data: Array) -> Array:
+        """x * (g + 1) / 2, where g is x / 3 saturated to a fraction. All three are held in 16 bits."""
+        value, fine_scale = centred(data, self.input, "int64") << 7, np.float32(self.input.scale) / 128
+        to_output, to_gate = Multiplier.of(fine_scale / self.output.scale), Multiplier.of(fine_scale / (3 / 32768))
+        if to_gate.exponent > 0:
+            doubled = saturate(value << min(to_gate.exponent - 1, 16), 15)
+            gate = saturate(2 * multiply_high(doubled, to_gate.short_mantissa, 15), 15)
+        else:
+            gate = shift_ties_away(multiply_high(value, to_gate.short_mantissa, 15), to_gate.right_shift)
+        product = ((gate + 32768) >> 1) * multiply_high(value, to_output.short_mantissa, 15)
+        return self.finish(shift_ties_away(divide_truncating(product, 32768), to_output.right_shift), data)
+
+
+@dataclass(frozen=True)
+class Relu(Unary, name="relu"):
+    activation: str
+
+    def compute(self, data: Array) -> Array:
+        steps = rescale(centred(data, self.input), self.input.scale / self.output.scale)
+        return OutputStage.of(data.dtype.name, self.output, self.activation)(steps)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Unary, name="leaky_relu"):
+    alpha: float
+
+    def result_type(self, data: TensorType) -> TensorType:
+        require(math.isfinite(self.alpha), f"alpha must be finite, got {self.alpha}")
+        return super().result_type(data)
+
+    def compute(self, data: Array) -> Array:
+        value = centred(data, self.input)
+        leaked = rescale(value, self.input.scale * abs(self.alpha) / self.output.scale)
+        kept = rescale(value, self.input.scale / self.output.scale)
+        return self.finish(np.where(value >= 0, kept, -leaked if self.alpha < 0 else leaked), data)
+
+
+@dataclass(frozen=True)
+class Prelu(Pointwise, name="prelu", arity=2):
+    input: Quantization
+    alpha: Quantization
+    output: Quantization
+
+    def result_type(self, data: TensorType, alpha: TensorType) -> TensorType:
+        check_dtype(data.dtype, QUANTIZED, "data")
+        check_dtype(alpha.dtype, ("uint8" if data.dtype == "uint8" else "int8",), "alpha")
+        check_quantization(self.input, data, "data")
+        check_quantization(self.alpha, alpha, "alpha")
+        return check_output(self.output, TensorType(broadcast_shape(data.shape, alpha.shape), data.dtype))
+
+    def canonicalize(self, data: Array, alpha: Array) -> Array:
+        value = centred(data, self.input)
+        leaked = rescale(value * centred(alpha, self.alpha), self.input.scale * self.alpha.scale / self.output.scale)
+        kept = rescale(value, self.input.scale / self.output.scale)
+        return OutputStage.of(data.dtype.name, self.output)(np.where(value >= 0, kept, leaked))
+
+
+sigmoid = unary_constructor(Sigmoid, "1 / (1 + exp(-x)). int16 is computed in steps of 2^-15, then requantized.")
+tanh = unary_constructor(Tanh, "tanh(x). int16 is computed in steps of 2^-15, then requantized.")
+hardswish = unary_constructor(HardSwish, "x * clip(x + 3, 0, 6) / 6, for 8-bit data.")
+
+
+@constructor
+def leaky_relu(
+    x: Expression, alpha: float, input_scale: Any, input_zero_point: Any, output_scale: Any, output_zero_point: Any
+) -> Expression:
+    """x where it is not negative, and otherwise alpha * x. Each side is rescaled once."""
+    source = read_quantization(input_scale, input_zero_point)
+    return LeakyRelu(source, read_quantization(output_scale, output_zero_point), float(alpha))(x)

@@ -1,0 +1,57 @@
+"""Float32 functions that are no primitive, each to about one part in a million."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_qext.host.graph import Array
+
+# Abramowitz and Stegun, Handbook of Mathematical Functions, 4.4.49 and 7.1.26.
+_ARCTANGENT = (
+    *(1.0, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393),
+    *(-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257),
+)
+_ERROR_FUNCTION_TAIL = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+
+
+def round_ties_even(value: Array) -> Array:
+    below = np.floor(value)
+    rest, is_odd = value - below, np.floor(below * 0.5) * 2 != below
+    return np.where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below)
+
+
+def exponential_less_one(value: Array) -> Array:
+    """Near 0 the subtraction would cancel, so a series takes over."""
+    return np.where(np.abs(value) < 0.1, value * _polynomial((1.0, 1 / 2, 1 / 6, 1 / 24), value), np.exp(value) - 1)
+
+
+def normal_distribution(value: Array) -> Array:
+    """The probability that a standard normal variable lies below the value: erfc(-value / sqrt(2)) / 2."""
+    t = 1 / (1 + 0.3275911 * math.sqrt(0.5) * np.abs(value))
+    tail = 0.5 * t * _polynomial(_ERROR_FUNCTION_TAIL, t) * np.exp(-0.5 * value * value)
+    return np.where(value < 0, tail, 1 - tail)
+
+
+def arctangent(y: Array, x: Array) -> Array:
+    """The angle of the point (x, y), from that of its reflection into the first octant."""
+    height, width = np.abs(y), np.abs(x)
+    larger = np.maximum(height, width)
+    slope = np.where(height == width, (larger > 0).astype(np.float32), np.minimum(height, width) / larger)
+    angle = slope * _polynomial(_ARCTANGENT, slope * slope)
+    angle = np.where(height > width, math.pi / 2 - angle, angle)
+    angle = np.where(has_sign_bit(x), math.pi - angle, angle)
+    return np.where(has_sign_bit(y), -angle, angle)
+
+
+def has_sign_bit(value: Array) -> Array:
+    """Also true of -0, whose reciprocal is negative."""
+    return (value < 0) | (1 / value < 0)
+
+
+def _polynomial(coefficients: Sequence[float], value: Array) -> Array:
+    """From the constant term up."""
+    result = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        result = result * value + coefficient
+    return result

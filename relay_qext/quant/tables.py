@@ -1,0 +1,77 @@
+"""The tables in which the reference kernels sample a real function. Every step is in float32, as it is there."""
+
+import ctypes
+import math
+import os
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from relay_qext.host.graph import Array, take
+from relay_qext.quant.fixed_point import every_value, limits, round_ties_away, shift_ties_up
+from relay_qext.quant.parameters import Quantization
+
+RealFunction = Callable[[Array], Array]
+
+
+def c_function(name: str, values: Array) -> Array:
+    """A function of <math.h> in float32, from this machine's C library, which is where the interpreter gets it.
+
+    Neither NumPy's functions nor correctly rounded ones agree with those in the last bit, which can move an entry.
+    """
+    function = _load(name)
+    return np.array([function(value) for value in values.tolist()], np.float32)
+
+
+@cache
+def _load(name: str) -> Callable[[float], float]:
+    function = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)[name + "f"]
+    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
+    return function
+
+
+def real_values(data: Array, quantization: Quantization) -> Array:
+    return (data.astype(np.int32) - quantization.zero_point).astype(np.float32) * np.float32(quantization.scale)
+
+
+def byte_table(function: RealFunction, source: Quantization, destination: Quantization, dtype: str) -> Array:
+    """The quantized result for `every_value` of an 8-bit type."""
+    with np.errstate(all="ignore"):
+        steps = function(real_values(every_value(dtype), source)) * (1 / np.float32(destination.scale))
+        return np.clip(np.nan_to_num(_round(steps)) + destination.zero_point, *limits(dtype)).astype(dtype)
+
+
+def int16_table(function: RealFunction, source: Quantization, destination: Quantization) -> Array:
+    """513 samples over the int16 range, to interpolate. Each is biased by half of the error at the next midpoint."""
+    ends = np.array(limits("int16"))
+    with np.errstate(all="ignore"):
+        (first, last), (lowest, highest) = real_values(ends, source), real_values(ends, destination)
+        step, gain = (last - first) / 512, 65536 / (highest - lowest)
+        points = first + np.arange(513, dtype=np.float32) * step
+        exact = function(np.append(points[:-1], last)) * gain
+        samples = _round(exact)
+        interpolated = _round((function(points[1:]) * gain + samples[:-1]) / 2)
+        midpoints = _round(function(points[:-1] + step / 2) * gain)
+        samples[:-1] -= _round((interpolated - midpoints) / 2)
+    return np.nan_to_num(np.clip(samples, *ends)).astype(np.int32)
+
+
+def interpolate_int16(table: Array, data: Array) -> Array:
+    """Read an `int16_table`. The difference between two samples wraps in int16, and so does the result."""
+    value, slopes = data.astype(np.int32), np.diff(table).astype(np.int16).astype(np.int32)
+    index = (value >> 7) + 256
+    return (take(table[:-1], index) + shift_ties_up(take(slopes, index) * (value & 127), 7)).astype(np.int16)
+
+
+def sigmoid_samples() -> Array:
+    """65536 * sigmoid(i / 24) for i up to 255, each biased by half of the interpolation error at the next midpoint."""
+    exact = np.array([65536 / (1 + math.exp(-half_step / 48)) for half_step in range(511)])
+    points, midpoints = exact[::2], exact[1::2]
+    biased = points[:-1] + (midpoints - (points[:-1] + points[1:]) / 2) / 2
+    return np.append(round_ties_away(biased), 65535).astype(np.int32)
+
+
+def _round(values: Array) -> Array:
+    """To whole floats. From 2^23 up they are whole already, or not finite."""
+    return np.where(np.abs(values) < 2**23, round_ties_away(values).astype(np.float32), values)
