@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from docs import operators
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(page.read_text())]
@@ -18,6 +20,10 @@ def test_examples_run(page, tmp_path, monkeypatch, chain_path):
     for example in EXAMPLE.findall(page.read_text()):
         exec(compile(example, str(page), "exec"), namespace)
     assert "qext" in namespace or "np" in namespace
+
+
+def test_the_page_of_operators_is_current():
+    assert operators.PAGE.read_text() == operators.page(), "run `make docs`"
 
 
 def test_the_readme_lists_every_page():

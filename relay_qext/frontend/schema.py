@@ -20,6 +20,10 @@ def builtin_name(code: int) -> str:
     return enum_names(tflite.BuiltinOperator).get(code) or _NEWER_OPERATORS.get(code, f"BUILTIN_{code}")
 
 
+def builtin_names() -> list[str]:
+    return [*enum_names(tflite.BuiltinOperator).values(), *_NEWER_OPERATORS.values()]
+
+
 def dtype_name(code: int) -> str:
     name = enum_names(tflite.TensorType).get(code) or _NEWER_TYPES.get(code)
     if name is None:

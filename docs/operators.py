@@ -1,0 +1,75 @@
+"""Writes operators.md from the converter's table and the reader's limits: `make docs`."""
+
+import textwrap
+from pathlib import Path
+
+from relay_qext.frontend import limits
+from relay_qext.frontend.schema import builtin_names
+from relay_qext.frontend.table import TABLE
+
+PAGE = Path(__file__).with_suffix(".md")
+
+LIMITS = {
+    "MAX_FILE_BYTES": "Bytes in the file",
+    "MAX_CONSTANT_BYTES": "Bytes in all constants, once sparse and packed ones are expanded",
+    "MAX_TENSOR_BYTES": "Bytes in one tensor",
+    "MAX_RANK": "Dimensions of a tensor",
+    "MAX_TENSORS": "Tensors",
+    "MAX_OPERATORS": "Operators",
+    "MAX_CONVERTED_OPERATORS": "Operators, counting a subgraph each time that it is called or unrolled",
+    "MAX_SUBGRAPHS": "Subgraphs, and signatures",
+    "MAX_SUBGRAPH_NESTING": "Levels of subgraphs calling subgraphs",
+}
+
+TEMPLATE = """\
+# Operators
+
+<!-- Written by `make docs` from the converter's table. Edit docs/operators.py or the table, not this page. -->
+
+A model that needs anything else gets one error, which lists every such operator with a count and its first tensor.
+`tvmc inspect` gives the same list without compiling. [Arithmetic](arithmetic.md) says how results are rounded.
+
+## Converted ({converted_count})
+
+The types are those of the data input. "Any" means that the converter sets no limit of its own. Shapes, axes and
+paddings must be constants, or follow from constants and the shapes of the inputs.
+
+| Operator | Types | Note |
+|---|---|---|
+{converted}
+
+## Builtin operators that are not converted ({absent_count})
+
+{absent}
+
+Nor are Flex operators, other custom operators, or files compiled for the Edge TPU or Ethos-U.
+
+## Limits on a file
+
+A file past one of these is refused with `UnsupportedError`.
+
+| What | At most |
+|---|---|
+{limits}
+"""
+
+
+def page() -> str:
+    converted = [_row(name, ", ".join(entry.types) or "any", entry.note) for name, entry in sorted(TABLE.items())]
+    absent = sorted(set(builtin_names()) - set(TABLE) - {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"})
+    amounts = {LIMITS[name]: amount for name, amount in vars(limits).items() if name.startswith("MAX_")}
+    return TEMPLATE.format(
+        converted_count=len(converted),
+        converted="\n".join(converted),
+        absent_count=len(absent),
+        absent=textwrap.fill(", ".join(absent) + ".", 120),
+        limits="\n".join(_row(what, f"{amount:,}") for what, amount in amounts.items()),
+    )
+
+
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
