@@ -120,6 +120,12 @@ def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: S
     return Fold("add", (*window, depth), product, depth > 1)
 
 
+def _is_product(tensor: Array) -> bool:
+    while isinstance(graph.producer(tensor), graph.Reshape | graph.Transpose | graph.Slice | graph.Broadcast):
+        tensor = tensor.node.operands[0]
+    return graph.producer(tensor) in (graph.Elementwise("multiply"), graph.Elementwise("divide"))
+
+
 class Elements:
     """Emits elements of tensors. `memory` holds, by `id`, those that are stored; the others are recomputed."""
 
@@ -168,7 +174,11 @@ class Elements:
 
     @_element.register
     def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
-        return SCALAR_FUNCTIONS[operation.function](*(self._broadcast(operand, position) for operand in operands))
+        values = [self._broadcast(operand, position) for operand in operands]
+        if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
+            # LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0.
+            values = [value + 0 if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
+        return SCALAR_FUNCTIONS[operation.function](*values)
 
     @_element.register
     def _cast(self, operation: graph.Cast, operands: Sequence[Array], position: Position) -> Value:
