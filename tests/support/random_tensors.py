@@ -10,6 +10,7 @@ LIMITS = {
     "uint8": (0, 255),
     "int16": (-32768, 32767),
     "int32": (-(2**20), 2**20),
+    "uint32": (0, 2**32 - 1),
     "int64": (-(2**20), 2**20),
     "bool": (0, 1),
 }
@@ -105,14 +106,21 @@ def linear_layer(
 ):
     """The weights, bias, output and options of a dense or convolution layer. `bias` is a type, "auto" or None."""
     spread = 0.7 if activation == "RELU_N1_TO_1" else rng.uniform(2, 3)
-    weight_dtype = weight_dtype or ("uint8" if x.dtype == "uint8" else "int8")
-    weights = random_weights(rng, x, weight_dtype, weight_shape, taps, spread, channel_axis if per_channel else None)
+    weight_dtype = weight_dtype or (x.dtype if x.dtype in ("uint8", "float32") else "int8")
+    if weight_dtype == "float32":
+        weights = Tensor("float32", weight_shape, data=rng.normal(0, taps**-0.5, weight_shape))
+    else:
+        axis = channel_axis if per_channel else None
+        weights = random_weights(rng, x, weight_dtype, weight_shape, taps, spread, axis)
     y = fitted_output(rng, x.dtype, output_shape, rng.normal(0, 1.2 * spread, SAMPLE_SIZE), activation)
     if ties:
         snap_scales([x, weights, y])
     options = {"fused_activation_function": activation}
     if bias is None:
         return weights, None, y, options
+    if x.dtype == "float32":
+        channels = weight_shape[channel_axis]
+        return weights, Tensor("float32", (channels,), data=rng.normal(0, 1, channels)), y, options
     if bias == "auto":
         bias = "int64" if x.dtype == "int16" else "int32"
     elif x.dtype == "int16":

@@ -29,7 +29,8 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     "FULLY_CONNECTED",
     types="float32 int8 uint8 int16",
     inputs=2,
-    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel",
+    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; a "
+    "dynamic-range weight of -128 is multiplied correctly, which the interpreter on x86 does not do",
 )
 def fully_connected(layer: Layer) -> Array:
     data, weight = layer.inputs[:2]
@@ -83,7 +84,13 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
     return result, staged.reshape(rows.shape)
 
 
-@converts("BATCH_MATMUL", types="float32 int8 int16", inputs=2, note="also dynamic-range, and int32 sums of int8")
+@converts(
+    "BATCH_MATMUL",
+    types="float32 int8 int16",
+    inputs=2,
+    note="also int32 sums of int8, and dynamic-range, where each row keeps its own scale although the interpreter "
+    "mixes them up over two or more batch axes",
+)
 def batch_matmul(layer: Layer) -> Array:
     left, right = layer.inputs[:2]
     require(min(left.ndim, right.ndim) >= 2, f"it needs matrices, got {list(left.shape)} and {list(right.shape)}")

@@ -1,8 +1,9 @@
-"""CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV. Keywords that a builder does not name go to `linear_layer`."""
+"""Convolutions: plain, depthwise, transposed and 3D. Keywords that a builder does not name go to `linear_layer`."""
 
 import math
 
-from tests.support.model_builder import Op, constant
+from tests.support.cases.dense import with_variable_weights
+from tests.support.model_builder import Op, Tensor, constant
 from tests.support.random_tensors import linear_layer, operand, random_shape, random_tensor, sliding_window
 
 
@@ -67,6 +68,33 @@ def transpose_conv(
     return Op("TRANSPOSE_CONV", inputs, y, {**options, **geometry})
 
 
+def conv_3d(rng, kernel, stride, dilation, padding, transposed=False):
+    large = random_shape(rng, 3, 7, 10)
+    small, options = sliding_window(large, kernel, stride, padding, dilation)
+    for axis, step, gap in zip("dhw", stride, dilation, strict=True):
+        options.update({f"stride_{axis}": step, f"dilation_{axis}_factor": gap})
+    options["fused_activation_function"] = "RELU"
+    wide, narrow = Tensor("float32", (2, *large, 3)), Tensor("float32", (2, *small, 4))
+    weights = constant(rng.normal(size=(*kernel, 3, 4)), "float32")
+    bias = constant(rng.normal(size=3 if transposed else 4), "float32")
+    if transposed:
+        return Op("CONV_3D_TRANSPOSE", [constant(wide.shape), weights, narrow, bias], wide, options)
+    return Op("CONV_3D", [wide, weights, bias], narrow, options)
+
+
+def _labelled_uint8(layer):
+    layer.inputs[1].dtype = "uint8"
+    return layer
+
+
+def _with_output_rows(layer, extra):
+    layer.inputs[0].data[1] += extra
+    return layer
+
+
+_TRANSPOSED_GEOMETRIES = [((1, 2), (3, 2), "SAME"), ((5, 7), (1, 2), "SAME"), ((2, 5), (4, 3), "VALID")]
+_VOLUME_GEOMETRIES = [((3, 2, 3), (2, 1, 3), (1, 1, 1), "SAME"), ((2, 3, 1), (1, 2, 2), (3, 2, 1), "VALID")]
+
 CASES = {
     "int8_3_to_17_stride2": lambda rng: conv(rng, "int8", 3, 17, stride=(2, 2), activation="RELU6"),
     "int8_17_to_1_valid_per_tensor": lambda rng: conv(rng, "int8", 17, 1, padding="VALID", per_channel=False),
@@ -92,10 +120,42 @@ CASES = {
     "transpose_int8_valid_no_bias": lambda rng: transpose_conv(rng, "int8", 17, 3, (4, 3), (3, 1), "VALID", bias=None),
     "transpose_int8_relu6": lambda rng: transpose_conv(rng, "int8", 4, 1, (4, 4), activation="RELU6"),
     "transpose_uint8": lambda rng: transpose_conv(rng, "uint8", 5, 3),
+    "transpose_int8_geometries": lambda rng: [
+        transpose_conv(rng, "int8", 3, 4, kernel, stride, padding) for kernel, stride, padding in _TRANSPOSED_GEOMETRIES
+    ],
+    "transpose_int16_int32_bias": lambda rng: transpose_conv(rng, "int16", 3, 5, bias="int32", ties=True),
+    "transpose_float32": lambda rng: [
+        transpose_conv(rng, "float32", 3, 4, *geometry, activation="RELU") for geometry in _TRANSPOSED_GEOMETRIES
+    ],
+    "transpose_dynamic_range": lambda rng: [
+        transpose_conv(rng, "float32", 5, 4, (4, 3), batch=2, weight_dtype="int8"),
+        transpose_conv(rng, "float32", 5, 4, padding="VALID", weight_dtype="int8", per_channel=False, bias=None),
+    ],
+    "weights_are_inputs": lambda rng: [
+        with_variable_weights(layer)
+        for layer in (conv(rng, "int8", 3, 4), transpose_conv(rng, "uint8", 3, 4), depthwise_conv(rng, "float32", 3, 6))
+    ],
+    "float32": lambda rng: [
+        conv(rng, "float32", 3, 17, stride=(2, 1), activation="RELU6"),
+        conv(rng, "float32", 6, 4, padding="VALID", dilation=(2, 3), groups=2, activation="TANH"),
+        depthwise_conv(rng, "float32", 5, 10, (2, 5), activation="RELU_N1_TO_1"),
+    ],
+    "dynamic_range_symmetric": lambda rng: [
+        _labelled_uint8(conv(rng, "float32", 5, 9, batch=2, weight_dtype="int8", per_channel=False)),
+        conv(rng, "float32", 5, 8, weight_dtype="int4", per_channel=False, activation="RELU"),
+    ],
+    "dynamic_range_asymmetric": lambda rng: [
+        conv(rng, "float32", 5, 9, stride=(2, 1), dilation=(1, 2), batch=2, weight_dtype="int8"),
+        conv(rng, "float32", 6, 4, padding="VALID", groups=2, weight_dtype="int4"),
+        depthwise_conv(rng, "float32", 5, 10, batch=2, weight_dtype="int8", activation="RELU6"),
+    ],
+    "3d": lambda rng: [conv_3d(rng, *geometry) for geometry in _VOLUME_GEOMETRIES],
+    "3d_transpose": lambda rng: [conv_3d(rng, *geometry, transposed=True) for geometry in _VOLUME_GEOMETRIES],
     "transpose_int16_valid": lambda rng: transpose_conv(rng, "int16", 3, 5, padding="VALID"),
 }
 
 REFUSED = {
+    "transpose_wrong_output_shape": lambda rng: _with_output_rows(transpose_conv(rng, "int8", 3, 4), 4),
     "uint8_per_channel": lambda rng: conv(rng, "uint8", 3, 4, per_channel=True),
     "no_bias": lambda rng: conv(rng, "int8", 3, 4, bias=None),
 }

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from tests.support.model_builder import Op
+from tests.support.model_builder import Op, Tensor
 from tests.support.random_tensors import ACTIVATION_RANGES, linear_layer, operand, random_shape
 
 _LEADING_SIZES = {2: (16, 40), 3: (4, 7), 4: (2, 4)}
@@ -18,6 +18,54 @@ def dense(rng, source, *, shape=None, units=None, rank=2, depth=None, keep_num_d
     output_shape = (*leading, units) if keep_num_dims else (math.prod(leading), units)
     weights, bias, y, options = linear_layer(rng, x, (units, depth), 0, depth, output_shape, **layer)
     return Op("FULLY_CONNECTED", [x, weights, bias], y, {**options, "keep_num_dims": keep_num_dims})
+
+
+def with_variable_weights(layer):
+    layer.inputs[1].data = None
+    return layer
+
+
+def _dynamic_range(rng, asymmetric, **keywords):
+    layer = dense(rng, "float32", **{"weight_dtype": "int8"} | keywords)
+    layer.options["asymmetric_quantize_inputs"] = asymmetric
+    return layer
+
+
+def _dynamic_range_layers(rng, asymmetric):
+    return [
+        _dynamic_range(rng, asymmetric, rank=3, keep_num_dims=True, activation="RELU6"),
+        _dynamic_range(rng, asymmetric, per_channel=True, activation="TANH"),
+        _dynamic_range(rng, asymmetric, weight_dtype="int4", per_channel=True, bias=None, activation="SIGN_BIT"),
+    ]
+
+
+def _rows_of_one_sign(rng):
+    """Each row has one element, and a RELU makes half of the rows all zeros."""
+    relu = Op("RELU", [Tensor("float32", (32, 1))], Tensor("float32", (32, 1)))
+    layers = [dense(rng, x, weight_dtype="int8") for x in (relu.output, relu.output, relu.inputs[0])]
+    for layer in layers[1:]:
+        layer.options["asymmetric_quantize_inputs"] = True
+    return [relu, *layers]
+
+
+def _stored_weights(rng, dtype):
+    layer = dense(rng, "float32", weight_dtype="float32" if dtype == "float16" else dtype)
+    stored = layer.inputs[1]
+    stored.dtype, layer.inputs[1] = dtype, Tensor("float32", stored.shape)
+    return [Op("DEQUANTIZE", [stored], layer.inputs[1]), layer]
+
+
+def _int16_output(rng, **keywords):
+    layer = dense(rng, "uint8", **keywords)
+    layer.outputs = [Tensor("int16", layer.output.shape, layer.output.scale / 200)]
+    return layer
+
+
+def _shuffled(rng, rows):
+    layer = _int16_output(rng, shape=(rows, 48), units=20)
+    layer.options["weights_format"] = "SHUFFLED4x16INT8"
+    layer.outputs.append(layer.inputs[0].like())
+    return layer
 
 
 def _case(dtype, **keywords):
@@ -36,6 +84,22 @@ CASES = {
     "int8_int4_weights_odd_depth": _case("int8", weight_dtype="int4", depth=17),
     "int16_int4_weights_odd_depth": _case("int16", weight_dtype="int4", depth=17, per_channel=True),
     "int16_int32_bias_relu": _case("int16", bias="int32", activation="RELU"),
+    "int16_int16_weights": lambda rng: [
+        dense(rng, "int16", weight_dtype="int16", per_channel=per_channel, bias=bias)
+        for per_channel, bias in [(False, "int64"), (True, "int64"), (True, None)]
+    ],
+    "uint8_to_int16": _int16_output,
+    "shuffled": lambda rng: [_shuffled(rng, 1), _shuffled(rng, 4)],
+    "weights_are_inputs": lambda rng: [with_variable_weights(dense(rng, x)) for x in ("int8", "int16", "float32")],
+    "float32": lambda rng: [
+        dense(rng, "float32", rank=3, activation="RELU6"),
+        dense(rng, "float32", rank=4, keep_num_dims=True, bias=None),
+        *_stored_weights(rng, "float16"),
+        *_stored_weights(rng, "int8"),
+    ],
+    "dynamic_range_symmetric": partial(_dynamic_range_layers, asymmetric=False),
+    "dynamic_range_asymmetric": partial(_dynamic_range_layers, asymmetric=True),
+    "dynamic_range_rows_of_one_sign": _rows_of_one_sign,
     "int8_no_bias": _case("int8", bias=None),
     "uint8_rank3_flattened_relu6": _case("uint8", rank=3, activation="RELU6"),
     "int8_rank4_flattened": _case("int8", rank=4),

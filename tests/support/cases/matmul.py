@@ -1,6 +1,6 @@
 """BATCH_MATMUL."""
 
-from tests.support.model_builder import Op
+from tests.support.model_builder import Op, Tensor
 from tests.support.random_tensors import fitted_output, random_shape, random_tensor, random_values, typical_reals
 
 
@@ -21,7 +21,38 @@ def _matrices(rng, tensor, transposed):
     return reals.swapaxes(-1, -2) if transposed else reals
 
 
+def _int16_by_int8(rng):
+    layer = matmul(rng, "int16", right_batch=(1,), constant=True)
+    right = layer.inputs[1]
+    right.dtype, right.data, right.scale = "int8", right.data >> 8, right.scale * 256
+    return layer
+
+
+def _int32_sums(rng):
+    layer = matmul(rng, "int8")
+    layer.outputs = [Tensor("int32", layer.output.shape)]
+    return layer
+
+
+def _dynamic_range(rng, asymmetric, per_channel, right_batch, adj_y):
+    layer = matmul(rng, "float32", (1, 3), right_batch, adj_x=asymmetric, adj_y=adj_y)
+    shape = layer.inputs[1].shape
+    axis = len(shape) - 1 - adj_y
+    scale = rng.uniform(0.01, 0.03, shape[axis] if per_channel else None)
+    layer.inputs[1] = Tensor("int8", shape, scale, data=random_values(rng, "int8", shape), axis=axis)
+    layer.options["asymmetric_quantize_inputs"] = asymmetric
+    return layer
+
+
 CASES = {
+    "int8_rank5_broadcast": lambda rng: matmul(rng, "int8", (2, 1, 2), (3, 1), adj_y=True, constant=True),
+    "int8_to_int32": _int32_sums,
+    "int16_by_int8": _int16_by_int8,
+    "float32": lambda rng: [matmul(rng, "float32", (), (2,), adj_x=True), matmul(rng, "float32", adj_y=True)],
+    "dynamic_range": lambda rng: [
+        _dynamic_range(rng, *variant)
+        for variant in [(False, False, (), False), (True, True, (), False), (True, True, (3,), True)]
+    ],
     "int8_broadcast_adj_x": lambda rng: matmul(rng, "int8", (2, 1), (3,), adj_x=True),
     "int8_constant_adj_y": lambda rng: matmul(rng, "int8", right_batch=(), adj_y=True, constant=True),
     "int16": lambda rng: matmul(rng, "int16"),

@@ -1,4 +1,4 @@
-"""AVERAGE_POOL_2D and MAX_POOL_2D."""
+"""AVERAGE_POOL_2D, MAX_POOL_2D and L2_POOL_2D."""
 
 from tests.support.model_builder import Op
 from tests.support.random_tensors import operand, random_shape, sliding_window
@@ -15,6 +15,11 @@ def pool(rng, code, source, kernel, stride, padding="SAME", *, shape=None, activ
 _AVERAGE, _MAX = "AVERAGE_POOL_2D", "MAX_POOL_2D"
 
 CASES = {
+    "float32": lambda rng: [
+        pool(rng, code, "float32", kernel, (2, 1), padding, activation=activation)
+        for code in (_AVERAGE, _MAX, "L2_POOL_2D")
+        for kernel, padding, activation in [((3, 4), "SAME", "NONE"), ((2, 1), "VALID", "RELU_N1_TO_1")]
+    ],
     "average_int8_same": lambda rng: pool(rng, _AVERAGE, "int8", (3, 2), (2, 1)),
     "average_uint8_same": lambda rng: pool(rng, _AVERAGE, "uint8", (3, 2), (2, 1)),
     "average_int16_same": lambda rng: pool(rng, _AVERAGE, "int16", (3, 2), (2, 1)),
@@ -22,3 +27,5 @@ CASES = {
     "max_int8_same": lambda rng: pool(rng, _MAX, "int8", (3, 3), (2, 2)),
     "max_uint8_valid_relu6": lambda rng: pool(rng, _MAX, "uint8", (2, 2), (1, 2), "VALID", activation="RELU6"),
 }
+
+REFUSED = {"l2_int8": lambda rng: pool(rng, "L2_POOL_2D", "int8", (2, 2), (2, 2))}
