@@ -53,6 +53,12 @@ def round_twice(value: Array, multiplier: Multiplier) -> Array:
     return shift_ties_away(shift_ties_up(shifted * multiplier.mantissa, 31), multiplier.right_shift)
 
 
+def round_twice_up(value: Array, multiplier: Multiplier) -> Array:
+    """As `round_twice`, but the shift too rounds ties up, as vector instructions do."""
+    high = round_twice(value, Multiplier(multiplier.mantissa, multiplier.left_shift))
+    return shift_ties_up(high, multiplier.right_shift)
+
+
 def _round_wide(value: Array, real: Array) -> Array:
     """One rounding, ties up. The short mantissa leaves room for a 48-bit value."""
     multiplier = Multiplier.of(real)

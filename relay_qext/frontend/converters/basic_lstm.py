@@ -10,6 +10,8 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.host.graph import Array, TensorType, multiply_rows
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.recurrent.basic_lstm import CELL_INTEGER_BITS, BasicLstmCell
+from relay_qext.quant.fixed_point import saturate
+from relay_qext.quant.rescale import Multiplier, round_twice_up
 
 _OUTPUT_STATE, _WEIGHTS, _BIAS, _CELL_STATE = range(1, 5)
 
@@ -49,15 +51,5 @@ def _integer_sums(layer: Layer, joined: Array, weights: Array, bias: Array) -> A
         f"the cell state's scale must be 2^{exponent}, got {cell_scale}",
     )
     zero_point, scale = layer.quantized(_WEIGHTS)[1], weight_scale(layer, _BIAS)
-    return op.dense(
-        joined,
-        weights,
-        128,
-        zero_point,
-        1,
-        scale,
-        out_dtype="int16",
-        bias=bias,
-        output_scale=2.0**-12,
-        rounding="DOUBLE",
-    )
+    sums = op.dense(joined, weights, 128, zero_point, 1, 1, bias=bias)
+    return saturate(round_twice_up(sums, Multiplier.of(4096 * scale)), 15).astype(np.int16)

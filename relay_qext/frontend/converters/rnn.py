@@ -31,7 +31,12 @@ def rnn(layer: Layer) -> Array:
     return _run(layer, Direction(sequence_input(layer)))
 
 
-@converts("BIDIRECTIONAL_SEQUENCE_RNN", types="float32", inputs=9, note=_DYNAMIC_RANGE)
+@converts(
+    "BIDIRECTIONAL_SEQUENCE_RNN",
+    types="float32",
+    inputs=9,
+    note=f"{_DYNAMIC_RANGE} As in the interpreter, such a time-major layer runs its sequence once for each step.",
+)
 def bidirectional_rnn(layer: Layer) -> list[Array]:
     has_weights = layer.optional(_AUXILIARY_WEIGHTS) is not None
     return both_directions(layer, _AUXILIARY_INPUT, has_weights, lambda direction: _run(layer, direction))
@@ -86,7 +91,8 @@ def _run(layer: Layer, direction: Direction) -> Array:
         sums = sums + input_product(layer, direction.auxiliary, [index])
     matrix, scales = float_weights(layer, [recurrent])
     asymmetric = bool(layer.options["asymmetric_quantize_inputs"])
-    cell = FloatRnn(layer.options["fused_activation_function"], time_major, scales, asymmetric)
+    passes = data.shape[0] if layer.name.startswith("BIDIRECTIONAL") and time_major and scales else 1
+    cell = FloatRnn(layer.options["fused_activation_function"], time_major, scales, asymmetric, passes)
     output, new_state = cell(sums, matrix, layer.state(state, (batch_size(data.shape, time_major), units)))
     layer.update(state, new_state)
     return output

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.host.graph import Array, TensorType, scan
 from relay_qext.op.operator import Operator
-from relay_qext.op.recurrent.floats import FUNCTIONS, dequantized, product, sigmoid
+from relay_qext.op.recurrent.floats import FUNCTIONS, product, sigmoid
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, GATES, INPUT, OUTPUT
 from relay_qext.op.recurrent.sequence import batch_size, check_operand, recur
 
@@ -39,12 +39,13 @@ class FloatCell(Operator):
         """A vector of weights holds the diagonal of each gate's matrix."""
         if weights.ndim == 2:
             return product(state, weights, self.recurrent_scales, self.asymmetric)
-        diagonals = dequantized(weights, self.recurrent_scales).reshape(-1, state.shape[1])
-        return (state[:, None] * diagonals).reshape(state.shape[0], -1)
+        return (state[:, None] * weights.reshape(-1, state.shape[1])).reshape(state.shape[0], -1)
 
 
 @dataclass(frozen=True)
 class FloatRnn(FloatCell, name="float_rnn", arity=3):
+    passes: int  # over the whole sequence, each from the state that the last one left
+
     def result_type(self, sums: TensorType, weights: TensorType, state: TensorType) -> tuple[TensorType, ...]:
         return self.output_type(sums, weights, state), state
 
@@ -52,7 +53,12 @@ class FloatRnn(FloatCell, name="float_rnn", arity=3):
         def step(from_input: Array, state: Array) -> tuple[Array]:
             return (FUNCTIONS[self.activation](from_input + self.from_state(state, weights)),)
 
-        return recur(step, [state], sums, self.time_major)
+        def one_pass(_: Array, state: Array) -> tuple[Array, ...]:
+            return recur(step, [state], sums, self.time_major)
+
+        if self.passes == 1:
+            return one_pass(None, state)
+        return scan(one_pass, [sums, state], length=self.passes)
 
 
 @dataclass(frozen=True)

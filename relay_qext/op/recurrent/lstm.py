@@ -13,10 +13,10 @@ from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, INPUT, INTEGER_TYPES, OUTPUT, LstmSizes, gates_of
 from relay_qext.op.recurrent.sequence import recur, rescaled_product
-from relay_qext.quant.fixed_point import saturate, shift_ties_away, shift_ties_up
+from relay_qext.quant.fixed_point import saturate, shift_ties_away
 from relay_qext.quant.gates import ONE, normalize_layer, sigmoid, tanh
 from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import Multiplier, float32_ratio, rescale, round_twice
+from relay_qext.quant.rescale import Multiplier, float32_ratio, rescale, round_twice, round_twice_up
 
 Operands = Mapping[int, Array]
 
@@ -125,9 +125,8 @@ class Lstm(Operator, name="lstm", arity=None):
         width = operands[slot.OUTPUT_STATE].shape[1]
         row, column = np.divmod(np.arange(rows * cell.shape[1]).reshape(rows, -1), width)
         products = take(weights, column) * (row < rows).astype(np.int32) * cell
-        high = round_twice(products, Multiplier(multiplier.mantissa, multiplier.left_shift))
-        in_block, shift = column < width - width % _PEEPHOLE_BLOCK, multiplier.right_shift
-        return np.where(in_block, shift_ties_up(high, shift), shift_ties_away(high, shift))
+        in_block = column < width - width % _PEEPHOLE_BLOCK
+        return np.where(in_block, round_twice_up(products, multiplier), round_twice(products, multiplier))
 
     def _output(self, operands: Operands, hidden: Array) -> Array:
         """Before a projection, the interpreter gives the hidden zero point the opposite sign."""

@@ -77,7 +77,7 @@ class LstmSizes:
         name: Callable[[int], str] = ROLES.__getitem__,
         diagonal: bool = False,
     ) -> None:
-        """Every operand that the variant needs is there, with its shape. `diagonal` recurrent weights are vectors."""
+        """Every operand that the variant needs is there, with its shape. `diagonal` weights are float vectors."""
         batch, units, width = self.batch, self.units, self.width
         require(not diagonal or width == units, f"diagonal weights need {units} outputs, got {width}")
         expected = {
@@ -87,7 +87,7 @@ class LstmSizes:
         }
         groups = [
             (INPUT_WEIGHTS, types.matrix, (units, self.depth)),
-            (RECURRENT_WEIGHTS, types.matrix, (units,) if diagonal else (units, width)),
+            (RECURRENT_WEIGHTS, *(("float32", (units,)) if diagonal else (types.matrix, (units, width)))),
             (BIASES, types.bias, (units,)),
         ]
         for group, dtype in (PEEPHOLE_WEIGHTS, types.peephole), (NORM_WEIGHTS, types.cell):
