@@ -78,6 +78,19 @@ def test_the_state_of_a_later_signature_is_compared():
     assert (report.ok, report.tensors) == (True, 3), report
 
 
+def test_a_loops_unread_result_is_not_compared():
+    def carried():
+        return [Tensor("int32", (1,)), integers()]
+
+    outside, before, inside = carried(), carried(), carried()
+    loop = Op("WHILE", outside, carried(), {"cond_subgraph_index": 1, "body_subgraph_index": 2})
+    condition = Graph([Op("LESS", [before[0], constant([20])], Tensor("bool", (1,)))], inputs=before)
+    count = Op("ADD", [inside[0], constant([1])], inside[0].like(), {})
+    body = Graph([count], inputs=inside, outputs=[count.output, inside[1]])
+    report = qext.verify(serialize(Graph([loop], outputs=loop.outputs[:1]), condition, body))
+    assert (report.ok, report.tensors) == (True, 1), report
+
+
 def test_a_concatenation_that_the_interpreter_refuses_has_no_reference():
     report = qext.verify(draw("concat__int8_scale_differs"))
     assert not report.ok

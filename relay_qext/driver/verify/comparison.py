@@ -81,10 +81,14 @@ def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, se
 def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
     """Every tensor worth comparing, in the order in which they are written."""
     writers: dict[TensorRecord, OperatorRecord | None] = {}
+    used = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
+    read = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
     for operator in subgraph.operators:
+        # The interpreter never writes a result of WHILE that nothing reads, so its memory holds anything.
+        results = [tensor for tensor in operator.outputs if operator.name != "WHILE" or tensor in read]
         states = [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]
         assigned = filter(None, operator.inputs[1:2]) if operator.name == "ASSIGN_VARIABLE" else ()
-        for tensor in (*states, *assigned, *operator.outputs):
+        for tensor in (*states, *assigned, *results):
             # Reading a handle as an array crashes the interpreter.
             if tensor.dtype not in ("resource", "variant"):
                 writers.setdefault(tensor, operator)
