@@ -81,7 +81,6 @@ def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, se
 def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
     """Every tensor worth comparing, in the order in which they are written."""
     writers: dict[TensorRecord, OperatorRecord | None] = {}
-    used = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
     read = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
     for operator in subgraph.operators:
         # The interpreter never writes a result of WHILE that nothing reads, so its memory holds anything.
