@@ -10,7 +10,8 @@ from relay_qext.host.dialect import expressions, layout, registration
 from relay_qext.host.graph import Graph, Tensor, TensorType, as_tuple
 from relay_qext.host.lowering import PortableCode, expand, has_control
 from relay_qext.host.registered import REGISTERED, RegisteredOperation, decode
-from relay_qext.host.writer import call_registered, with_strict_floats, write_expression
+from relay_qext.host.safeguards import safeguarded
+from relay_qext.host.writer import call_registered, write_expression
 
 
 def register_operator(operation: type[RegisteredOperation], canonical: bool = True) -> None:
@@ -32,7 +33,7 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
         arguments, result_type = [arguments[index] for index in variable], infer(parameters, types)
         if has_control(graph):
             return writer.call_portable(name, PortableCode(graph), arguments, result_type)
-        return write_expression(with_strict_floats(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
+        return write_expression(safeguarded(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
 
     def portable_code(parameters: str, types: Sequence[TensorType]) -> PortableCode:
         return PortableCode(Graph.trace(decode(name, parameters), *types))

@@ -5,10 +5,9 @@ from typing import Any
 
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Branch, Control, Elementwise, Graph, Node, TensorType, While
+from relay_qext.host.graph import Array, Branch, Control, Graph, Node, TensorType, While
 from relay_qext.host.registered import RegisteredOperation
-
-_ROUNDED_STEPS = [Elementwise(function) for function in ("add", "subtract", "multiply", "divide")]
+from relay_qext.host.safeguards import Stored
 
 
 def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
@@ -82,24 +81,11 @@ def call_registered(operation: RegisteredOperation, arguments: Sequence[Any]) ->
     return expressions.operator_call(operation.name, arguments, operation.encode())
 
 
-def with_strict_floats(graph: Graph) -> Graph:
-    """Keep the host from merging or reordering float32 steps, by taking each through float64 and back.
-
-    For +, -, * and /, rounding twice in this way gives the float32 result exactly, and so does dividing by way of a
-    float64 reciprocal, as Relay will.
-    """
-
-    def widen(node: Node, operands: list[Array]) -> Array:
-        if node.operation not in _ROUNDED_STEPS or node.results[0].dtype != "float32":
-            return None
-        return node.operation(*(operand.astype("float64") for operand in operands)).astype("float32")
-
-    return graph.rewrite(widen)
-
-
 def _call(node: Node, arguments: list[Any]) -> Any:
     if isinstance(node.operation, RegisteredOperation):
         return call_registered(node.operation, arguments)
+    if isinstance(node.operation, Stored):
+        return expressions.stored(arguments[0])
     if isinstance(node.operation, Foreign):
         return expressions.with_tensor_arguments(node.operation.call, arguments)
     return stock.write(node, arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Pair, Reduce, TensorType, take
+from relay_qext.host.graph import Array, Pair, TensorType, take
 from relay_qext.op.arguments import (
     QUANTIZED,
     centred,
@@ -71,10 +71,10 @@ class RoiAlign(Spatial, name="roi_align", arity=2):
     def canonicalize(self, data: Array, rois: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
         batches, height, width, channels = image.shape
-        batch = _stored(_bounded(rois[:, 0], 0, batches - 1).astype(np.int32)).reshape(-1, 1, 1, 1, 1, 1, 1)
+        batch = _bounded(rois[:, 0], 0, batches - 1).astype(np.int32).reshape(-1, 1, 1, 1, 1, 1, 1)
         # The product of two float32 values is exact in float64, so no target can round it differently.
         corners = _bounded(rois[:, 1:].astype(np.float64) * self.spatial_scale, -_FARTHEST, _FARTHEST)
-        corners = _stored(round_ties_away(corners * _PIXEL))[:, :, None, None]
+        corners = round_ties_away(corners * _PIXEL)[:, :, None, None]
         rows = self._samples(corners[:, 1], corners[:, 3], height, self.pooled_size[0])
         columns = self._samples(corners[:, 0], corners[:, 2], width, self.pooled_size[1])
 
@@ -94,7 +94,7 @@ class RoiAlign(Spatial, name="roi_align", arity=2):
             total = np.sum(weighted(pixels.reshape(*bins, -1), weights.reshape(*bins, -1)), 3)
             count = rows.count * columns.count
             count = count[..., None] if count.ndim else count
-        pooled = divide_ties_away(_stored(total), _positive(count << (2 * _POSITION_BITS - _POOLED_BITS)))
+        pooled = divide_ties_away(total, _positive(count << (2 * _POSITION_BITS - _POOLED_BITS)))
         steps = rescale(pooled, self.input.scale / self.output.scale / 2**_POOLED_BITS, "TONEAREST")
         return OutputStage.of(data.dtype.name, self.output)(steps).transpose(permutation("NHWC", self.layout))
 
@@ -111,7 +111,7 @@ class RoiAlign(Spatial, name="roi_align", arity=2):
         # A box with fewer samples repeats its last, which a maximum ignores and an average gives no weight.
         slots = np.arange(most, dtype=np.int64)
         halves = 2 * (np.arange(bins, dtype=np.int64)[:, None] * count + np.minimum(slots, count - 1)) + 1
-        position = _stored(start + (extent * halves + bins * count) // _positive(2 * bins * count))[..., None]
+        position = (start + (extent * halves + bins * count) // _positive(2 * bins * count))[..., None]
         counts = (position >= -_PIXEL) & (position <= size * _PIXEL)
         if self.mode == "AVG":
             counts = counts & (slots < count)[..., None]
@@ -119,15 +119,7 @@ class RoiAlign(Spatial, name="roi_align", arity=2):
         below, fraction = (position >> _POSITION_BITS).astype(np.int32), (position & (_PIXEL - 1)).astype(np.int32)
         above = np.arange(2, dtype=np.int32)
         weights = np.where(counts, np.where(above == 1, fraction, _PIXEL - fraction), 0)
-        return _Samples(_stored(np.minimum(below + above, size - 1)), _stored(weights), count)
-
-
-def _stored(value: Array) -> Array:
-    """The same value, as a reduction of one element, which ends a fused group.
-
-    Relay inlines a group into one expression, with a copy of a value for every use, and then takes minutes to build.
-    """
-    return Reduce("maximum", (value.ndim,))(value[..., None]).reshape(value.shape)
+        return _Samples(np.minimum(below + above, size - 1), weights, count)
 
 
 def _positive(divisor: Array) -> Array:

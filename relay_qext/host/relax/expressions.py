@@ -45,6 +45,11 @@ def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
     return relax.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("ir.DictAttrs", parameters=parameters))
 
 
+def stored(expression: Any) -> Any:
+    """Relax's fusion keeps each operator a block of its own, so there is nothing to prevent."""
+    return expression
+
+
 def function_call(function: Any, arguments: Sequence[Any]) -> Any:
     return relax.Call(function, list(arguments))
 

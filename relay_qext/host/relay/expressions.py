@@ -43,6 +43,10 @@ def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
     return relay.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("DictAttrs", parameters=parameters))
 
 
+def stored(expression: Any) -> Any:
+    return relay.annotation.stop_fusion(expression)
+
+
 def function_call(function: Any, arguments: Sequence[Any]) -> Any:
     return relay.Call(function, list(arguments))
 

@@ -92,6 +92,8 @@ def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Arra
 
 
 _READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
+    "annotation.stop_fusion": lambda attributes, result, value: value,
+    "copy": lambda attributes, result, value: value,
     "cast": stock_names.read_cast,
     "transpose": stock_names.read_transpose,
     "concatenate": stock_names.read_concatenation,
