@@ -16,7 +16,7 @@ from relay_qext.quant.rescale import Multiplier
 class Compare(Pointwise, name="compare", arity=2):
     """Each real is rounded to a multiple of 1/256 first, so that near values can compare equal.
 
-    From a scale of 1 up the reference's shift overruns, and little more than the sign is left.
+    Above a scale of 1 the reference's shift overruns, and little more than the sign is left.
     """
 
     lhs: Quantization
@@ -35,6 +35,8 @@ class Compare(Pointwise, name="compare", arity=2):
 
 
 def _in_256ths(data: Array, quantization: Quantization) -> Array:
+    if quantization.scale == 1:  # the reference aborts
+        return centred(data, quantization) << 8
     multiplier = Multiplier.of(quantization.scale)
 
     def convert(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """Functions of one quantized tensor: what they share, and those of ordinary mathematics."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -110,7 +111,7 @@ class Rsqrt(Sampled, name="rsqrt"):
         value = centred(data, self.input, "int64")
         root = inverse_square_root(np.maximum(value, 1))
         fractions = round_twice(np.ones_like(value), Multiplier(root.mantissa, root.exponent + 20))
-        gain = Multiplier.of(1 / float(np.sqrt(np.float32(self.input.scale)) * np.float32(self.output.scale)))
+        gain = Multiplier.of(1 / (math.sqrt(self.input.scale) * self.output.scale) if self.input.scale else 0)
         result = self.finish(round_twice(fractions, Multiplier(gain.mantissa, gain.exponent - 20)), data)
         return np.where(value > 0, result, limits(dtype)[1])
 

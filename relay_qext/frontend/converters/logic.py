@@ -11,7 +11,7 @@ from relay_qext.op.comparison import Compare
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
 _WORDS = "int8 uint8 int16 uint16 int32 uint32"
-_ROUNDED = "reals are rounded to 256ths; a scale of 1 or more keeps only signs, as in the interpreter"
+_ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in the interpreter"
 
 
 @converts("EQUAL", "NOT_EQUAL", types=f"{_NUMBERS} bool", inputs=2, note=_ROUNDED)
@@ -24,6 +24,8 @@ def compare(layer: Layer) -> Array:
     rescaled = QUANTIZED if layer.name in ("EQUAL", "NOT_EQUAL") else EIGHT_BIT
     if lhs.dtype in rescaled and left and right:
         return Compare(left, right, relation)(lhs, rhs)
+    if lhs.dtype == bool:  # TVM's code generator would compare them as floats
+        lhs, rhs = lhs.astype(np.uint8), rhs.astype(np.uint8)
     return getattr(np, relation)(lhs, rhs)
 
 
