@@ -53,10 +53,14 @@ def round_twice(value: Array, multiplier: Multiplier) -> Array:
     return shift_ties_away(shift_ties_up(shifted * multiplier.mantissa, 31), multiplier.right_shift)
 
 
-def round_twice_up(value: Array, multiplier: Multiplier) -> Array:
-    """As `round_twice`, but the shift too rounds ties up, as vector instructions do."""
+def round_twice_up(value: Array, multiplier: Multiplier, where: Array = True) -> Array:
+    """As `round_twice`, but the shift too rounds ties up, as vector instructions do.
+
+    Outside the constant mask `where`, a negative value first loses 1, which sends its ties away from zero again.
+    """
     high = round_twice(value, Multiplier(multiplier.mantissa, multiplier.left_shift))
-    return shift_ties_up(high, multiplier.right_shift)
+    away = widen(np.logical_not(where) & (multiplier.right_shift > 0))
+    return shift_ties_up(high - ((high >> 63) & away), multiplier.right_shift)
 
 
 def _round_wide(value: Array, real: Array) -> Array:

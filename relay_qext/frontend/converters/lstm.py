@@ -77,10 +77,10 @@ class _Pass:
     def time_major(self) -> bool:
         return bool(self.layer.options["time_major"])
 
-    def value(self, number: int | None) -> Array:
+    def value(self, number: int) -> Array:
         return self.layer.inputs[self.indices[number]] if number in self.indices else None
 
-    def scale(self, number: int | None) -> float | None:
+    def scale(self, number: int) -> float | None:
         return weight_scale(self.layer, self.indices[number]) if number in self.indices else None
 
     def inputs_of(self, group: Mapping[int, int]) -> list[int]:
@@ -114,10 +114,10 @@ def _run_integer(one_pass: _Pass, data: Array) -> Array:
     require(len(intermediates) == 5, f"it must have 5 intermediate tensors, got {len(intermediates)}")
 
     def values(group: Mapping[int, int]) -> list[Array]:
-        return [one_pass.value(group.get(gate)) for gate in range(len(slot.GATES))]
+        return [one_pass.value(group[gate]) if gate in group else None for gate in range(len(slot.GATES))]
 
     def scales(group: Mapping[int, int]) -> list[float | None]:
-        return [one_pass.scale(group.get(gate)) for gate in range(len(slot.GATES))]
+        return [one_pass.scale(group[gate]) if gate in group else None for gate in range(len(slot.GATES))]
 
     keywords: dict[str, Any] = {}
     keywords["input_scale"], keywords["input_zero_point"] = layer.quantized(slot.DATA)

@@ -46,4 +46,4 @@ def dequantized(weights: Array, scales: tuple[float, ...]) -> Array:
 
 def _by_row(scales: tuple[float, ...], weights: Array) -> Array:
     """Weights that are several tensors joined have one scale for each of them."""
-    return np.repeat(np.float32(scales), weights.shape[0] // len(scales))
+    return np.repeat(np.array(scales, np.float32), weights.shape[0] // len(scales))

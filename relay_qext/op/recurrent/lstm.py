@@ -1,7 +1,7 @@
 """The integer LSTM: int8 activations and weights, with gates and cell state in 16 bits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,9 +16,10 @@ from relay_qext.op.recurrent.sequence import recur, rescaled_product
 from relay_qext.quant.fixed_point import saturate, shift_ties_away
 from relay_qext.quant.gates import ONE, normalize_layer, sigmoid, tanh
 from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import Multiplier, float32_ratio, rescale, round_twice, round_twice_up
+from relay_qext.quant.rescale import Multiplier, float32_ratio, rescale, round_twice_up
 
 Operands = Mapping[int, Array]
+Peephole = Callable[[Array], Array]  # from the cell state to its share of a gate's sum
 
 _PEEPHOLE_BLOCK = 16  # lanes of the interpreter's vector loop
 
@@ -70,9 +71,12 @@ class Lstm(Operator, name="lstm", arity=None):
         bias = None if has_norm else _joined(operands, slot.BIASES)
         sums = self._gate_product(operands, slot.INPUT_WEIGHTS, self.input, "int16", bias)(operands[slot.DATA])
         recurrent = self._gate_product(operands, slot.RECURRENT_WEIGHTS, self.state, "int32")
+        peepholes = {
+            gate: self._peephole(operands, gate) for gate, number in slot.PEEPHOLE_WEIGHTS.items() if number in operands
+        }
 
         def step(from_input: Array, state: Array, cell: Array) -> tuple[Array, Array]:
-            return self._step(operands, saturate(from_input + recurrent(state), 15), cell.astype(np.int32))
+            return self._step(operands, peepholes, saturate(from_input + recurrent(state), 15), cell.astype(np.int32))
 
         return recur(step, [operands[slot.OUTPUT_STATE], operands[slot.CELL_STATE]], sums, self.time_major)
 
@@ -89,14 +93,16 @@ class Lstm(Operator, name="lstm", arity=None):
             weights, source.zero_point, np.repeat(ratios, weights.shape[0] // len(ratios)), dtype, bias
         )
 
-    def _step(self, operands: Operands, sums: Array, cell: Array) -> tuple[Array, Array]:
+    def _step(
+        self, operands: Operands, peepholes: Mapping[int, Peephole], sums: Array, cell: Array
+    ) -> tuple[Array, Array]:
         """c = f*c + i*g and h = o*tanh(c), where the gates i, f, g and o are fractions of 15 bits."""
         gates, units = gates_of(operands), cell.shape[1]
 
         def gate_sum(gate: int, cell: Array) -> Array:
             total = sums[:, gates.index(gate) * units :][:, :units]
-            if slot.PEEPHOLE_WEIGHTS.get(gate) in operands:
-                total = saturate(total + self._peephole(operands, gate, cell), 15).astype(np.int32)
+            if gate in peepholes:
+                total = saturate(total + peepholes[gate](cell), 15).astype(np.int32)
             if (norm := slot.NORM_WEIGHTS[gate]) in operands:
                 total = normalize_layer(total, operands[norm], operands[slot.BIASES[gate]], self.weight_scales[norm])
             return total
@@ -109,24 +115,21 @@ class Lstm(Operator, name="lstm", arity=None):
         product = sigmoid(gate_sum(OUTPUT, cell)) * tanh(cell, 15 + self.cell_exponent)
         return self._output(operands, rescale(product, float32_ratio(2.0**-30, 1, self.hidden.scale))), new_cell
 
-    def _peephole(self, operands: Operands, gate: int, cell: Array) -> Array:
+    def _peephole(self, operands: Operands, gate: int) -> Peephole:
         """The interpreter walks the flat cell state in rows as long as the output, not as the units.
 
         So a narrower output misaligns the weights and leaves the end out. Whole blocks of each row round ties up.
         """
-        number = slot.PEEPHOLE_WEIGHTS[gate]
-        weights = operands[number].astype(np.int32)
-        multiplier = Multiplier.of(
-            float32_ratio(2.0**self.cell_exponent, self.weight_scales[number], self.gate_scales[gate])
-        )
-        if self.textbook_peephole:
-            return round_twice(weights * cell, multiplier)
-        rows = cell.shape[0] if self.time_major or operands[slot.DATA].ndim == 2 else 1
-        width = operands[slot.OUTPUT_STATE].shape[1]
-        row, column = np.divmod(np.arange(rows * cell.shape[1]).reshape(rows, -1), width)
-        products = take(weights, column) * (row < rows).astype(np.int32) * cell
-        in_block = column < width - width % _PEEPHOLE_BLOCK
-        return np.where(in_block, round_twice_up(products, multiplier), round_twice(products, multiplier))
+        number, (batch, units) = slot.PEEPHOLE_WEIGHTS[gate], operands[slot.CELL_STATE].shape
+        ratio = float32_ratio(2.0**self.cell_exponent, self.weight_scales[number], self.gate_scales[gate])
+        weights, ties_up = operands[number].astype(np.int32), np.zeros((), bool)
+        if not self.textbook_peephole:
+            rows = batch if self.time_major or operands[slot.DATA].ndim == 2 else 1
+            width = operands[slot.OUTPUT_STATE].shape[1]
+            row, column = np.divmod(np.arange(rows * units).reshape(rows, units), width)
+            weights = take(weights, column) * (row < rows).astype(np.int32)
+            ties_up = column < width - width % _PEEPHOLE_BLOCK
+        return lambda cell: round_twice_up(weights * cell, Multiplier.of(ratio), where=ties_up)
 
     def _output(self, operands: Operands, hidden: Array) -> Array:
         """Before a projection, the interpreter gives the hidden zero point the opposite sign."""

@@ -119,4 +119,4 @@ def _scale(value: Any, what: str) -> float:
 def _limit(clip: float, scale: float, most: int) -> int:
     require(clip >= 0, f"a clip must not be negative, got {clip}")
     with np.errstate(all="ignore"):
-        return int(min(np.float32(clip) / np.float32(scale), most)) if clip else 0
+        return int(np.minimum(np.float32(clip) / np.float32(scale), most)) if clip else 0

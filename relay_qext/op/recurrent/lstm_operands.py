@@ -87,7 +87,7 @@ class LstmSizes:
         }
         groups = [
             (INPUT_WEIGHTS, types.matrix, (units, self.depth)),
-            (RECURRENT_WEIGHTS, *(("float32", (units,)) if diagonal else (types.matrix, (units, width)))),
+            (RECURRENT_WEIGHTS, "float32", (units,)) if diagonal else (RECURRENT_WEIGHTS, types.matrix, (units, width)),
             (BIASES, types.bias, (units,)),
         ]
         for group, dtype in (PEEPHOLE_WEIGHTS, types.peephole), (NORM_WEIGHTS, types.cell):
