@@ -59,7 +59,7 @@ def _choose_stored(source: Graph, vectorizes: bool) -> tuple[set[Node], set[Node
             result in in_memory
             or isinstance(node.operation, _REGIONS)
             or (fold and vectorizes and not fold.reads_rows)
-            or (repeats and node not in cheap and not isinstance(node.operation, _VIEWS))
+            or (repeats and node not in cheap and not _keeps_rows(node))
             or depth > _DEEPEST_NEST
         ):
             stored.add(node)
@@ -68,6 +68,13 @@ def _choose_stored(source: Graph, vectorizes: bool) -> tuple[set[Node], set[Node
             paths.setdefault(id(operand), set()).update(_paths_to(node, position, arrivals))
             depths[id(operand)] = max(depths.get(id(operand), 0), depth + 1)
     return stored, aliases
+
+
+def _keeps_rows(node: Node) -> bool:
+    """Whether it is a view that costs nothing to read again. One that moves the last axis is read a stride apart."""
+    if isinstance(node.operation, graph.Transpose):
+        return node.operation.axes[-1] == node.results[0].ndim - 1
+    return isinstance(node.operation, _VIEWS)
 
 
 def _is_alias(node: Node) -> bool:
