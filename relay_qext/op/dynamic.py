@@ -1,6 +1,7 @@
 """Dynamic-range products: float32 data by int8 weights, with the data quantized as the model runs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class DynamicDense(DynamicRange, name="dynamic_dense", arity=2):
     def canonicalize(self, data: Array, weight: Array) -> Array:
         rows = quantize_rows(data, self.asymmetric)
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
-        return rows.to_real(sums, np.sum(weight, -1, np.int32)[..., None, :], self.scales)
+        return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.scales)
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,13 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d", arity=2):
             # A real 0 is the zero point, which is not known yet. (q ^ z) ^ z is q, and 0 ^ z is z.
             zero_points = images.zero_points.astype(np.int8)
             values, padding = np.pad(values ^ zero_points, self._widths()) ^ zero_points, 0 * padding
-        window = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
+        window: dict[str, Any] = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
         groups = data.shape[3] // weight.shape[3]
         sums = conv2d(values, weight, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
         weight_sums = np.sum(weight, (1, 2, 3), np.int32)
         if self.scales_in_turn:
-            return images.centre(sums, weight_sums).astype(np.float32) * np.float32(self.scales) * images.scales
+            scales = np.array(self.scales, np.float32)
+            return images.centre(sums, weight_sums).astype(np.float32) * scales * images.scales
         return images.to_real(sums, weight_sums, self.scales)
 
     def _widths(self) -> list[Pair]:

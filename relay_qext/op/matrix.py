@@ -1,7 +1,7 @@
 """The fully connected layer, and the product of batches of matrices."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from relay_qext.host.graph import Array, TensorType, broadcast_shape, is_constant, multiply_rows
@@ -88,8 +88,8 @@ class BatchMatMul(Linear, name="batch_matmul", arity=2):
 
     def canonicalize(self, left: Array, right: Array) -> Array:
         if is_constant(right) and math.prod(right.shape[:-2]) == 1:
-            rounding = self.output and self.rounding_for(left.dtype.name)
-            layer = Dense(**(vars(self) | {"rounding": rounding}), units=None)
+            rounding = self.rounding_for(left.dtype.name) if self.output else None
+            layer = replace(Dense(**vars(self), units=None), rounding=rounding)
             result = layer(left, right.reshape(right.shape[-2:]), NO_BIAS)
             return result.reshape(product_shape(TensorType.of(left), TensorType.of(right)))
         dtype = product_dtype(left, right)

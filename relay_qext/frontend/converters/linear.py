@@ -89,7 +89,8 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
     types="float32 int8 int16",
     inputs=2,
     note="also int32 sums of int8, and dynamic-range, where each row keeps its own scale although the interpreter "
-    "mixes them up over two or more batch axes",
+    "mixes them up over two or more batch axes; integer input by per-channel weights gives real zeros, as the "
+    "interpreter does",
 )
 def batch_matmul(layer: Layer) -> Array:
     left, right = layer.inputs[:2]
@@ -101,9 +102,9 @@ def batch_matmul(layer: Layer) -> Array:
     columns = np.swapaxes(right, column_axis, -2)
     if layer.output.dtype == "int32":
         return op.batch_matmul(rows, columns, 0, 0, 1, 1)
-    if np.ndim(layer.quantized(1)[0]):
-        raise UnsupportedError("integer input with a scale for each channel, which the interpreter ignores")
-    quantization = operand_quantization(layer.quantized(0), layer.quantized(1))
+    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
+    scale, zero_point = layer.quantized(1)
+    quantization = operand_quantization(layer.quantized(0), (0, 0) if np.ndim(scale) else (scale, zero_point))
     keywords = requantization(layer, "int64" if left.dtype == "int16" else "int32")
     return op.batch_matmul(rows, columns, *quantization, **keywords)
 
@@ -136,7 +137,7 @@ def embedding_lookup(layer: Layer) -> Array:
     if width % packed:  # the reference starts each row at a whole byte, although the file does not
         starts = np.arange(table.shape[0]) * width // packed * packed
         table = take(table.reshape(-1), starts[:, None] + np.arange(width)).reshape(table.shape)
-    row_scales = np.float32(scales).reshape(-1, *[1] * (table.ndim - 1))
+    row_scales = np.array(scales, np.float32).reshape(-1, *[1] * (table.ndim - 1))
     return (take(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
 
 
