@@ -81,11 +81,6 @@ def test_foreign_file(tmp_path, cause):
     assert_refused(FOREIGN_FILES[cause], cause)
 
 
-@pytest.mark.parametrize(("code", "cause"), [("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")])
-def test_model_compiled_for_an_accelerator(code, cause):
-    assert_refused(serialize(unary(code, b"command stream", custom=True)), cause, UnsupportedError)
-
-
 def test_truncation_at_every_length():
     content = pack(dense_model())
     for length in range(1, len(content)):

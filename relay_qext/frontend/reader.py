@@ -22,14 +22,13 @@ __all__ = ["ModelSource", "read_content", "read_model"]
 _SCHEMA_VERSION = 3
 _OMITTED = -1
 _BUILTIN_CODE_SLOT = 10
-_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
 
 
 def read_model(source: ModelSource) -> ModelFile:
     """Read a model from a path, a bytes-like object or a `tflite.Model`.
 
-    Raises ModelError for a broken file, and UnsupportedError for one that is past a limit or that was compiled
-    for an accelerator. Whether each operator's operands suit it is left to its type rule.
+    Raises ModelError for a broken file, and UnsupportedError for one that is past a limit.
+    Whether each operator's operands suit it is left to its type rule.
     """
     content = read_content(source)
     try:
@@ -109,10 +108,6 @@ class _ModelReader:
     ) -> OperatorRecord:
         with located(f"operator {index}"):
             name, is_custom = self._operator_name(table.OpcodeIndex())
-        if is_custom and name in _ACCELERATORS:
-            raise UnsupportedError(
-                f"the model was compiled for {_ACCELERATORS[name]} (operator {name}); use the file it was compiled from"
-            )
         with located(f"operator {index} ({quoted(name)})"):
             inputs = [
                 None if position == _OMITTED else _tensor_at(tensors, position)

@@ -15,6 +15,7 @@ from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
 
+_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
 _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}
 
 
@@ -86,6 +87,8 @@ def label(operator: OperatorRecord) -> str:
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
+    if layer.name in _ACCELERATORS:
+        raise UnsupportedError(f"compiled for {_ACCELERATORS[layer.name]}; use the file it was compiled from")
     entry = TABLE.get(layer.name)
     if entry is None:
         raise UnsupportedError("")

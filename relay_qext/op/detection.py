@@ -13,6 +13,7 @@ from relay_qext.quant.fixed_point import every_value
 from relay_qext.quant.parameters import Quantization
 
 _ZERO = np.float32(0)
+_LANES = 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
             require(self.scores.scale > 0, "the scores' scale must be positive")
         require(
             boxes.rank == scores.rank == 3 and boxes.shape[:2] == scores.shape[:2] and boxes.shape[2] >= 4,
-            f"boxes and scores must be [batch, anchors, 4 or more] and [batch, anchors, classes], got {boxes}, {scores}",
+            f"boxes must be [batch, n, 4 or more] and scores [batch, n, classes], got {boxes} and {scores}",
         )
         batch, count, columns = scores.shape
         require(scores.size, f"there must be scores, got {scores}")
@@ -72,14 +73,14 @@ class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
     def _detect(self, corners: Array, scores: Array) -> tuple[Array, ...]:
         width = self.classes_per_detection
         if self.regular:
-            found, anchors, classes = self._suppress(corners, scores.transpose(), self.detections_per_class)
+            found, anchors, classes = self._suppress(corners, scores, self.detections_per_class)
             rows, classes, widths = (
                 take(scores, anchors),
                 classes[:, None],
                 [(0, self.detections * (width - 1)), (0, 0)],
             )
         else:
-            found, anchors, _ = self._suppress(corners, np.max(scores, 1)[None], self.detections)
+            found, anchors, _ = self._suppress(corners, np.max(scores, 1, keepdims=True), self.detections)
             rows = take(scores, anchors)
             classes = heap_selected(rows, min(width, self.classes))
             widths = [(0, 0), (0, width - classes.shape[1])]
@@ -97,26 +98,31 @@ class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
         )
 
     def _suppress(self, corners: Array, scores: Array, limit: int) -> tuple[Array, ...]:
-        """For scores by [class, anchor]: whether each round finds a box, and its anchor and class.
+        """For scores by [anchor, class]: whether each round finds a box, and its anchor and class.
 
         Only the winning class changes in a round, so each class's best score is carried rather than sought again.
+        `struck` has a bit for each box of each class, 32 classes to a row.
         """
         absent = np.float32(identity("maximum", "float32")) if self.scores is None else np.int16(-129)
-        classes, anchors = (np.arange(size, dtype=np.int32) for size in scores.shape)
-        candidates = np.where(self._passes(scores) & (scores > absent), scores.astype(absent.dtype), absent)
+        anchors, classes = (np.arange(size, dtype=np.int32) for size in scores.shape)
+        groups = np.arange(-(-classes.size // 32), dtype=np.int32)[:, None]
 
-        def step(candidates: Array, leaders: Array, counts: Array) -> tuple[Array, ...]:
+        def candidates(scores: Array) -> Array:
+            return np.where(self._passes(scores) & (scores > absent), scores.astype(absent.dtype), absent)
+
+        def step(struck: Array, leaders: Array, counts: Array) -> tuple[Array, ...]:
             best = np.max(leaders)
             winner = first_true(leaders == best)
-            row, won = take(candidates, winner), classes == winner
-            anchor = first_true(row == best)
-            counts = counts + won.astype(np.int32)
+            won, group, bit = classes == winner, winner >> 5, np.int32(1) << (winner & 31)
+            row = np.where(take(struck, group) & bit == 0, candidates(take(scores, winner, 1)), absent)
+            anchor, counts = first_true(row == best), counts + won.astype(np.int32)
             overlaps = _overlaps(corners, take(corners, anchor, 1)) > np.float32(self.overlap_threshold)
-            row = np.where(overlaps | (anchors == anchor) | (take(counts, winner) >= limit), absent, row)
-            changed = np.where(won[:, None], row, candidates), np.where(won, np.max(row), leaders)
-            return *changed, counts, best > absent, anchor, winner
+            strikes = overlaps | (anchors == anchor)
+            leader = np.where(take(counts, winner) < limit, _maximum(np.where(strikes, absent, row)), absent)
+            struck = np.where((groups == group) & strikes, struck | bit, struck)
+            return struck, np.where(won, leader, leaders), counts, best > absent, anchor, winner
 
-        initial = candidates, np.max(candidates, 1), np.zeros(classes.shape, np.int32)
+        initial = np.zeros((groups.size, anchors.size), np.int32), candidates(np.max(scores, 0)), np.zeros_like(classes)
         return scan(step, initial, length=self.detections)[3:]
 
     def _passes(self, scores: Array) -> Array:
@@ -163,7 +169,7 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
             return np.where(scores > score_threshold, scores, absent)
 
         def step(scores: Array) -> tuple[Array, ...]:
-            best = np.max(scores)
+            best = _maximum(scores)
             chosen, found = first_true(scores == best), best > absent
             overlaps = _overlaps(corners, take(corners, chosen, 1))
             is_hard = is_constant(decay) and decay == 0
@@ -173,6 +179,14 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
 
         _, positions, kept_scores, found = scan(step, [above_threshold(scores)], length=self.count)
         return positions, kept_scores, np.sum(found, dtype=np.int32)
+
+
+def _maximum(values: Array) -> Array:
+    """Of a vector. Floats go by columns, since the compiler will not reorder their reduction to vectorize it."""
+    whole = values.size // _LANES * _LANES
+    if values.dtype.kind == "f" and whole:
+        values = np.concatenate([np.max(values[:whole].reshape(-1, _LANES), 0), values[whole:]])
+    return np.max(values)
 
 
 def _overlaps(corners: Array, box: Array) -> Array:

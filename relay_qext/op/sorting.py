@@ -1,5 +1,6 @@
 """The positions of the largest elements, in two orders among equals."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,11 +22,30 @@ class TopK(Operator, name="top_k"):
         return TensorType((*data.shape[:-1], self.count), "int32")
 
     def canonicalize(self, data: Array) -> Array:
-        # Selecting takes a pass for each result, and sorting 2^n elements n(n + 1)/2 passes that cost twice as much.
-        rows, levels = data.reshape(-1, data.shape[-1]), (data.shape[-1] - 1).bit_length()
-        sorts = self.count > levels * (levels + 1) > 0
-        positions = _sorted(rows, levels)[:, : self.count] if sorts else _selected(rows, self.count)
-        return positions.reshape(*data.shape[:-1], self.count)
+        """Each row is cut into blocks, whose leaders compete. Only the winner's block then needs a new leader."""
+        size, rows = data.shape[-1], data.size // data.shape[-1]
+        length = math.isqrt(size - 1) + 1
+        blocks = np.arange(-(-size // length), dtype=np.int32)
+        keys, end = _sort_keys(data).reshape(rows, size), blocks.size * length
+        lowest = keys.dtype.type(identity("maximum", keys.dtype.name))
+        keys = np.concatenate([keys, np.full((rows, end - size), lowest)], 1).reshape(rows, blocks.size, length)
+        offsets, first_blocks = np.arange(length, dtype=np.int32), np.arange(rows, dtype=np.int32) * blocks.size
+
+        def leader(keys: Array, positions: Array) -> tuple[Array, Array]:
+            best = np.max(keys, -1, keepdims=True)
+            return best, np.min(np.where(keys == best, positions, end), -1, keepdims=True)
+
+        def step(*leaders: Array) -> tuple[Array, ...]:
+            best, chosen = leader(*leaders)
+            block = chosen // length
+            rivals, positions = take(keys.reshape(-1, length), first_blocks + block[:, 0]), block * length + offsets
+            waits = (rivals < best) | ((rivals == best) & (positions > chosen))
+            following = leader(np.where(waits, rivals, lowest), np.where(waits, positions, end))
+            updated = (np.where(blocks == block, new, old) for new, old in zip(following, leaders, strict=True))
+            return *updated, chosen[:, 0]
+
+        first = [part[..., 0] for part in leader(keys, blocks[:, None] * length + offsets)]
+        return scan(step, first, length=self.count)[2].transpose().reshape(*data.shape[:-1], self.count)
 
 
 def pick(rows: Array, positions: Array) -> Array:
@@ -46,7 +66,7 @@ def heap_selected(rows: Array, count: int) -> Array:
     replaces the root. Then the root moves behind the heap until none is left.
     """
     if count == 1:
-        return _selected(rows, 1)
+        return first_true(rows >= np.max(rows, 1, keepdims=True))[:, None] % rows.shape[1]
     slots = np.arange(count, dtype=np.int32)
 
     def sift(heap: Array, hole: Array, size: Array, entering: Array) -> Array:
@@ -78,41 +98,9 @@ def heap_selected(rows: Array, count: int) -> Array:
     return heap
 
 
-def _selected(rows: Array, count: int) -> Array:
-    size, lowest = rows.shape[1], rows.dtype.type(identity("maximum", rows.dtype.name))
-    positions = np.arange(size, dtype=np.int32)
-
-    def step(remains: Array) -> tuple[Array, Array]:
-        best = np.max(np.where(remains & (rows > lowest), rows, lowest), 1, keepdims=True)
-        # A reduction starts above -inf, so that and NaN never equal `best`. They queue behind all that do.
-        queue = np.where(rows == best, positions, np.where(_is_nan(rows), positions + 2 * size, positions + size))
-        chosen = np.min(np.where(remains, queue, 3 * size), 1, keepdims=True) % size
-        return remains & (positions != chosen), chosen[:, 0]
-
-    everything = np.ones(rows.shape, bool)
-    return step(everything)[1][:, None] if count == 1 else scan(step, [everything], length=count)[1].transpose()
-
-
-def _sorted(rows: Array, levels: int) -> Array:
-    """Batcher's bitonic network, on rows padded to a power of two with elements that sort last."""
-    slots = np.arange(1 << levels, dtype=np.int32)
-    last = np.nan if rows.dtype.kind == "f" else identity("maximum", rows.dtype.name)
-    padding = np.full((rows.shape[0], slots.size - rows.shape[1]), last, rows.dtype)
-
-    def exchange(values: Array, positions: Array, run: Array, distance: Array) -> tuple[Array, Array]:
-        others, other_positions = take(values, slots ^ distance, 1), take(positions, slots ^ distance, 1)
-        is_earlier = positions < other_positions
-        leads = (values > others) | ((values == others) & is_earlier)
-        leads = leads | (_is_nan(others) & (is_earlier | np.logical_not(_is_nan(values))))
-        keeps_leader = np.minimum(slots & distance, 1) == np.minimum(slots & run, 1)
-        stays = leads.astype(np.int8) == keeps_leader.astype(np.int8)
-        return np.where(stays, values, others), np.where(stays, positions, other_positions)
-
-    passes = np.array([(2 << level, 1 << step) for level in range(levels) for step in range(level, -1, -1)], np.int32)
-    initial = np.concatenate([rows, padding], 1), np.tile(slots, (rows.shape[0], 1))
-    return scan(exchange, initial, list(passes.T.copy()))[1]
-
-
-def _is_nan(values: Array) -> Array:
-    """Not `values != values`, which the hosts simplify to false."""
-    return np.logical_not(np.absolute(values) >= 0) if values.dtype.kind == "f" else np.False_
+def _sort_keys(values: Array) -> Array:
+    """In float64 there is room below every finite value for -inf and then NaN, above where a maximum starts."""
+    if values.dtype.kind != "f":
+        return values
+    wide = values.astype(np.float64)
+    return np.where(wide > -1e300, wide, np.where(wide < 0, -1e300, -2e300))

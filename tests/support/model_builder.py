@@ -190,6 +190,7 @@ def _operator_table(model, op):
         model.operatorCodes.append(
             schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), customCode=custom_code, builtinCode=code)
         )
+        model.operatorCodes[-1].version = 2 if op.code == "BROADCAST_TO" else 1  # the first that the interpreter has
     table = schema.OperatorT(opcodeIndex=codes.index((code, custom_code)))
     if op.options is None:
         return table

@@ -60,7 +60,22 @@ def run_reference(
     for output in subgraph.outputs:
         if all(output.shape) and any(output.index not in tensors for tensors in answer):
             raise NoReferenceError(f"the interpreter gives no value for the output {output.name!r}")
-    return [{by_index[index]: as_real(array) for index, array in tensors.items()} for tensors in answer]
+    runs = [{by_index[index]: as_real(array) for index, array in tensors.items()} for tensors in answer]
+    return [_with_unused_slots_cleared(tensors, subgraph) for tensors in runs]
+
+
+def _with_unused_slots_cleared(tensors: Tensors, subgraph: SubgraphRecord) -> Tensors:
+    """The interpreter leaves whatever its memory held in the slots that no detection fills. Ours hold 0."""
+    for operator in subgraph.operators:
+        if operator.name == "TFLite_Detection_PostProcess" and all(output in tensors for output in operator.outputs):
+            *results, count = operator.outputs
+            options, slots = operator.options, np.arange(tensors[results[0]].shape[1])
+            width = 1 if options.get("use_regular_nms") else int(options["max_classes_per_detection"])
+            unused = (slots // width >= tensors[count][0]) | (slots % width >= options["num_classes"])
+            for result in results:
+                tensors[result] = tensors[result].copy()
+                tensors[result][:, unused] = 0
+    return tensors
 
 
 def _ask_child(request: object, seconds: int) -> Any:

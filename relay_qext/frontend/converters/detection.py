@@ -27,7 +27,8 @@ def top_k(layer: Layer) -> Array:
     "TFLite_Detection_PostProcess",
     types="uint8 int8 float32",
     inputs=3,
-    note="unused slots hold 0; int8 and batches, which the interpreter refuses, work too",
+    note="unused slots hold 0, where the fast kind in the interpreter leaves them unwritten;"
+    " int8 and batches, which the interpreter refuses, work too",
 )
 def detection_postprocess(layer: Layer) -> Array:
     def real(index: int) -> Array:

@@ -8,7 +8,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, is_constant
+from relay_qext.host.graph import Array, take
 
 
 @converts("RFFT2D", types="float32", inputs=2, note="a complex64 output is given as float32, with a last axis of 2")
@@ -19,13 +19,14 @@ def real_fourier_transform(layer: Layer) -> Array:
         raise ModelError(f"it needs rank 2 or more and two powers of two, got {list(data.shape)} and {lengths}")
     (height, width), batch = lengths, math.prod(data.shape[:-2])
     checked_shape((batch, height, width), np.float64)
+    if not batch:
+        return np.zeros((*data.shape[:-2], height, width // 2 + 1, 2), np.float32)
     images = data.reshape(batch, *data.shape[-2:])[:, :height, :width].transpose(2, 1, 0)
     images = np.pad(images, [(0, width - images.shape[0]), (0, height - images.shape[1]), (0, 0)])
-    kept = width // 2 + 1
-    rows = _transform(images.astype(np.float64), np.zeros(images.shape))
-    columns = _transform(*(part[:kept].transpose(1, 0, 2) for part in rows))
+    rows = _transform(images.astype(np.float64), None)
+    columns = _transform(*(part.transpose(1, 0, 2) for part in rows))
     spectrum = np.stack([part.astype(np.float32).transpose(2, 0, 1) for part in columns], -1)
-    return spectrum.reshape(*data.shape[:-2], height, kept, 2)
+    return spectrum.reshape(*data.shape[:-2], height, width // 2 + 1, 2)
 
 
 @converts("REAL", "IMAG", types="complex64")
@@ -39,19 +40,26 @@ def complex_magnitude(layer: Layer) -> Array:
     return np.sqrt(real * real + imaginary * imaginary).astype(np.float32)
 
 
-def _transform(real: Array, imaginary: Array) -> tuple[Array, Array]:
+def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
     """Along the first axis, by doubling the length n of the transforms of interleaved subsequences:
 
-    X[k] = even[k mod n] + exp(-pi i k / n) * odd[k mod n], for k < 2n
+        X[k] = even[k mod n] + exp(-pi i k / n) * odd[k mod n]
+
+    Without an imaginary part, only k <= n is computed, since X[2n - k] is then the conjugate of X[k].
     """
-    shape, length = real.shape, 1
-    while length < shape[0]:
-        halves = [part.reshape(length, 2, real.size // (2 * length)) for part in (real, imaginary)]
-        (even_real, odd_real), (even_imaginary, odd_imaginary) = ((part[:, 0], part[:, 1]) for part in halves)
-        turns = np.exp(-1j * np.pi * np.arange(2 * length) / length).reshape(2, length, 1)
-        cosines, sines = turns.real.copy(), turns.imag.copy()
-        real, imaginary = even_real + cosines * odd_real, sines * odd_real
-        if not is_constant(odd_imaginary) or odd_imaginary.any() or even_imaginary.any():
-            real, imaginary = real - sines * odd_imaginary, imaginary + cosines * odd_imaginary + even_imaginary
+    (size, *others), length, is_real = real.shape, 1, imaginary is None
+    parts = real, np.zeros(real.shape) if is_real else imaginary
+    while length < size:
+        frequencies = np.arange(length + 1 if is_real else 2 * length)[:, None]
+        is_mirrored = is_real & (2 * frequencies > length)
+        sources = np.where(is_mirrored, length - frequencies, frequencies % length)[:, 0]
+        halves = [part.reshape(-1, 2, size // (2 * length) * math.prod(others)) for part in parts]
+        even_real, odd_real, even_imaginary, odd_imaginary = (take(x[:, i], sources) for x in halves for i in range(2))
+        angles, signs = -np.pi * frequencies / length, np.where(is_mirrored, -1.0, 1.0)
+        cosines, sines = np.cos(angles), np.sin(angles)
+        parts = (
+            even_real + cosines * odd_real - signs * sines * odd_imaginary,
+            signs * even_imaginary + sines * odd_real + signs * cosines * odd_imaginary,
+        )
         length *= 2
-    return real.reshape(shape), imaginary.reshape(shape)
+    return parts[0].reshape(-1, *others), parts[1].reshape(-1, *others)
