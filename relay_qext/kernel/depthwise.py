@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.graph import Array, TensorType
-from relay_qext.host.tir import Builder, Index, Kernel, Offset, Pointer, Value
+from relay_qext.host.graph import Array
+from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.filters import Filters
+from relay_qext.kernel.finishing import Finishing, Output
 from relay_qext.kernel.isa import conversion_offset
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, count_tiles, load_partly, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
@@ -25,12 +26,14 @@ MOST_WINDOW_VECTORS = 160  # beyond this the unrolled step is no longer worth it
 Column = list[Value]  # one vector for each group of rows
 
 
-class SlidingDepthwise(Kernel):
-    tuned = True
+class SlidingDepthwise(Finishing):
+    kind = "depthwise"
 
     def __init__(self, window: Window, filters: Filters) -> None:
         self.window, self.filters = window, filters
-        self.name = f"depthwise {filters.instructions.name} ({filters.epilogue.name})"
+        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, window.data_shape[3]
+        self.shape = (window.data_shape[0], *window.positions, self.pitch)
+        self.channels = tile_members(self.pitch, filters.instructions.lanes)
         self.multiply_adds = window.data_shape[0] * int(np.prod(window.positions)) * filters.weights.size
         heights = (1, 2) if window.positions[0] > 1 else (1,)
         self.rows = min(heights, key=self._instructions_per_output)
@@ -42,15 +45,11 @@ class SlidingDepthwise(Kernel):
         self.parallel = outputs * self._instructions_per_output(self.rows) > PARALLEL_INSTRUCTIONS
 
     def apply(self, data: Array) -> Array:
-        channels = tile_members(data.shape[3], self.filters.instructions.lanes)
         padding_row = np.full(data.shape[2:], self.filters.padding_value, data.dtype)
-        return self(data, self._packed_weights(channels), self.filters.table(channels), padding_row)
-
-    def infer(self, data: TensorType, *constants: TensorType) -> TensorType:
-        return TensorType((data.shape[0], *self.window.positions, data.shape[3]), self.filters.out_dtype)
+        return self(data, self._packed_weights(), self.filters.table(self.channels), padding_row)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (data, weights, table, padding_row), window, filters = operands, self.window, self.filters
+        (data, weights, table, padding_row), window, filters = operands[:4], self.window, self.filters
         (batch, height, width, channels), (out_height, out_width) = window.data_shape, window.positions
         bands, lanes = count_tiles(out_height, self.rows), filters.instructions.lanes
         with builder.loop(batch * bands, self.parallel) as band:
@@ -69,11 +68,12 @@ class SlidingDepthwise(Kernel):
                     {offset: pointer + channel for offset, pointer in rows.items()},
                     weights + block * (len(self.terms) * lanes * filters.dot.depth),
                     table + block * filters.epilogue.entry_bytes,
-                    results[0] + (image * out_height + y) * (out_width * channels) + channel,
+                    self.output(operands, results[0]),
+                    (image * out_height + y) * (out_width * self.pitch) + channel,
                 )
 
     def _sweep(
-        self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Pointer
+        self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Output, first: Index
     ) -> None:
         """One vector of channels, from the left edge of a band to the right."""
         window, filters = self.window, self.filters
@@ -101,7 +101,7 @@ class SlidingDepthwise(Kernel):
                 column: Column = known[offset]
                 return column
 
-            self._step(builder, column_at, count, weights, table, output + x * channels)
+            self._step(builder, column_at, count, weights, table, output, first + x * self.pitch)
             for offset, column in enumerate(carried):
                 for vector, value in zip(column, column_at(count * stride + offset), strict=True):
                     vector.assign(value)
@@ -113,7 +113,8 @@ class SlidingDepthwise(Kernel):
         count: int,
         weights: Pointer,
         table: Pointer,
-        output: Pointer,
+        output: Output,
+        first: Index,
     ) -> None:
         """`count` adjacent outputs in each row of the band."""
         window, instructions, epilogue = self.window, self.filters.instructions, self.filters.epilogue
@@ -124,8 +125,8 @@ class SlidingDepthwise(Kernel):
             for x in range(count):
                 vector = column_at(x * window.strides[1] + tap * window.dilation[1])[group]
                 sums[y, x] = builder.bind(instructions.dot(builder, sums[y, x], vector, factors))
-        targets = {(y, x): output + (y * window.positions[1] + x) * channels for y, x in sums}
-        epilogue.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
+        targets = {(y, x): first + (y * window.positions[1] + x) * self.pitch for y, x in sums}
+        output.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
 
     def _steps(self, builder: Builder, kept: int) -> Iterator[tuple[Index, int, tuple[bool, ...]]]:
         """Yields the first output, the count, and which new columns exist, in one loop for each such pattern."""
@@ -166,7 +167,7 @@ class SlidingDepthwise(Kernel):
             / height
         )
 
-    def _packed_weights(self, channels: NDArray[Any]) -> NDArray[Any]:
+    def _packed_weights(self) -> NDArray[Any]:
         """[vector of channels, term, channel, row of the group], with zero for a row outside the output's window."""
         weights = self.filters.weights
         packed = np.zeros((len(weights), len(self.terms), self.filters.dot.depth), weights.dtype)
@@ -174,4 +175,4 @@ class SlidingDepthwise(Kernel):
             for slot, row in enumerate(self.row_groups[group]):
                 if row in self._tap_rows(y):
                     packed[:, number, slot] = weights[:, self._tap_rows(y).index(row), tap, 0]
-        return np.ascontiguousarray(packed[channels].transpose(0, 2, 1, 3))
+        return np.ascontiguousarray(packed[self.channels].transpose(0, 2, 1, 3))

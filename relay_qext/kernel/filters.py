@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from relay_qext.host.graph import Array
 from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
-from relay_qext.kernel.isa import Dot, InstructionSet, conversion_offset
+from relay_qext.kernel.isa import FLOAT_DOT, Dot, InstructionSet, conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT, centred
 from relay_qext.op.linear import Linear
 from relay_qext.quant.fixed_point import limits
@@ -20,18 +20,26 @@ class Filters:
 
     instructions: InstructionSet
     dot: Dot
-    weights: NDArray[Any]  # OHWI, less their zero point and times the epilogue's gains
+    weights: Array  # OHWI, less their zero point and times the epilogue's gains
     corrections: NDArray[Any]
     epilogue: Epilogue
     padding_value: int  # in the data's own type
     out_dtype: str
 
     def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
-        return self.epilogue.pack(channels, self.corrections)
+        """Filters past the layer's own are copies of them."""
+        return self.epilogue.pack(channels % len(self.corrections), self.corrections)
+
+    @classmethod
+    def plain(cls, instructions: InstructionSet, weights: Array, channels: int) -> "Filters":
+        """For the bare sums of float32 or int16 products. The weights may be a tensor."""
+        dot, dtype = (FLOAT_DOT, "float32") if weights.dtype == "float32" else (instructions.word_dot, "int32")
+        epilogue = Definition.of(instructions, lambda sums: sums, channels, dtype)
+        return cls(instructions, dot, weights, np.zeros(channels, dtype), epilogue, 0, dtype)
 
 
 def prepare_filters(
-    instructions: InstructionSet, layer: Linear, data_dtype: str, weights: Array, bias: Array, compact: bool = False
+    instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, compact: bool
 ) -> Filters | None:
     """`weights` is OHWI. `compact` keeps them in 8 bits, for layers that use each one too seldom to repay more.
 

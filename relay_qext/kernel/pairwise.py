@@ -2,23 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 from relay_qext.host.graph import TensorType
-from relay_qext.host.tir import Builder, Kernel, Pointer, Value
+from relay_qext.host.tir import Builder, Kernel, Pointer
+from relay_qext.kernel.finishing import Formula
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, load_partly, tiles
 
 _INSTRUCTIONS_PER_VECTOR = 8
-
-
-class Formula(Protocol):
-    name: str
-
-    @property
-    def instructions(self) -> InstructionSet: ...
-
-    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value: ...
 
 
 def as_blocks(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[bool, bool]] | None:
@@ -39,16 +30,21 @@ class Pairwise(Kernel):
     tuned = True
 
     def __init__(
-        self, formula: Formula, result: TensorType, shape: tuple[int, int, int], has_rows: Sequence[bool]
+        self,
+        instructions: InstructionSet,
+        formula: Formula,
+        result: TensorType,
+        shape: tuple[int, int, int],
+        has_rows: Sequence[bool],
     ) -> None:
         self.formula, self.result, self.shape, self.has_rows = formula, result, shape, has_rows
-        self.name = f"{formula.name} {formula.instructions.name}"
+        self.lanes, self.name = instructions.lanes, f"{formula.name} {instructions.name}"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.result
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (blocks, rows, length), lanes = self.shape, self.formula.instructions.lanes
+        (blocks, rows, length), lanes = self.shape, self.lanes
         vectors = max(1, min(4, length // lanes))
         parallel = self.result.size / lanes * _INSTRUCTIONS_PER_VECTOR > PARALLEL_INSTRUCTIONS
         with (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from relay_qext.host.graph import Array, TensorType
 from relay_qext.host.tir import Builder, Index, Kernel, Pointer, Value
 from relay_qext.kernel.epilogue import Cell, Definition, narrow_to_stage
+from relay_qext.kernel.finishing import Output
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, load_partly, tiles
 from relay_qext.kernel.window import Window
@@ -116,6 +117,6 @@ class WindowSum(_Pool):
     def finish(self, builder: Builder, totals: list[Value], size: Value, target: Pointer) -> None:
         lanes = self.instructions.lanes
         cells = [
-            Cell(total, target, target + number * lanes, min(lanes, self.count)) for number, total in enumerate(totals)
+            Cell(total, None, Index(number * lanes), min(lanes, self.count)) for number, total in enumerate(totals)
         ]
-        self.epilogue.store(builder, cells)
+        Output(self.epilogue, target).store(builder, cells)

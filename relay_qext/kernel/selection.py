@@ -2,75 +2,131 @@
 
 import math
 from collections.abc import Sequence
-from functools import singledispatch
+from functools import partial, singledispatch
 
-from relay_qext.host.graph import Array, Operation, TensorType, is_constant
+import numpy as np
+
+from relay_qext.host.graph import (
+    Array,
+    Broadcast,
+    Cast,
+    Convolution,
+    Elementwise,
+    Graph,
+    MatrixProduct,
+    Operation,
+    Reshape,
+    TensorType,
+    Transpose,
+    is_constant,
+    producer,
+)
+from relay_qext.host.lowering import expand
 from relay_qext.kernel.addition import LinearSum
 from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
-from relay_qext.kernel.depthwise import MOST_WINDOW_VECTORS, SlidingDepthwise
-from relay_qext.kernel.filters import prepare_filters
+from relay_qext.kernel.filters import Filters, prepare_filters
+from relay_qext.kernel.fusion import fuse
 from relay_qext.kernel.isa import InstructionSet
+from relay_qext.kernel.linear import absorb_padding, convolve
+from relay_qext.kernel.multiplication import Product
 from relay_qext.kernel.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.pooling import AveragePool, MaxPool, WindowSum
+from relay_qext.kernel.tables import tabulate
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
-from relay_qext.op.binary import Additive
+from relay_qext.op.binary import Additive, Mul
 from relay_qext.op.convolution import Conv2D
-from relay_qext.op.linear import Linear
 from relay_qext.op.matrix import Dense
-from relay_qext.op.pooling import AveragePool2D, Pool2D
+from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Mean
+from relay_qext.quant.fixed_point import limits
 
-_FEW_PIXELS = 4  # up to here a layer waits for its weights, so they stay 8 bits wide
+
+def tune(graph: Graph, instructions: InstructionSet) -> Graph:
+    """The same computation in tuned kernels and primitives."""
+    graph = expand(tabulate(graph, instructions), partial(select, instructions=instructions))
+    return fuse(tabulate(graph, instructions))
 
 
 @singledispatch
-def tune(operation: Operation, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def select(operation: Operation, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     """The operation's result, computed by tuned kernels."""
     return None
 
 
-@tune.register
+@select.register
 def _dense(layer: Dense, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     data, weight, bias = operands
     if not _has_constant_weights(operands):
         return None
-    rows = data.reshape(1, -1, 1, data.shape[-1])
-    result = _tiled("dense", instructions, layer, Window(rows.shape, (1, 1)), rows, weight[:, None, None], bias)
+    rows, prepare = (
+        data.reshape(1, -1, 1, data.shape[-1]),
+        partial(prepare_filters, instructions, layer, data.dtype.name, bias),
+    )
+    result = convolve("dense", rows, Window(rows.shape, (1, 1)), weight[:, None, None], prepare)
     return None if result is None else result.reshape(*data.shape[:-1], len(weight))
 
 
-@tune.register
+@select.register
 def _convolution(layer: Conv2D, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     if not _has_constant_weights(operands):
         return None
-    data, bias = operands[0].transpose(permutation(layer.data_layout, "NHWC")), operands[2]
-    weights = layer.filters(operands[1], data.shape[3])
+    data = operands[0].transpose(permutation(layer.data_layout, "NHWC"))
+    weights, prepare = (
+        layer.filters(operands[1], data.shape[3]),
+        partial(prepare_filters, instructions, layer, data.dtype.name, operands[2]),
+    )
     window = Window(data.shape, weights.shape[1:3], layer.strides, layer.dilation, layer.padding)
-    shape, result = (data.shape[0], *window.positions, len(weights)), None
-    if layer.groups == len(weights) > 1 and weights.shape[3] == 1:
-        filters = prepare_filters(instructions, layer, data.dtype.name, weights, bias)
-        if filters and (kernel := SlidingDepthwise(window, filters)).window_vectors <= MOST_WINDOW_VECTORS:
-            result = kernel.apply(data)
-    elif window.is_pointwise:
-        rows = data.reshape(1, -1, 1, data.shape[3])
-        result = _tiled("1x1 convolution", instructions, layer, Window(rows.shape, (1, 1)), rows, weights, bias)
-    else:
-        result = _tiled("convolution", instructions, layer, window, data, weights, bias)
-    return None if result is None else result.reshape(shape).transpose(permutation("NHWC", layer.data_layout))
+    data, window = absorb_padding(data, window, layer.input.zero_point)
+    result = convolve("1x1 convolution" if window.is_pointwise else "convolution", data, window, weights, prepare)
+    return None if result is None else result.transpose(permutation("NHWC", layer.data_layout))
 
 
-@tune.register
-def _addition(layer: Additive, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+@select.register
+def _float_convolution(operation: Convolution, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+    data, weights = operands
+    if data.dtype != "float32" or not _has_constant_weights(operands):
+        return None
+    data, window = absorb_padding(
+        data, Window(data.shape, weights.shape[1:3], operation.strides, operation.dilation), 0
+    )
+    return convolve(
+        "float convolution", data, window, weights, lambda *_: Filters.plain(instructions, weights, len(weights))
+    )
+
+
+@select.register
+def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+    """A right operand that is no constant is packed at run time, which one or two rows would not repay."""
+    left, right = operands
+    (*_, rows, depth), columns, is_float = left.shape, right.shape[-2], left.dtype == "float32"
+    if not depth or not (is_float or all(map(_fits_int16, operands))) or (rows <= 2 and not is_constant(right)):
+        return None
+    data, weights = (operand if is_float else operand.astype("int16") for operand in operands)
+    data, filters = (
+        data.reshape(-1, rows, 1, depth),
+        Filters.plain(instructions, weights.reshape(-1, 1, 1, depth), columns),
+    )
+    kernel = TiledConvolution("matrix product", Window(data.shape, (1, 1)), filters, weight_sets=data.shape[0])
+    return kernel.apply(data).reshape(*left.shape[:-1], columns) if kernel.strip.nbytes <= MOST_STAGED_BYTES else None
+
+
+@select.register
+def _pairwise(layer: Additive | Mul, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     left, right = operands
     blocks = as_blocks(left.shape, right.shape)
-    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or blocks is None:
+    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks or blocks[0][2] == 1:
         return None
-    formula = LinearSum.prove(instructions, layer, left.dtype.name) if blocks[0][2] > 1 else None
-    return formula and Pairwise(formula, layer.result_type(*map(TensorType.of, operands)), *blocks)(left, right)
+    dtype, result_type = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
+    formula = (
+        Product.prove(instructions, layer, dtype)
+        if isinstance(layer, Mul)
+        else LinearSum.prove(instructions, layer, dtype)
+    )
+    return formula and Pairwise(instructions, formula, result_type, *blocks)(left, right)
 
 
-@tune.register
+@select.register
 def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     data = operands[0].transpose(permutation(layer.layout, "NHWC"))
     (top, bottom), (left, right) = layer.borders()
@@ -78,6 +134,8 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: Instruction
     if layer.input != layer.output or layer.dilation != (1, 1) or not data.size:
         return None
     kernel: type[MaxPool | AveragePool] = MaxPool
+    if isinstance(layer, MaxPool2D):
+        data, window = absorb_padding(data, window, limits(data.dtype)[0])
     if isinstance(layer, AveragePool2D):
         counts_padding = layer.count_include_pad and any(layer.padding)
         if data.dtype not in EIGHT_BIT or counts_padding or math.prod(window.size) > AveragePool.MOST_POSITIONS:
@@ -88,7 +146,7 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: Instruction
     )
 
 
-@tune.register
+@select.register
 def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     data = operands[0]
     axes = layer.axes_of(data.ndim)
@@ -108,11 +166,16 @@ def _has_constant_weights(operands: Sequence[Array]) -> bool:
     return bool(operands[0].size) and all(map(is_constant, operands[1:]))
 
 
-def _tiled(
-    kind: str, instructions: InstructionSet, layer: Linear, window: Window, data: Array, weights: Array, bias: Array
-) -> Array:
-    compact = window.data_shape[0] * math.prod(window.positions) <= _FEW_PIXELS
-    filters = prepare_filters(instructions, layer, data.dtype.name, weights, bias, compact)
-    if filters is None or (kernel := TiledConvolution(kind, window, filters)).strip.nbytes > MOST_STAGED_BYTES:
-        return None
-    return kernel.apply(data)
+def _fits_int16(value: Array) -> bool:
+    """Whether an int32 operand is 8-bit data, widened and less a zero point."""
+    if is_constant(value):
+        return bool(value.dtype == "int32" and np.abs(value).max() < 2**9)
+    operation = producer(value)
+    if isinstance(operation, Cast):
+        return operation.dtype == "int32" and value.node.operands[0].dtype in EIGHT_BIT
+    if operation == Elementwise("subtract"):
+        data, zero_point = value.node.operands
+        return (
+            isinstance(producer(data), Cast) and is_constant(zero_point) and all(map(_fits_int16, (data, zero_point)))
+        )
+    return isinstance(operation, Reshape | Transpose | Broadcast) and _fits_int16(value.node.operands[0])

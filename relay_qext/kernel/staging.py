@@ -17,6 +17,7 @@ class Strip:
     dtype: str
     padding_value: int
     vector_bytes: int
+    reads_past_runs: bool
 
     @property
     def pitch(self) -> int:
@@ -31,11 +32,14 @@ class Strip:
         window, pitch, lanes = self.window, self.pitch, self.vector_bytes // size_of(self.dtype)
         (_, height, width, channels), (top, left, bottom, _) = window.data_shape, window.padding
         rows, first = window.span(0, self.rows), first_row * window.strides[0] - top
+        source = data + (image * height + first) * (width * channels)
+        is_contiguous = not (top or left or bottom) and pitch == width * channels
+        if is_contiguous and data.dtype == self.dtype and not self.reads_past_runs:
+            return source
         staged = builder.stack(self.dtype, rows * pitch + _SLACK)
         padding = self.padding_value + conversion_offset(data.dtype, self.dtype)
         fill(builder, staged + rows * pitch, _SLACK, 0, lanes)
-        source = data + (image * height + first) * (width * channels)
-        if not (top or left or bottom) and pitch == width * channels:
+        if is_contiguous:
             self._copy(builder, source, staged, rows * pitch)
             return staged
         before = min(left * channels, pitch)

@@ -41,9 +41,9 @@ class OutputStage:
 
     def clamp(self, value: Array) -> Array:
         """For a value that already includes the zero point."""
-        if value.dtype == self.dtype and (self.low, self.high) == limits(self.dtype):
-            return value
-        return np.clip(value, self.low, self.high).astype(self.dtype)
+        least, greatest = limits(value.dtype)
+        value = np.maximum(value, self.low) if self.low > least else value
+        return (np.minimum(value, self.high) if self.high < greatest else value).astype(self.dtype)
 
     def __call__(self, value: Array) -> Array:
         return self.clamp(value + self.zero_point)

@@ -16,6 +16,7 @@ class KernelCall(Operator, name="kernel", arity=None, canonical=False):
     kernel: str
     tuned: bool
     multiply_adds: int
+    overwrites_last_operand: bool
 
     def result_type(self, *operands: TensorType) -> ResultType:
         types = tuple(TensorType(shape, dtype) for shape, dtype in self.results)

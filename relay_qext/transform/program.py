@@ -84,7 +84,9 @@ class Program:
             return
         if not isinstance(call, KernelCall):
             raise ModelError("Link needs a module that has been through SelectKernels")
-        results = [self._allocate(result.type.nbytes) for result in node.results]
+        results = (
+            operands[-1:] if call.overwrites_last_operand else [self._allocate(x.type.nbytes) for x in node.results]
+        )
         self._places.update(zip(map(id, node.results), results, strict=True))
         step = Step(node.origin, call.kernel, call.tuned, call.multiply_adds)
         self.steps.append(Call(call.function, (*operands, *results), step))

@@ -40,8 +40,8 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
 def choose_kernels(graph: Graph, target: Target) -> Graph:
     """The same computation as kernels, aliases and foreign operators."""
     instructions = instruction_set_for(target) if is_enabled("TunedKernels", opt_level=1) else None
-    rule = partial(tune, instructions=instructions) if instructions else None
-    return lower_to_kernels(graph, target.has_vector_unit, partial(expand, preferred=rule))
+    prepare = partial(tune, instructions=instructions) if instructions else expand
+    return lower_to_kernels(graph, target.has_vector_unit, prepare)
 
 
 class _FunctionWriter:
@@ -61,9 +61,10 @@ class _FunctionWriter:
             kernel = node.operation
             if isinstance(kernel, Foreign):
                 function = foreign_code.lower(kernel.call, kernel.module, self.target.native)
-                description = kernel.name, False, 0
+                description = kernel.name, False, 0, False
             elif isinstance(kernel, Kernel):
-                function, description = self._emit(kernel, node), (kernel.name, kernel.tuned, kernel.multiply_adds)
+                function = self._emit(kernel, node)
+                description = kernel.name, kernel.tuned, kernel.multiply_adds, kernel.overwrites_last_operand
             else:
                 return None
             results = tuple((result.shape, result.dtype.name) for result in node.results)

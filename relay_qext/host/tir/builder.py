@@ -54,6 +54,18 @@ class Pointer:
             return ~self.view("int8").load(lanes).equals(0)
         return Value(nodes.BufferLoad(self.memory.buffer(self.dtype), [self._lanes(lanes)]), self.dtype, lanes)
 
+    def gather(self, offsets: Value) -> Value:
+        """One element for each lane of int32 offsets."""
+        positions = offsets + self.builder.value(self.offset).broadcast(offsets.lanes)
+        return Value(
+            nodes.BufferLoad(self.memory.buffer(self.dtype), [positions.expression]), self.dtype, offsets.lanes
+        )
+
+    def prefetch(self) -> None:
+        """Ask for this address's cache line, for reading, as far as the second level."""
+        arguments = [self.address(), integer(0), integer(2), integer(1)]
+        self.builder.append(nodes.Evaluate(statements.llvm_intrinsic("void", "llvm.prefetch", arguments)))
+
     def store(self, value: Value) -> None:
         if self.dtype == "bool":
             self.view("int8").store(value.astype("int8"))

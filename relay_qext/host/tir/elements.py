@@ -8,6 +8,7 @@ from functools import singledispatchmethod
 from relay_qext.host import graph
 from relay_qext.host.graph import Array, Node, Operation, Tensor
 from relay_qext.host.tir.builder import Builder, Pointer
+from relay_qext.host.tir.float_functions import INLINE_FUNCTIONS
 from relay_qext.host.tir.index import Index, flatten, unflatten
 from relay_qext.host.tir.value import Value
 
@@ -178,6 +179,8 @@ class Elements:
         if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
             # LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0.
             values = [value + 0 if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
+        if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
+            return INLINE_FUNCTIONS[operation.function](self.builder, *values)
         return SCALAR_FUNCTIONS[operation.function](*values)
 
     @_element.register

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from relay_qext.errors import UnsupportedError
-from relay_qext.host.graph import Array, Branch, Control, Graph, Scan, TensorType, While, as_tuple, is_constant
+from relay_qext.host.graph import Array, Branch, Control, Graph, Node, Scan, TensorType, While, as_tuple, is_constant
 from relay_qext.host.tir.builder import Builder, Pointer
 from relay_qext.host.tir.kernel import Kernel, alias_offset
 from relay_qext.host.tir.value import Value, size_of
@@ -17,7 +17,7 @@ class Inlined:
         self.kernels = [node.operation for node in self.nodes if isinstance(node.operation, Kernel)]
         used = [*(operand for node in self.nodes for operand in node.operands), *graph.outputs]
         self.constants = list({id(value): value for value in used if is_constant(value)}.values())
-        self.temporaries = [result for node in self.nodes if alias_offset(node) is None for result in node.results]
+        self.temporaries = [result for node in self.nodes if _shared_memory(node) is None for result in node.results]
 
     def emit(
         self, builder: Builder, inputs: Sequence[Pointer], constants: Sequence[Pointer], temporaries: Sequence[Pointer]
@@ -27,11 +27,11 @@ class Inlined:
         memory = dict(zip(map(id, tensors), [*inputs, *constants, *temporaries], strict=True))
         for node in self.nodes:
             operands = [memory[id(operand)] for operand in node.operands]
-            if (offset := alias_offset(node)) is not None:
-                memory[id(node.results[0])] = operands[0] + offset // size_of(operands[0].dtype)
-            elif isinstance(node.operation, Kernel):
+            if (offset := _shared_memory(node)) is not None:
+                memory[id(node.results[0])] = operands[-1] + offset // size_of(operands[-1].dtype)
+            if isinstance(node.operation, Kernel):
                 node.operation.emit(builder, operands, [memory[id(result)] for result in node.results])
-            else:
+            elif offset is None:
                 raise UnsupportedError("a loop or branch holds a stock operator that only TVM's own pipeline can build")
         return [memory[id(output)] for output in self.graph.outputs]
 
@@ -112,6 +112,11 @@ def copy(builder: Builder, source: Pointer, target: Pointer, count: int) -> None
     if source != target:
         with builder.loop(count) as index:
             (target + index).store((source + index).load())
+
+
+def _shared_memory(node: Node) -> int | None:
+    """If the node's result lies in its last operand, at which byte."""
+    return 0 if getattr(node.operation, "overwrites_last_operand", False) else alias_offset(node)
 
 
 def _take(pointers: Iterator[Pointer], count: int) -> list[Pointer]:

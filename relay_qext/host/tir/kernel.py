@@ -12,6 +12,7 @@ class Kernel(Operation):
     tuned: bool = False
     name: str
     multiply_adds: int = 0
+    overwrites_last_operand: bool = False  # its one result is that operand, which nothing else reads, changed in part
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         raise NotImplementedError

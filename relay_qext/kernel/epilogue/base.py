@@ -12,16 +12,14 @@ from relay_qext.kernel.isa import InstructionSet
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import OutputStage
 
-_GROUP = 4  # vectors of sums that narrow into one vector of bytes
-
 
 @dataclass(frozen=True)
 class Cell:
     """One vector of sums, its channels' entry in the table, and where its first `count` results go."""
 
     sums: Value
-    table: Pointer
-    target: Pointer
+    table: Pointer | None  # None for an epilogue of one channel
+    offset: Index
     count: int
 
 
@@ -38,6 +36,11 @@ class Epilogue:
     rows: tuple[NDArray[Any], ...]
 
     name = "definition"
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the results are bytes, of which four vectors fit one."""
+        return True
 
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
         """The outputs of up to four cells, joined."""
@@ -56,18 +59,12 @@ class Epilogue:
     def start(self, table: Pointer) -> Value:
         return table.view("float32" if self.starts.dtype.kind == "f" else "int32").load(self.instructions.lanes)
 
-    def parameter(self, table: Pointer, row: int) -> Value:
+    def parameter(self, table: Pointer | None, row: int) -> Value:
         lanes = self.instructions.lanes
+        if table is None:
+            return Value.constant(self.rows[row][0], self.rows[row].dtype.name, lanes)
         offset = lanes * (4 + sum(earlier.itemsize for earlier in self.rows[:row]))
         return (table + offset).view(self.rows[row].dtype.name).load(lanes)
-
-    def store(self, builder: Builder, cells: Sequence[Cell]) -> None:
-        lanes = self.instructions.lanes
-        for first in range(0, len(cells), _GROUP):
-            group = cells[first : first + _GROUP]
-            results = builder.bind(self.results(builder, group))
-            for target, picked in _runs(group, lanes):
-                target.store(results.pick(picked))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +74,7 @@ class NarrowingEpilogue(Epilogue):
     stage: OutputStage
     is_signed: bool
 
-    def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
+    def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         raise NotImplementedError
 
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
@@ -92,16 +89,3 @@ def narrow_to_stage(
     low, high = limits(stage.dtype)
     narrowed = narrowed.maximum(stage.low) if stage.low > low else narrowed
     return narrowed.minimum(stage.high) if stage.high < high else narrowed
-
-
-def _runs(cells: Sequence[Cell], lanes: int) -> list[tuple[Pointer, list[int]]]:
-    """Cells whose outputs are adjacent in memory share a store."""
-    runs: list[tuple[Pointer, list[int]]] = []
-    for position, cell in enumerate(cells):
-        picked = list(range(position * lanes, position * lanes + cell.count))
-        follows = runs and cell.target.offset - runs[-1][0].offset == Index(len(runs[-1][1]))
-        if follows and len(runs[-1][1]) % lanes == 0 and cell.count == lanes:
-            runs[-1][1].extend(picked)
-        else:
-            runs.append((cell.target, picked))
-    return runs

@@ -28,6 +28,10 @@ class Definition(Epilogue):
         ones, zeros = np.ones(channels, np.int64), np.zeros(channels, dtype)
         return cls(instructions, ones, zeros, tuple(varying.values()), traced, numbers)
 
+    @property
+    def narrows(self) -> bool:
+        return bool(self.rule.outputs[0].dtype.itemsize == 1)
+
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
         return join([self._apply(builder, cell) for cell in cells])
 

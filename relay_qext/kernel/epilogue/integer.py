@@ -35,7 +35,7 @@ class IntegerDouble(NarrowingEpilogue):
         gains, starts = gain * stairs.live, gain * stairs.biases
         return cls(instructions, gains, starts, rows, stage, stairs.is_signed, not can_double)
 
-    def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
+    def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         pairs = builder.bind(sums + sums if self.doubles else sums).view("int64")
         mantissas = builder.bind(self.parameter(table, 0)).view("int64")
         even = (pairs << 32 >> 32) * (mantissas << 32 >> 32) + 2**31

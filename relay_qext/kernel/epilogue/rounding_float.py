@@ -55,7 +55,7 @@ class RoundingFloat(NarrowingEpilogue):
             return cls(instructions, gains * stairs.live, gains * stairs.biases, (*rows, bits), stage, True)
         return cls(instructions, gains * stairs.live, gains * stairs.biases + bits, rows, stage, False)
 
-    def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
+    def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         bits = sums.maximum(-sums) + self.parameter(table, 2) if self.is_signed else sums
         rounded = self.instructions.multiply_add(
             bits.view("float32"), self.parameter(table, 0), self.parameter(table, 1)

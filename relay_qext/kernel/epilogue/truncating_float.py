@@ -45,7 +45,7 @@ class TruncatingFloat(NarrowingEpilogue):
                 return cls(instructions, unit * stairs.live, unit * stairs.biases, rows, stage, stairs.is_signed)
         return None
 
-    def rescale(self, builder: Builder, sums: Value, table: Pointer) -> Value:
+    def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         real, addend = builder.bind(sums.astype("float32")), self.parameter(table, 0)
         if self.is_signed:
             addend = (addend.view("int32") | (sums & _SIGN_BIT)).view("float32")

@@ -1,10 +1,18 @@
 """Instruction sets: all that differs between the tuned kernels of two CPUs."""
 
 from relay_qext.host.target import Target
-from relay_qext.kernel.isa.portable import Dot, InstructionSet, conversion_offset, convert
+from relay_qext.kernel.isa.portable import FLOAT_DOT, Dot, InstructionSet, conversion_offset, convert
 from relay_qext.kernel.isa.x86 import X86_SETS
 
-__all__ = ["INSTRUCTION_SETS", "Dot", "InstructionSet", "conversion_offset", "convert", "instruction_set_for"]
+__all__ = [
+    "FLOAT_DOT",
+    "INSTRUCTION_SETS",
+    "Dot",
+    "InstructionSet",
+    "conversion_offset",
+    "convert",
+    "instruction_set_for",
+]
 
 INSTRUCTION_SETS = X86_SETS
 

@@ -5,10 +5,12 @@ The primitives here are plain TIR, and are the definitions. A real set overrides
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from relay_qext.host.tir import Builder, Value, intrinsic, join, shuffle
+from relay_qext.host.tir import Builder, Pointer, Value, intrinsic, join, shuffle
 from relay_qext.quant.fixed_point import limits
 
 
@@ -20,6 +22,9 @@ class Dot:
     data_dtype: str
     weight_dtype: str
     instructions: int  # per vector
+
+
+FLOAT_DOT = Dot(1, "float32", "float32", 1)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class InstructionSet:
         return InstructionSet(**{field.name: getattr(self, field.name) for field in fields(InstructionSet)})
 
     def dot(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        if total.dtype == "float32":
+            return self.multiply_add(data, weights, total)
         products = builder.bind(data.astype(total.dtype) * weights.astype(total.dtype))
         depth = data.lanes // total.lanes
         for step in range(depth):
@@ -53,6 +60,14 @@ class InstructionSet:
         """Up to four int32 vectors, plus the zero point, saturated to 8 bits and joined."""
         low, high = limits(dtype)
         return (join(vectors).clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
+
+    def pack_table(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The form in which `look_up` reads 256 bytes."""
+        return values
+
+    def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
+        """A whole vector of bytes, each replaced by the entry at its unsigned value."""
+        return table.gather(indices.view("uint8").astype("int32"))
 
     def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
         """left * right + addend in float32, rounded once."""

@@ -5,11 +5,13 @@ Without VNNI every product goes through `vpmaddwd` on 16-bit words, since `vpmad
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relay_qext.host.target import LLVM_VERSION
-from relay_qext.host.tir import Builder, Value, intrinsic
+from relay_qext.host.tir import Builder, Pointer, Value, intrinsic, size_of
 from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
 from relay_qext.quant.fixed_point import limits
 
@@ -21,7 +23,7 @@ _ZERO_BYTE = -128  # as an index of vpshufb
 class X86(InstructionSet):
     def dot(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
         if total.dtype == "float32":
-            return self.multiply_add(data, weights, total)
+            return super().dot(builder, total, data, weights)
         if self.byte_dot is None:
             name = "avx512.pmaddw.d.512" if self.lanes == 16 else "avx2.pmadd.wd"
             return total + intrinsic(f"x86.{name}", "int32", self.lanes, data, weights)
@@ -32,7 +34,7 @@ class X86(InstructionSet):
     def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
         """A load can repeat a row in every 128-bit part of a vector for free, and `vpshufb` picks within parts."""
         source = rows[0].dtype
-        if source == "int16":
+        if size_of(source) > 1:
             return super().interleave(builder, rows, dot)
         if len(rows) == 1:
             spread = rows[0].astype("int32")
@@ -58,6 +60,40 @@ class X86(InstructionSet):
         mixed = self._call("packuswb" if packed == "uint8" else "packsswb", "int8", words[0], words[-1])
         ordered = mixed.view("int32").pick(np.arange(self.lanes).reshape(-1, 4).T.ravel())
         return convert(ordered.view(packed), dtype).pick(range(len(vectors) * self.lanes))
+
+    def pack_table(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For AVX2, each row of 16 entries is XORed with the row before it in its half of the table."""
+        if self.lanes == 16:
+            return values
+        rows = values.reshape(2, 8, 16).copy()
+        rows[:, 1:] ^= values.reshape(2, 8, 16)[:, :-1]
+        return rows.ravel()
+
+    def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
+        if self.lanes == 16:
+            return self._look_up_words(builder, builder.bind(indices.view("int16")), table.view("int16"))
+        # vpshufb gives zero for a negative index, so the rows up to an entry's own contribute, and telescope to it.
+        result = indices.like(0)
+        for half, index in enumerate((indices, indices ^ -128)):
+            for row in range(8 * half, 8 * half + 8):
+                index = builder.bind(index)
+                entries = builder.bind((table + 16 * row).load(16)).pick(np.arange(32) % 16)
+                result = builder.bind(result ^ self._call("pshuf.b", "int8", entries, index))
+                index = intrinsic("ssub.sat", "int8", 32, index, index.like(16))
+        return result
+
+    def _look_up_words(self, builder: Builder, pairs: Value, table: Pointer) -> Value:
+        """Bits 1 to 6 of a byte pick a word from two vectors, bit 7 picks which two, and bit 0 the word's half."""
+        quarters = [builder.bind((table + 32 * quarter).load(32)) for quarter in range(4)]
+
+        def word(shift: int) -> Value:
+            index = builder.bind(pairs >> (shift + 1))
+            low, high = (self._call("vpermi2var.hi", "int16", quarters[i], index, quarters[i + 1]) for i in (0, 2))
+            return builder.bind((index & 64).equals(0).select(low, high))
+
+        even, odd = word(0), word(8)
+        even, odd = (pairs & 1).equals(0).select(even, even >> 8), (pairs & 256).equals(0).select(odd << 8, odd)
+        return ((even & 255) | (odd & -256)).view("int8")
 
     def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
         rounding = Value.constant(_TOWARD_ZERO, "int32")

@@ -1,0 +1,85 @@
+"""Finds the tensors that are a function of one 8-bit tensor alone, and computes each by one table.
+
+That covers table activations, requantization, arithmetic with a scalar, and chains such as x * sigmoid(x).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.host import graph
+from relay_qext.host.graph import Array, Graph, Node, Tensor, as_tuple, is_constant
+from relay_qext.host.registered import RegisteredOperation
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.kernel.lookup import Lookup
+from relay_qext.op.arguments import EIGHT_BIT
+from relay_qext.quant.fixed_point import look_up
+from relay_qext.quant.output_stage import OutputStage
+
+_FEWEST_ELEMENTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    source: Array
+    values: Array  # for each raw byte of the source
+
+
+def tabulate(source: Graph, instructions: InstructionSet) -> Graph:
+    """Applies to registered operators and to primitives alike."""
+    functions: dict[int, Function] = {}
+
+    def function_of(old: Array, new: Array) -> Function | None:
+        if id(old) in functions:
+            return functions[id(old)]
+        return Function(new, _bytes(new)) if new.dtype in EIGHT_BIT else None
+
+    def rule(node: Node, operands: list[Array]) -> Array:
+        result = node.results[0]
+        if len(node.results) > 1 or result.size < _FEWEST_ELEMENTS:
+            return None
+        known = {i: function_of(node.operands[i], new) for i, new in enumerate(operands) if not is_constant(new)}
+        sources = [function.source for function in known.values() if function]
+        if len(sources) < len(known) or len(set(map(id, sources))) != 1 or sources[0].shape != result.shape:
+            return None
+        if not _is_elementwise(node):
+            return None
+        values = _evaluate(node, [function.values if (function := known.get(i)) else x for i, x in enumerate(operands)])
+        if values is None:
+            return None
+        functions[id(result)] = Function(sources[0], values)
+        return _by_table(sources[0], values, instructions) if values.dtype in EIGHT_BIT else None
+
+    return source.rewrite(rule)
+
+
+def _is_elementwise(node: Node) -> bool:
+    """Whether the node does the same to every element."""
+    operation, operands = node.operation, node.operands
+    if isinstance(operation, graph.Take):
+        return is_constant(operands[0]) and operands[0].ndim == 1
+    if any(operand.size > 1 for operand in operands if is_constant(operand)):
+        return False
+    if isinstance(operation, RegisteredOperation):
+        fresh = [operand if is_constant(operand) else Tensor(operand.type) for operand in operands]
+        return all(map(_is_elementwise, Graph((), as_tuple(operation.canonicalize(*fresh))).nodes()))
+    return isinstance(operation, graph.Elementwise | graph.Cast)
+
+
+def _evaluate(node: Node, operands: list[Array]) -> Array:
+    is_take = isinstance(node.operation, graph.Take)
+    values = node.operation(*(x.reshape(()) if x.size == 1 and not is_take else x for x in operands))
+    return values if is_constant(values) and values.shape == (256,) else None
+
+
+def _by_table(source: Array, values: Array, instructions: InstructionSet) -> Array:
+    ordered = np.roll(values, 128) if source.dtype == "int8" else values
+    if (np.diff(ordered.astype(np.int32)) == 1).all():  # only an offset
+        return look_up(ordered, source)
+    if values.dtype == source.dtype and (values == np.clip(_bytes(source), values.min(), values.max())).all():
+        return OutputStage(source.dtype.name, 0, int(values.min()), int(values.max())).clamp(source)
+    return Lookup(instructions, source.size)(source, instructions.pack_table(values))
+
+
+def _bytes(tensor: Array) -> Array:
+    return np.arange(256).astype(tensor.dtype)
