@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.host.graph import Array, take
-from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value, size_of
+from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value, Variable, size_of
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.filters import Filters
 from relay_qext.kernel.finishing import Finishing, Output
@@ -21,6 +21,7 @@ from relay_qext.kernel.tiling import choose_strip, choose_tile
 from relay_qext.kernel.window import Window
 
 MOST_STAGED_BYTES = 2 << 20  # of a thread's stack
+_CACHE_LINE, _FEW_USES, _NEAR_WEIGHT_BYTES = 64, 12, 128 << 10
 
 
 class TiledConvolution(Finishing):
@@ -51,6 +52,11 @@ class TiledConvolution(Finishing):
         rows = choose_strip(window, self.tile, row_bytes, self.weight_bytes, self.parallel)
         vector_bytes, is_ragged = 4 * instructions.lanes, run_length % dot.depth != 0
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, is_ragged)
+        self.panel_weights = self.sum_steps * self.panel * dot.depth
+        # Weights that are used only a few times arrive from far caches, so each panel's tiles fetch the next panel.
+        uses = count_tiles(rows, self.tile.rows) * count_tiles(window.positions[1], self.tile.columns)
+        lines = count_tiles(self.panel * dot.depth * filters.weights.dtype.itemsize, _CACHE_LINE * uses)
+        self.prefetched_lines = lines if 1 < uses <= _FEW_USES and self.weight_bytes > _NEAR_WEIGHT_BYTES else 0
 
     def apply(self, data: Array) -> Array:
         return self(data, self._packed_weights(), self.filters.table(self.channels))
@@ -58,20 +64,23 @@ class TiledConvolution(Finishing):
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         (data, weights, table), (batch, height, width, _), rows = operands[:3], self.shape, self.strip.rows
         strips, panels = batch * count_tiles(height, rows), len(self.channels)
-        panel_weights = self.sum_steps * self.panel * self.filters.dot.depth
         with builder.loop(strips, self.parallel and strips > 1) as strip:
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
             staged = self.strip.stage(builder, data, image, first_row)
-            weights += image * (panels * panel_weights * (self.weight_sets > 1))
+            weights += image * (panels * self.panel_weights * (self.weight_sets > 1))
             with builder.loop(panels, self.parallel and strips == 1) as panel:
                 group, number = divmod(panel, panels // self.groups)
                 channel = group * self.group_size + tile_start(builder, number, self.group_size, self.panel)
-                with tiles(builder, rows, self.tile.rows) as (_, y), tiles(builder, width, self.tile.columns) as (_, x):
+                with (
+                    tiles(builder, rows, self.tile.rows) as (down, y),
+                    tiles(builder, width, self.tile.columns) as (across, x),
+                ):
                     self._emit_tile(
                         builder,
+                        down * count_tiles(width, self.tile.columns) + across,
                         staged + self._corner(y, x) + group * self.filters.weights.shape[3],
-                        weights + panel * panel_weights,
+                        weights + panel * self.panel_weights,
                         table + panel * (self.tile.vectors * self.epilogue.entry_bytes),
                         self.output(operands, results[0]),
                         ((image * height + first_row + y) * width + x) * self.pitch + channel,
@@ -83,7 +92,14 @@ class TiledConvolution(Finishing):
         return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
 
     def _emit_tile(
-        self, builder: Builder, staged: Pointer, weights: Pointer, table: Pointer, output: Output, first: Index
+        self,
+        builder: Builder,
+        tile: Index,
+        staged: Pointer,
+        weights: Pointer,
+        table: Pointer,
+        output: Output,
+        first: Index,
     ) -> None:
         instructions, dot = self.filters.instructions, self.filters.dot
         lanes, dilation, vectors = instructions.lanes, self.window.dilation, range(self.tile.vectors)
@@ -94,13 +110,11 @@ class TiledConvolution(Finishing):
         with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps)) as (row, run, step):
             tap = row * (dilation[0] * self.strip.pitch) + run * (dilation[1] * self.window.data_shape[3])
             number = ((row * self.runs_per_row + run) * self.run_steps + step) * self.tile.vectors
-            loaded = [(weights + (number + vector) * (lanes * dot.depth)).load(lanes * dot.depth) for vector in vectors]
-            factors = [builder.bind(convert(vector, dot.weight_dtype)) for vector in loaded]
-            for pixel in pixels:
-                source = staged + self._corner(*pixel) + tap + step * dot.depth
-                repeated = builder.bind(repeat_lane(source.load(dot.depth), lanes))
-                for total, factor in zip(sums[pixel], factors, strict=True):
-                    total.assign(instructions.dot(builder, total.value, repeated, factor))
+            sources = [staged + self._corner(*pixel) + tap + step * dot.depth for pixel in pixels]
+            multiply_step(builder, self.filters, list(sums.values()), sources, weights + number * (lanes * dot.depth))
+            for line in range(self.prefetched_lines):
+                position = (tile * self.sum_steps + number // self.tile.vectors) * self.prefetched_lines + line
+                ((weights + self.panel_weights).view("uint8") + position * _CACHE_LINE).prefetch()
         cells = [
             Cell(
                 sums[y, x][vector].value,
@@ -122,7 +136,23 @@ class TiledConvolution(Finishing):
         return take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)
 
 
-def repeat_lane(elements: Value, lanes: int) -> Value:
+def multiply_step(
+    builder: Builder, filters: Filters, sums: Sequence[Sequence[Variable]], sources: Sequence[Pointer], weights: Pointer
+) -> None:
+    """One dot instruction for each of a tile's sums: a lane's worth of each source, by vectors of weights."""
+    instructions, dot = filters.instructions, filters.dot
+    width = instructions.lanes * dot.depth
+    factors = [
+        builder.bind(convert((weights + vector * width).load(width), dot.weight_dtype))
+        for vector in range(len(sums[0]))
+    ]
+    for row, source in zip(sums, sources, strict=True):
+        repeated = builder.bind(_repeat(source.load(dot.depth), instructions.lanes))
+        for total, factor in zip(row, factors, strict=True):
+            total.assign(instructions.dot(builder, total.value, repeated, factor))
+
+
+def _repeat(elements: Value, lanes: int) -> Value:
     """One lane's worth of elements, in every lane."""
     if elements.lanes == 1:
         return elements.broadcast(lanes)

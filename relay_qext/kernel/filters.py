@@ -38,13 +38,19 @@ class Filters:
         return cls(instructions, dot, weights, np.zeros(channels, dtype), epilogue, 0, dtype)
 
 
-def prepare_filters(
-    instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, compact: bool
-) -> Filters | None:
-    """`weights` is OHWI. `compact` keeps them in 8 bits, for layers that use each one too seldom to repay more.
+@dataclass(frozen=True)
+class Growth:
+    """How much room a kernel needs: by what factor it enlarges the weights, and the sums."""
 
-    None if the sums might not fit a 32-bit lane where the definition has 64.
-    """
+    weights: int = 1
+    sums: int = 1
+    compact: bool = False  # keep the weights in 8 bits, where each is used too seldom to repay more
+
+
+def prepare_filters(
+    instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, growth: Growth
+) -> Filters | None:
+    """`weights` is OHWI. None if the sums might not fit a 32-bit lane, where the kernel or the definition needs that."""
     weights = centred(weights, layer.kernel, "int64")
     rows, channels = weights.reshape(len(weights), -1), len(weights)
     low, high = (limit - layer.input.zero_point for limit in limits(data_dtype))
@@ -55,11 +61,15 @@ def prepare_filters(
     fits_bytes = _fits(rows, "int8")
     dot = instructions.byte_dot if fits_bytes and data_dtype in EIGHT_BIT else None
     dot = dot or instructions.word_dot
-    weight_dtype = "int8" if compact and fits_bytes else dot.weight_dtype
+    weight_dtype = "int8" if growth.compact and fits_bytes else dot.weight_dtype
+    most_gains = np.maximum(limits(weight_dtype)[1] // (growth.weights * np.abs(rows).max(1, initial=1)), 1)
+    if growth.sums > 1:
+        most_gains = np.minimum(most_gains, 2**31 // (growth.sums * 256 * (positive - negative + 1)))
+        if most_gains.min() < 1:
+            return None
     epilogue = None
     if layer.output is not None:
         slopes, biases = (np.broadcast_to(values, channels) for values in (layer.multipliers(), bias.astype(np.int64)))
-        most_gains = np.maximum(limits(weight_dtype)[1] // np.abs(rows).max(1, initial=1), 1)
         rounding, stage = layer.rounding_for(data_dtype), layer.stage_for(data_dtype)
         epilogue = requantizing_epilogue(instructions, slopes, rounding, stage, biases, reach, most_gains)
 

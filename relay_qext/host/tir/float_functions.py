@@ -1,6 +1,6 @@
 """exp and tanh for float32, as plain arithmetic. A call into the C library would keep its loop from vectorizing.
 
-Both are within three units in the last place.
+Both are within a few units in the last place.
 """
 
 import math
@@ -17,7 +17,7 @@ _TANH_SERIES_REACH = 0.35
 
 
 def exp(builder: Builder, x: Value) -> Value:
-    """2^n * exp(x - n ln 2). The power is applied in two halves, so that overflow and underflow come out by themselves."""
+    """2^n * exp(x - n ln 2). Applying the power in two halves makes overflow and underflow come out right."""
     bounded = builder.bind((x < -104).select(x.like(-104), (x > 89).select(x.like(89), x)))  # NaN passes
     shifted = builder.bind(builder.bind(bounded * math.log2(math.e)) + _ROUNDER)
     power = builder.bind(shifted.view("int32") - shifted.like(_ROUNDER).view("int32"))

@@ -22,24 +22,22 @@ def requantizing_epilogue(
     biases: Integers,
     reach: tuple[Integers, Integers],
     most_gains: Integers,
-    unit: int = 1,
 ) -> Epilogue | None:
     """A fast form of `stage(rescale(sum + bias, slope, rounding))`, or None if only the definition will do.
 
-    `reach` bounds each channel's sum of products. The kernel's sums come out `unit` times too large, and its weights
-    have room to be scaled by up to `most_gains` more.
+    `reach` bounds each channel's sum of products. Its weights have room to be scaled by up to `most_gains`.
     """
     if stage.dtype not in ("int8", "uint8"):
         return None
     stairs = Staircase.of(slopes, rounding, stage, biases, *reach)
-    if stairs is None or np.abs(stairs.points).max() * unit >= 2**31:
+    if stairs is None:
         return None
     truncates = instructions.has_truncating_multiply_add
     epilogue: Epilogue | None = None
     if not (truncates and stairs.is_signed):
-        epilogue = RoundingFloat.prove(instructions, stage, stairs, unit, most_gains)
+        epilogue = RoundingFloat.prove(instructions, stage, stairs, most_gains)
     if epilogue is None and truncates:
-        epilogue = TruncatingFloat.prove(instructions, stage, stairs, unit)
+        epilogue = TruncatingFloat.prove(instructions, stage, stairs)
     if epilogue is None and rounding == "DOUBLE":
-        epilogue = IntegerDouble.of(instructions, stage, stairs, unit, bool(most_gains.min() >= 2))
+        epilogue = IntegerDouble.of(instructions, stage, stairs, bool(most_gains.min() >= 2))
     return epilogue

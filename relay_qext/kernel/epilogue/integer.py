@@ -25,10 +25,10 @@ class IntegerDouble(NarrowingEpilogue):
 
     @classmethod
     def of(
-        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, unit: int, can_double: bool
+        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, can_double: bool
     ) -> "IntegerDouble | None":
         multiplier = Multiplier.of(stairs.slopes)
-        if unit > 1 or multiplier.right_shift.min() < 1 or np.abs(stairs.points).max() >= 2**30:
+        if multiplier.right_shift.min() < 1 or np.abs(stairs.points).max() >= 2**30:
             return None
         shift, gain = multiplier.right_shift, 2 if can_double else 1
         rows = tuple(row.astype(np.int32) for row in (multiplier.mantissa, 1 << (shift - 1), shift))

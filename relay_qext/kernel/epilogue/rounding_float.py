@@ -31,12 +31,11 @@ class RoundingFloat(NarrowingEpilogue):
 
     @classmethod
     def prove(
-        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, unit: int, most_gains: Integers
+        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, most_gains: Integers
     ) -> "RoundingFloat | None":
-        """Each channel's gain is a multiple of `unit`, and at most `unit * most_gains`."""
         found = np.zeros((4, len(stairs.slopes)))
         remaining = np.arange(len(stairs.slopes))
-        for attempt, gains in enumerate(_candidate_gains(stairs, unit, most_gains).T):
+        for attempt, gains in enumerate(_candidate_gains(stairs, most_gains).T):
             tried = remaining[gains[remaining] > 0]
             if tried.size < remaining.size:
                 return None
@@ -64,12 +63,12 @@ class RoundingFloat(NarrowingEpilogue):
         return self.instructions.with_sign(builder, result, sums) if self.is_signed else result
 
 
-def _candidate_gains(stairs: Staircase, unit: int, most_gains: Integers) -> Integers:
+def _candidate_gains(stairs: Staircase, most_gains: Integers) -> Integers:
     """[channels, attempts], with the smallest error in the scale first. A channel that runs out repeats its last."""
-    gains = unit * np.arange(1, _MOST_GAIN + 1)
+    gains = np.arange(1, _MOST_GAIN + 1)
     scales = stairs.slopes[:, None] / gains
     usable = (
-        (gains <= unit * most_gains[:, None])
+        (gains <= most_gains[:, None])
         & (scales <= 0.5)  # so that the sum with MAGIC stays positive
         & (gains * _unclamped_reach(stairs)[:, None] < 3 << 21)  # leaves a quarter of the binade to look for a start
         & (gains * np.abs(stairs.points[:, -2:]).max(1, keepdims=True) < 1 << 29)  # the bits stay a finite float

@@ -24,10 +24,7 @@ class TruncatingFloat(NarrowingEpilogue):
     name = "truncating float"
 
     @classmethod
-    def prove(
-        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, unit: int
-    ) -> "TruncatingFloat | None":
-        """Every channel's gain is `unit`, a power of two."""
+    def prove(cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase) -> "TruncatingFloat | None":
         multiplier = Multiplier.of(stairs.slopes)
         quantized = np.ldexp(multiplier.mantissa, multiplier.exponent - 31)
         for slopes, terms in (quantized, 1), (quantized, 2), (stairs.slopes, 2):
@@ -41,8 +38,8 @@ class TruncatingFloat(NarrowingEpilogue):
             offset, sums = ((below + above) / 2).astype(np.float32), stairs.points.astype(np.float32)
             inner = exact_multiply_add(sums, low[:, None], stairs.signs() * offset[:, None]).astype(np.float32)
             if stairs.agrees(np.trunc(exact_multiply_add(sums, high[:, None], inner))).all():
-                rows = (offset, high / unit, low / unit)[: terms + 1]
-                return cls(instructions, unit * stairs.live, unit * stairs.biases, rows, stage, stairs.is_signed)
+                rows = (offset, high, low)[: terms + 1]
+                return cls(instructions, stairs.live.astype(np.int64), stairs.biases, rows, stage, stairs.is_signed)
         return None
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
