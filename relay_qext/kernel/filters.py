@@ -50,7 +50,7 @@ class Growth:
 def prepare_filters(
     instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, growth: Growth
 ) -> Filters | None:
-    """`weights` is OHWI. None if the sums might not fit a 32-bit lane, where the kernel or the definition needs that."""
+    """`weights` is OHWI. None if the sums might not fit 32 bits, where the kernel or the definition needs that."""
     weights = centred(weights, layer.kernel, "int64")
     rows, channels = weights.reshape(len(weights), -1), len(weights)
     low, high = (limit - layer.input.zero_point for limit in limits(data_dtype))

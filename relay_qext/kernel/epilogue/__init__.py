@@ -1,7 +1,5 @@
 """Epilogues, and the choice of the cheapest one that is exact for a layer."""
 
-import numpy as np
-
 from relay_qext.kernel.epilogue.base import Cell, Epilogue, narrow_to_stage
 from relay_qext.kernel.epilogue.definition import Definition
 from relay_qext.kernel.epilogue.integer import IntegerDouble
