@@ -30,9 +30,9 @@ conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready
 docs: $(VENV)/.has-verify
 	$(BIN)/python -m docs.operators
 
-# make bench [MODELS=folder] [ARGS="sets or model names"] [TVM_NUM_THREADS=2]
-bench: $(VENV)/.has-verify
-	$(BIN)/python -m benchmarks --models "$(MODELS)" $(ARGS)
+# make bench [MODELS=folder] [ARGS="sets or model names"]; with names, TVM_NUM_THREADS is the thread count.
+bench: $(VENV)/.has-bench $(if $(ARGS),,$(RELAY_VENV)/.ready)
+	$(BIN)/python -m benchmarks --models "$(MODELS)" --relay-python $(RELAY_VENV)/bin/python $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ OURS = "relay_qext"
 RIVALS = {"XNNPACK": OpResolverType.BUILTIN, "built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
 
 _SECONDS_PER_TURN = 0.01
+_SECONDS_TO_SETTLE = 0.15  # every contestant's idle threads spin for a while, on the cores that the next one needs
 _INSTRUCTION_SETS = {
     "avx512_vnni": "AVX-512 VNNI",
     "avx_vnni": "AVX-VNNI",
@@ -87,6 +88,8 @@ def race(model: Model, path: Path, threads: int, rounds: int = 31) -> Race:
     samples: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():
+            if threads > 1:
+                time.sleep(_SECONDS_TO_SETTLE)
             timer.timeit(1)  # the previous contestant has filled the caches
             samples[name].append(timer.timeit(counts[name]) / counts[name])
     return Race(samples)

@@ -8,7 +8,7 @@ from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.host import runtime
 from relay_qext.host.dialect import statements
 from relay_qext.host.target import parse_target
-from relay_qext.host.tir import Builder
+from relay_qext.host.tir import Builder, Value
 from relay_qext.runtime.arena import aligned_copy
 from tests.support.cases.conv import conv
 from tests.support.exactness import SET_NAMES, instruction_set, runs_natively
@@ -36,6 +36,12 @@ def apply(primitive, instructions, operands):
         runtime.wrap_buffer(flat)
     )
     return flat.reshape(memory.shape)[:, -1]
+
+
+def on_stack(builder, values):
+    memory = builder.stack("int8", len(values))
+    memory.store(Value.vector(values, "int8"))
+    return memory
 
 
 def primitives(instructions, rng):
@@ -66,6 +72,12 @@ def primitives(instructions, rng):
     yield (
         (lambda set_, builder, *pair: set_.with_sign(builder, *pair)),
         (integers("int32", bound=999), integers("int32") | 1),
+    )
+    table = rng.integers(-128, 128, 256, "int8")
+    packed = {instructions: instructions.pack_table(table), instructions.twin(): table}
+    yield (
+        (lambda set_, builder, indices: set_.look_up(builder, indices, on_stack(builder, packed[set_]))),
+        [integers("int8", 4)],
     )
     if instructions.has_truncating_multiply_add:
         wholes = integers("int32", bound=999).astype("float32")

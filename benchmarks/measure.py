@@ -1,0 +1,38 @@
+"""Times models in this process, at TVM_NUM_THREADS, and prints one line of JSON for each.
+
+TVM reads its thread count once, and the two hosts cannot share a process, so each row of the report is one of these.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from benchmarks.peak import measure_peak
+from benchmarks.timing import OURS, describe_machine, fix_thread_count, race, timed_compile
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--target")
+    parser.add_argument("--rounds", type=int, required=True)
+    arguments = parser.parse_args()
+    threads, peak = fix_thread_count(), measure_peak(arguments.target)
+    for path in arguments.paths:
+        model, compile_seconds = timed_compile(path, arguments.target)
+        result = race(model, path, threads, arguments.rounds)
+        rate = sum(step.multiply_adds for step in model.manifest.steps) / result.seconds(OURS)
+        measurement = {
+            "model": path.stem,
+            "machine": describe_machine(threads),
+            "compile_seconds": compile_seconds,
+            "seconds": {name: result.seconds(name) for name in result.rounds},
+            "speed_up": min(map(result.speed_up, result.rivals), default=None),
+            "peak": peak,
+            "share_of_peak": peak and rate / (peak * threads),
+        }
+        print(json.dumps(measurement), flush=True)
+
+
+if __name__ == "__main__":
+    main()

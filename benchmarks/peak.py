@@ -1,0 +1,41 @@
+"""Measures how many 8-bit multiply-adds one core does in a second, with nothing else to do."""
+
+import timeit
+
+import numpy as np
+import tvm
+
+from relay_qext.host import runtime
+from relay_qext.host.dialect import statements
+from relay_qext.host.target import parse_target
+from relay_qext.host.tir import Builder
+from relay_qext.kernel import instruction_set_for
+from relay_qext.runtime.arena import aligned_copy
+
+_ROUNDS, _SUMS, _BYTES = 100_000, 12, 4096
+
+
+def measure_peak(target: str | None = None) -> float | None:
+    """By the instruction set's best dot product, or None if the target has no tuned kernels."""
+    parsed = parse_target(target)
+    instructions = instruction_set_for(parsed)
+    if instructions is None:
+        return None
+    dot, lanes, builder = instructions.byte_dot or instructions.word_dot, instructions.lanes, Builder()
+    memory, width = builder.tensor_parameter("memory", _BYTES), lanes * dot.depth
+    slots = [memory.view("int32") + number * lanes for number in range(_SUMS)]
+    sums = [builder.variable(slot.load(lanes)) for slot in slots]
+    weights = [builder.bind(slot.view(dot.weight_dtype).load(width)) for slot in slots[:2]]
+    with builder.loop(_ROUNDS) as round:
+        # The data changes with the round, so that no product can be hoisted.
+        for pair in range(_SUMS // 2):
+            data = builder.bind((memory.view(dot.data_dtype) + (round % 8 + pair) * width).load(width))
+            for total, factor in zip(sums[2 * pair :], weights, strict=False):
+                total.assign(instructions.dot(builder, total.value, data, factor))
+    for slot, total in zip(slots, sums, strict=True):
+        slot.store(total.value)
+    library = statements.generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.native)
+    run = runtime.bind(
+        runtime.get_function(library, "peak"), runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
+    )
+    return _ROUNDS * _SUMS * width / min(timeit.repeat(run, number=1, repeat=300))
