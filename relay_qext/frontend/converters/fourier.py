@@ -48,7 +48,7 @@ def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
     Without an imaginary part, only k <= n is computed, since X[2n - k] is then the conjugate of X[k].
     """
     (size, *others), length, is_real = real.shape, 1, imaginary is None
-    parts = real, np.zeros(real.shape) if is_real else imaginary
+    parts = real, np.zeros(real.shape) if imaginary is None else imaginary
     while length < size:
         frequencies = np.arange(length + 1 if is_real else 2 * length)[:, None]
         is_mirrored = is_real & (2 * frequencies > length)

@@ -62,15 +62,20 @@ def _read_pad(attributes: Any, result: TensorType, value: Array) -> Array:
     return np.pad(value, np.reshape(integers(attributes.pad_width), (-1, 2)), constant_values=attributes.pad_value)
 
 
+def _read_scatter(attributes: Any, result: TensorType, base: Array, indices: Array, updates: Array) -> Array:
+    return stock_names.read_scatter(attributes.reduction, base, indices, updates)
+
+
 def _read_matmul(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
     return left.astype(result.dtype) @ right.astype(result.dtype) if min(left.ndim, right.ndim) >= 2 else None
 
 
-_READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
+_READERS: dict[str, stock_names.Reader] = {
+    **stock_names.READERS,
     "astype": stock_names.read_cast,
     "permute_dims": stock_names.read_transpose,
     "concat": stock_names.read_concatenation,
     "nn.pad": _read_pad,
-    "scatter_nd": lambda attributes, _, *operands: stock_names.read_scatter(attributes.reduction, *operands),
+    "scatter_nd": _read_scatter,
     "matmul": _read_matmul,
 }

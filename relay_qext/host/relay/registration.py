@@ -73,13 +73,14 @@ def register_operator(
 
 def _as_extern(code: Any, inputs: list[Any]) -> list[Any]:
     def body(sources: Sequence[Any], targets: Sequence[Any]) -> Any:
-        tables = [tir.Var("table", PointerType(PrimType(value.dtype.name), "global")) for value in code.constants]
+        constants = [x.astype("int8") if x.dtype == bool else x for x in code.constants]  # no table may hold bool
+        tables = [tir.Var("table", PointerType(PrimType(value.dtype.name), "global")) for value in constants]
         buffers = [*sources, *targets]
         addresses = [tir.Var("address", buffer.data.type_annotation) for buffer in buffers]
         statement = code.body(addresses[: len(sources)], tables, addresses[len(sources) :])
         for address, buffer in zip(addresses, buffers, strict=True):
             statement = tir.LetStmt(address, buffer.access_ptr("rw"), statement)
-        for table, value in zip(tables, code.constants, strict=True):
+        for table, value in zip(tables, constants, strict=True):
             statement = tir.AllocateConst(table, value.dtype.name, [value.size], tensor(value.ravel()), statement)
         return statement
 

@@ -91,7 +91,8 @@ def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Arra
     return value + bias.reshape([-1] + [1] * (value.ndim - 1 - int(attributes.axis) % value.ndim))
 
 
-_READERS: dict[str, stock_names.Reader] = stock_names.READERS | {
+_READERS: dict[str, stock_names.Reader] = {
+    **stock_names.READERS,
     "annotation.stop_fusion": lambda attributes, result, value: value,
     "copy": lambda attributes, result, value: value,
     "cast": stock_names.read_cast,

@@ -46,7 +46,7 @@ class LoopNest(Kernel):
             self._copy(code, node.operands[0], target, [before for before, _ in operation.widths])
         elif isinstance(operation, graph.Scatter):
             self._copy(code, node.operands[0], target, corner)
-            self._scatter(code, operation.function, *node.operands[1:], target=target)
+            self._scatter(code, operation.function, node.operands[1], node.operands[2], target)
         elif node and (fold := fold_of(node)) and self.vectorizes and not fold.reads_rows:
             self._fold_rows(code, node, fold, target)
         else:
