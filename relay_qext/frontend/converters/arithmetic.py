@@ -52,8 +52,7 @@ def divide(layer: Layer) -> Array:
     if lhs.dtype == "float32":
         return _activated(lhs / rhs, layer)
     if lhs.dtype == "int32":
-        dividend, divisor = np.where(rhs < 0, -widen(lhs), widen(lhs)), np.maximum(widen(rhs), -widen(rhs))
-        return _activated(divide_truncating(dividend, np.maximum(divisor, 1)).astype(np.int32), layer)
+        return _activated(divide_truncating(*_with_positive_divisor(lhs, rhs)).astype(np.int32), layer)
     left, right, output = quantizations(layer, 2)
     return binary.Divide(left, right, output, layer.activation)(lhs, rhs)
 
@@ -74,12 +73,17 @@ def extreme(layer: Layer) -> Array:
 
 
 @converts(
-    "FLOOR_DIV", "FLOOR_MOD", types="float32 int8 int16 int32 int64", inputs=2, note="an integer divisor of 0 gives 0"
+    "FLOOR_DIV",
+    "FLOOR_MOD",
+    types="float32 int8 int16 int32 int64",
+    inputs=2,
+    note="an integer divisor of 0 gives the dividend",
 )
 def floor_division(layer: Layer) -> Array:
     lhs, rhs = alike(layer, 0, 1)
     if lhs.dtype != "float32":
-        return lhs // rhs if layer.name == "FLOOR_DIV" else lhs % rhs
+        quotient = np.floor_divide(*_with_positive_divisor(lhs, rhs)).astype(lhs.dtype)
+        return quotient if layer.name == "FLOOR_DIV" else lhs - quotient * rhs
     # A float32 quotient could round up to a whole number.
     dividend, divisor = lhs.astype(np.float64), rhs.astype(np.float64)
     quotient = np.floor(dividend / divisor)
@@ -88,11 +92,12 @@ def floor_division(layer: Layer) -> Array:
 
 @converts("POW", types="float32 int32", inputs=2, note="int32 wraps, and takes a negative exponent as 0")
 def power(layer: Layer) -> Array:
+    """Whole exponents go by repeated squaring."""
     base, exponent = alike(layer, 0, 1)
-    if base.dtype == "float32":
+    if base.dtype == "float32" and not (is_constant(exponent) and np.isin(exponent, range(16)).all()):
         return np.power(base, exponent)
-    exponent = np.maximum(exponent, 0)
-    result = np.ones(broadcast_shape(base.shape, exponent.shape), np.int32)
+    exponent = np.maximum(exponent.astype(np.int32), 0)
+    result = np.ones(broadcast_shape(base.shape, exponent.shape), base.dtype)
     for bit in range(int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 31):
         result, base = np.where((exponent & (1 << bit)) != 0, result * base, result), base * base
     return result
@@ -109,6 +114,12 @@ def add_all(layer: Layer) -> Array:
     shapes = dict.fromkeys(str(list(term.shape)) for term in terms)
     require(len(shapes) == 1, f"its inputs must have one shape, got {' and '.join(shapes)}")
     return functools.reduce(np.add, terms)
+
+
+def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
+    """The same quotient, in int64. Relay cannot build a vectorized division whose divisor may be negative."""
+    dividend, divisor = widen(lhs), widen(rhs)
+    return np.where(divisor < 0, -dividend, dividend), np.maximum(np.maximum(divisor, -divisor), 1)
 
 
 def _activated(result: Array, layer: Layer) -> Array:

@@ -51,7 +51,7 @@ def select(layer: Layer) -> Array:
     condition, (chosen, otherwise) = layer.inputs[0], alike(layer, 1, 2)
     check_dtype(condition.dtype.name, ("bool",), "the condition")
     if condition.size == chosen.size == otherwise.size == 1 and set(layer.output.shape) <= {1}:
-        return np.where(condition, chosen, otherwise).reshape(layer.output.shape)  # the interpreter keeps this rank
+        return np.reshape(np.where(condition, chosen, otherwise), layer.output.shape)  # keeps the declared rank
     if layer.name == "SELECT":
         require(
             chosen.shape == otherwise.shape and condition.shape in ((), chosen.shape[:1], chosen.shape),

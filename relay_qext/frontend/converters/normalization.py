@@ -1,7 +1,5 @@
 """Operators that normalize along the last axis."""
 
-import functools
-
 import numpy as np
 
 from relay_qext import op
@@ -54,7 +52,7 @@ def local_response_normalization(layer: Layer) -> Array:
     radius = min(options["radius"], depth)
     squares = np.pad(data * data, [(0, 0)] * 3 + [(radius, radius)])
     windows = (squares[..., start : start + depth] for start in range(2 * radius))
-    energy = functools.reduce(np.add, windows, np.float32(0))
+    energy: Array = sum(windows, np.float32(0))
     return data * np.power(options["bias"] + options["alpha"] * energy, -options["beta"])
 
 

@@ -1,5 +1,7 @@
 """Mathematical functions of one tensor."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from relay_qext.frontend.converters.operands import is_quantized, quantizations
@@ -11,7 +13,7 @@ from relay_qext.quant.float_functions import round_ties_even
 
 _SIGNED = "float32 int8 int16"
 _QUANTIZED = {"EXP": unary.Exp, "LOG": unary.Log, "SQRT": unary.Sqrt, "RSQRT": unary.Rsqrt}
-_FLOAT = {
+_FLOAT: dict[str, Callable[[Array], Array]] = {
     "CEIL": np.ceil,
     "COS": np.cos,
     "EXP": np.exp,
