@@ -1,5 +1,7 @@
 """Reading the bytes of one type as another, by arithmetic alone, since not every host can reinterpret a tensor."""
 
+import math
+
 import numpy as np
 
 from relay_qext.host.graph import Array, take
@@ -23,15 +25,17 @@ def reinterpret(value: Array, dtype: str) -> Array:
 
 
 def _bits_of_float(value: Array) -> Array:
-    """Halve |value| * 2^126 until it is below 2. What is left has the implicit bit, which adds 1 to the exponent."""
+    """The significand keeps its implicit bit, which adds the 1 that the exponent lacks.
+
+    The logarithms of two float32 values differ by far more than the 1e-9 that covers their error in float64.
+    """
     magnitude = np.abs(value).astype(np.float64)
     is_finite = magnitude < 2.0**128
-    scaled, exponent = np.where(is_finite, magnitude, 0) * 2.0**126, np.int64(0)
-    for step in 128, 64, 32, 16, 8, 4, 2, 1:
-        is_large = scaled >= 2.0**step
-        scaled, exponent = np.where(is_large, scaled * 2.0**-step, scaled), exponent + widen(is_large) * step
+    finite = np.where(is_finite, magnitude, 0)
+    exponent = widen(np.log(np.maximum(finite, 2.0**-126)) / math.log(2) + (126 + 1e-9))
+    significand = widen(finite * take(2.0 ** (149 - np.arange(254)), exponent))
     special = np.where(magnitude >= 2.0**128, np.int64(_INFINITY), np.int64(_QUIET_NAN))
-    return np.where(is_finite, (exponent << 23) + widen(scaled * 2.0**23), special) + (widen(has_sign_bit(value)) << 31)
+    return np.where(is_finite, (exponent << 23) + significand, special) + (widen(has_sign_bit(value)) << 31)
 
 
 def _float_of_bits(words: Array) -> Array:

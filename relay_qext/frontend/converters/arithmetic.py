@@ -90,15 +90,16 @@ def floor_division(layer: Layer) -> Array:
     return (quotient if layer.name == "FLOOR_DIV" else dividend - quotient * divisor).astype(np.float32)
 
 
-@converts("POW", types="float32 int32", inputs=2, note="int32 wraps, and takes a negative exponent as 0")
+@converts("POW", types="float32 int32", inputs=2, note="int32 takes a negative exponent as 0; overflow is undefined")
 def power(layer: Layer) -> Array:
     """Whole exponents go by repeated squaring."""
     base, exponent = alike(layer, 0, 1)
     if base.dtype == "float32" and not (is_constant(exponent) and np.isin(exponent, range(16)).all()):
         return np.power(base, exponent)
     exponent = np.maximum(exponent.astype(np.int32), 0)
+    exponent = np.minimum(exponent, 30 + (exponent & 1))  # only 0, 1 and -1 have higher powers that fit
     result = np.ones(broadcast_shape(base.shape, exponent.shape), base.dtype)
-    for bit in range(int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 31):
+    for bit in range(int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 5):
         result, base = np.where((exponent & (1 << bit)) != 0, result * base, result), base * base
     return result
 
@@ -117,7 +118,7 @@ def add_all(layer: Layer) -> Array:
 
 
 def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
-    """The same quotient, in int64. Relay cannot build a vectorized division whose divisor may be negative."""
+    """The same quotient, in int64, over a divisor that cannot trap: 0 counts as 1."""
     dividend, divisor = widen(lhs), widen(rhs)
     return np.where(divisor < 0, -dividend, dividend), np.maximum(np.maximum(divisor, -divisor), 1)
 

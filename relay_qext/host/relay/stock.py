@@ -15,6 +15,12 @@ from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCAT
 def write(node: Node, arguments: Sequence[Any]) -> Any:
     first, shape = arguments[0], node.operands[0].shape
     match node.operation:
+        case graph.Elementwise("floor_divide") if _is_positive_table(node.operands[1]):
+            # Relay cannot see a table's signs, and its vectorized floor division by unknown signs is invalid in
+            # LLVM 21. `divide` truncates, so negative dividends are moved down first.
+            zero, slack = (constant(value) for value in (np.zeros((), node.results[0].dtype), node.operands[1] - 1))
+            is_negative = relay.cast(relay.less(first, zero), node.results[0].type.dtype)
+            return relay.divide(relay.subtract(first, relay.multiply(is_negative, slack)), arguments[1])
         case graph.Elementwise(function):
             return getattr(relay, ELEMENTWISE_NAMES[function])(*arguments)
         case graph.Cast(dtype):
@@ -48,6 +54,10 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.WindowMaximum(size, strides, dilation):
             return relay.nn.max_pool2d(first, size, strides, dilation, layout="NHWC")
     raise TypeError(f"{node.operation} is no primitive")
+
+
+def _is_positive_table(value: Array) -> bool:
+    return is_constant(value) and value.ndim > 0 and value.dtype.kind == "i" and bool((value > 0).all())
 
 
 def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
