@@ -15,6 +15,7 @@ from relay_qext.host.graph import (
     Graph,
     MatrixProduct,
     Operation,
+    Reduce,
     Reshape,
     TensorType,
     Transpose,
@@ -160,6 +161,23 @@ def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) 
         "mean", instructions, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name)
     )
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
+
+
+@select.register
+def _float_reduction(operation: Reduce, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+    """LLVM may not reorder a float reduction, so a long row is folded in vectors first."""
+    data, width = operands[0], 2 * instructions.lanes
+    length = data.shape[operation.axes[-1]]
+    if data.dtype != "float32" or len(operation.axes) > 1 or math.prod(data.shape[operation.axes[0] :]) != length:
+        return None
+    if length < 2 * width:
+        return None
+    rows, whole = data.reshape(-1, length), length // width * width
+    folded = Reduce(operation.function, (1,))(rows[:, :whole].reshape(rows.shape[0], -1, width))[:, 0]
+    total = Reduce(operation.function, (1,))(folded)
+    if whole < length:
+        total = Elementwise(operation.function)(total, Reduce(operation.function, (1,))(rows[:, whole:]))
+    return total.reshape(operation.infer(TensorType.of(data)).shape)
 
 
 def _has_constant_weights(operands: Sequence[Array]) -> bool:

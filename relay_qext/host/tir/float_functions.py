@@ -11,20 +11,23 @@ from relay_qext.host.tir.value import Value
 
 _ROUNDER = 3 << 22  # adding this rounds a small float to an integer, which then stands in the low bits
 _LN2_HIGH = 0.693359375  # short enough that its product with any exponent is exact
+_LEAST_EXPONENT = -87.3
 _EXP_SERIES = [1 / math.factorial(power) for power in range(8)]
 _TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925]  # of tanh(x) / x, in x^2
 _TANH_SERIES_REACH = 0.35
 
 
 def exp(builder: Builder, x: Value) -> Value:
-    """2^n * exp(x - n ln 2). Applying the power in two halves makes overflow and underflow come out right."""
-    bounded = builder.bind((x < -104).select(x.like(-104), (x > 89).select(x.like(89), x)))  # NaN passes
+    """2^n * exp(x - n ln 2). A result below the normal range is 0, since subnormals cost x86 a hundred cycles each."""
+    vanishes = x < _LEAST_EXPONENT
+    bounded = builder.bind(vanishes.select(x.like(0), (x > 89).select(x.like(89), x)))  # NaN passes
     shifted = builder.bind(builder.bind(bounded * math.log2(math.e)) + _ROUNDER)
     power = builder.bind(shifted.view("int32") - shifted.like(_ROUNDER).view("int32"))
     whole = builder.bind(power.astype("float32"))
     rest = builder.bind(bounded - whole * _LN2_HIGH - whole * (math.log(2) - _LN2_HIGH))
+    # In two halves, 2^128 can be applied too, and overflows where it should.
     first, second = (((half + 127) << 23).view("float32") for half in (power >> 1, power - (power >> 1)))
-    return _polynomial(builder, _EXP_SERIES, rest) * first * second
+    return vanishes.select(x.like(0), _polynomial(builder, _EXP_SERIES, rest) * first * second)
 
 
 def tanh(builder: Builder, x: Value) -> Value:
