@@ -83,12 +83,12 @@ def _print_row(row: Row, measurements: Iterator[dict[str, Any]]) -> list[dict[st
         print(f"{label:<{width}}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
 
     print()
-    print_line(row.title, "compile (s)", *_CONTESTANTS, "speed-up", "of peak")
+    print_line(row.title, "compile (s)", *_CONTESTANTS, "speed-up", "of peak", "arena/live")
     for entry in measurements:
         times = [f"{entry['seconds'][name] * 1e6:.1f}" if name in entry["seconds"] else "-" for name in _CONTESTANTS]
         ratio, share = entry["speed_up"], entry["share_of_peak"]
         summary = f"{ratio:.2f}" if ratio else "-", f"{share:.0%}" if share else "-"
-        print_line(entry["model"], f"{entry['compile_seconds']:.1f}", *times, *summary)
+        print_line(entry["model"], f"{entry['compile_seconds']:.1f}", *times, *summary, f"{entry['arena_ratio']:.2f}")
         entries.append(entry)
     return entries
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value
 
 # Vector instructions that a layer must have before sharing it with other threads repays the hand-over.
-PARALLEL_INSTRUCTIONS = 40_000
+PARALLEL_INSTRUCTIONS = 16_000
 
 
 def count_tiles(total: int, size: int) -> int:
