@@ -1,7 +1,7 @@
 """`compile`: the converter, a sequence of the public passes, and TVM's code generator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm
@@ -10,10 +10,13 @@ from relay_qext import transform
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
+from relay_qext.host import opencl
 from relay_qext.host.dialect import statements
-from relay_qext.host.target import parse_target
+from relay_qext.host.target import Target, parse_target
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
+from relay_qext.runtime.manifest import EXACT_DIVISION
+from relay_qext.runtime.model import OpenCLModel
 from relay_qext.transform.link import linked_data
 from relay_qext.transform.passes import Module
 from relay_qext.transform.select_kernels import Progress
@@ -44,19 +47,34 @@ def compile(
 def compile_with(source: Any, options: CompileOptions) -> Model:
     target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
     progress("converting", 0, 1)
+    module = prepare_module(source, options)
+    passes = [transform.SelectKernels(target, progress=progress), transform.Link(target)]
+    linked = tvm.transform.Sequential(passes, name="qext.compile")(module)
+    dump_code(options, ("tir",), lambda _: str(linked))
+    progress("generating machine code", 0, 1)
+    if target.is_device:
+        return _opencl_model(linked, target, options)
+    library = statements.generate_code(linked, target.native)
+    dump_code(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
+    manifest, constants = linked_data(linked)
+    return Model(manifest, library, constants)
+
+
+def prepare_module(source: Any, options: CompileOptions) -> Module:
+    """The module from which kernels are selected."""
     module = transform.RemoveUnreachable(["main"])(_as_module(source, options))
     module = transform.CanonicalizeStockQnn()(transform.FromStockQnn()(module))
     if options.desired_layouts:
         module = transform.ConvertLayout(options.desired_layouts)(module)
-    _dump(options, ("relay", "relax"), lambda _: str(module))
-    passes = [transform.SelectKernels(target, progress=progress), transform.Link(target)]
-    linked = tvm.transform.Sequential(passes, name="qext.compile")(module)
-    _dump(options, ("tir",), lambda _: str(linked))
-    progress("generating machine code", 0, 1)
-    library = statements.generate_code(linked, target.native)
-    _dump(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
-    manifest, constants = linked_data(linked)
-    return Model(manifest, library, constants)
+    dump_code(options, ("relay", "relax"), lambda _: str(module))
+    return module
+
+
+def _opencl_model(linked: Module, target: Target, options: CompileOptions) -> Model:
+    source, (manifest, constants) = opencl.generate_source(linked, target.native), linked_data(linked)
+    dump_code(options, ("cl",), lambda _: source)
+    features = sorted(opencl.extensions_of(source)) + [EXACT_DIVISION] * opencl.divides_floats(source)
+    return OpenCLModel(replace(manifest, device_features=tuple(features)), source, constants)
 
 
 def _as_module(source: Any, options: CompileOptions) -> Module:
@@ -68,7 +86,7 @@ def _as_module(source: Any, options: CompileOptions) -> Module:
     return source
 
 
-def _dump(options: CompileOptions, formats: tuple[str, ...], text: Callable[[str], str]) -> None:
+def dump_code(options: CompileOptions, formats: tuple[str, ...], text: Callable[[str], str]) -> None:
     for format in options.dump_formats:
         if options.dump and format in formats:
             options.dump(format, text(format))

@@ -1,4 +1,7 @@
-"""The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants)."""
+"""The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants).
+
+For OpenCL the code is source text, in `mod.cl`.
+"""
 
 import dataclasses
 import io
@@ -15,21 +18,22 @@ from numpy.typing import NDArray
 from relay_qext.errors import ArchiveError
 from relay_qext.host import runtime as host
 from relay_qext.runtime.files import write_atomically
-from relay_qext.runtime.manifest import Manifest, Slot, Step, TensorInfo
+from relay_qext.runtime.manifest import OPENCL, Launch, Manifest, Slot, Step, TensorInfo
 
-__all__ = ["Archive", "read_archive", "write_archive"]
+__all__ = ["Archive", "read_archive", "write_archive", "write_tar"]
 
 FORMAT = "relay_qext"
 VERSION = 1
 
 _MEMBERS = ("mod.so", "mod.json", "mod.params")
+_OPENCL_MEMBERS = ("mod.cl", *_MEMBERS[1:])
 _TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
 
 
 @dataclass(frozen=True)
 class Archive:
     manifest: Manifest
-    shared_object: bytes
+    shared_object: bytes  # or OpenCL source
     constants: NDArray[np.uint8]
 
 
@@ -41,8 +45,12 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         **dataclasses.asdict(archive.manifest),
     }
     contents = (archive.shared_object, json.dumps(description, indent=1).encode(), archive.constants.tobytes())
+    write_tar(path, dict(zip(_members_for(archive.manifest.architecture), contents, strict=True)))
+
+
+def write_tar(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
     with write_atomically(path, ArchiveError) as file, tarfile.open(fileobj=file, mode="w|") as tar:
-        for name, content in zip(_MEMBERS, contents, strict=True):
+        for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
@@ -53,7 +61,8 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
     label = repr(os.fspath(path))
     members = _read_members(path, label)
     description = _read_description(members, label)
-    for name in _MEMBERS:
+    names = _members_for(description.get("architecture"))
+    for name in names:
         if name not in members:
             raise ArchiveError(f"{label} is truncated or damaged: it has no {name}")
     constants = np.frombuffer(members["mod.params"], np.uint8)
@@ -69,7 +78,11 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
             f"{label} was compiled with {_TVM_OF_HOST.get(manifest.host, repr(manifest.host))} "
             f"and cannot be loaded with {_TVM_OF_HOST[host.NAME]}; compile the model again"
         )
-    return Archive(manifest, members["mod.so"], constants)
+    return Archive(manifest, members[names[0]], constants)
+
+
+def _members_for(architecture: object) -> tuple[str, ...]:
+    return _OPENCL_MEMBERS if architecture == OPENCL else _MEMBERS
 
 
 def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
@@ -80,7 +93,7 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
         with tarfile.open(path) as tar:
             for member in tar:
                 name = member.name.removeprefix("./")
-                if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
+                if name in _MEMBERS + _OPENCL_MEMBERS and member.isfile() and (file := tar.extractfile(member)):
                     members[name] = file.read()
     except OSError as error:
         raise ArchiveError(f"cannot read {label}: {error.strerror or error}") from None
@@ -127,6 +140,8 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         outputs=tuple(map(_decode_slot, fields["outputs"])),
         states=tuple(map(_decode_slot, fields["states"])),
         steps=tuple(Step(**step) for step in fields["steps"]),
+        launches=tuple(Launch(**launch) for launch in fields.get("launches", ())),
+        device_features=tuple(map(str, fields.get("device_features", ()))),
     )
 
 
@@ -140,6 +155,8 @@ def _decode_slot(fields: dict[str, Any]) -> Slot:
 def _check_extents(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
     if constants_bytes != expected_constants_bytes:
         raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
+    if manifest.architecture == OPENCL and len(manifest.launches) != len(manifest.steps):
+        raise ValueError(f"it has {len(manifest.launches)} launches for {len(manifest.steps)} steps")
     for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
         tensor = slot.tensor
         dtype = np.dtype(tensor.dtype)

@@ -20,7 +20,6 @@ _REFUSALS = {
     "--executor": "a model is always one native call",
     "--runtime": "an archive always runs on TVM's own runtime",
     "--tuning-records": "the kernels need no tuning",
-    "--module-name": "it names a standalone library, and -f so is the only format",
 }
 
 
@@ -28,7 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] FILE"
     parser.add_argument("file", metavar="FILE", nargs="?", help="the TFLite model")
     parser.add_argument("-o", "--output", default="module.tar", help="the archive to write (default: module.tar)")
-    parser.add_argument("-f", "--output-format", type=_shared_object_only, metavar="so", help="only so")
+    parser.add_argument(
+        "-f",
+        "--output-format",
+        type=_output_format,
+        default="so",
+        metavar="FORMAT",
+        help="so (the default), or standalone: a C header and an object that need no TVM",
+    )
+    parser.add_argument("--module-name", metavar="NAME", help="names a standalone library's files and functions")
     flags.add_model_flags(parser)
     parser.add_argument(
         "-O", "--opt-level", type=int, choices=range(4), default=3, help="0 uses no tuned kernels (default: 3)"
@@ -70,13 +77,18 @@ def execute(arguments: argparse.Namespace) -> int:
     path = arguments.file or _take_swallowed_file(arguments)
     layouts = _desired_layouts(arguments.desired_layout, arguments.desired_layout_ops)
     target = flags.joined_target(arguments)
+    is_standalone = arguments.output_format == "standalone"
+    if arguments.module_name is not None and not is_standalone:
+        raise UnsupportedError("--module-name names a standalone library, so it needs -f standalone")
 
     from relay_qext.driver.compiler import CompileOptions, compile_with
+    from relay_qext.driver.standalone import compile_standalone
     from relay_qext.runtime.files import write_atomically
     from relay_qext.runtime.shared_object import find_compiler
 
     # A compile can take a minute, so first find the mistakes that would only show at its end.
-    find_compiler(arguments.cross_compiler)
+    if arguments.cross_compiler or not is_standalone:
+        find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
 
     dumps: dict[str, str] = {}
@@ -90,10 +102,14 @@ def execute(arguments: argparse.Namespace) -> int:
             dump=dumps.__setitem__,
             dump_formats=arguments.dump_code,
         )
-        model = compile_with(path, options)
-        if progress:
-            progress("linking", 0, 1)
-        model.save(arguments.output, arguments.cross_compiler, arguments.cross_compiler_options)
+        if is_standalone:
+            name = "model" if arguments.module_name is None else arguments.module_name
+            compile_standalone(path, name, options).save(arguments.output)
+        else:
+            model = compile_with(path, options)
+            if progress:
+                progress("linking", 0, 1)
+            model.save(arguments.output, arguments.cross_compiler, arguments.cross_compiler_options)
     for dump_format, text in dumps.items():
         with write_atomically(f"{arguments.output}.{dump_format}") as file:
             file.write(text.encode())
@@ -187,7 +203,7 @@ def _dump_formats(text: str) -> tuple[str, ...]:
     return formats
 
 
-def _shared_object_only(name: str) -> str:
-    if name != "so":
-        raise UnsupportedError(f"-f/--output-format {name} is not supported: the only format is so")
+def _output_format(name: str) -> str:
+    if name not in ("so", "standalone"):
+        raise UnsupportedError(f"-f/--output-format {name} is not supported: the formats are so and standalone")
     return name

@@ -1,6 +1,7 @@
 """TIR statements, functions and code generation on TVM 0.27, where declarations are ordinary statements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -85,6 +86,21 @@ def generate_code(module: Any, target: Any) -> Any:
     ):
         module = step(module)
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+
+
+def assemble(source: Path, result: Path) -> None:
+    """Turn LLVM IR that TVM has generated into an object file, for the target that the IR records."""
+    tvm.runtime.load_module(str(source)).write_to_file(str(result))
+
+
+def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:
+    """Replace each expression, operands first, by what the rule for its node's name makes of it."""
+    callbacks = [(tvm.ir.Call if name == "Call" else getattr(tirx, name), rule) for name, rule in rules.items()]
+    return tvm_ffi.structural_map(body, callbacks)
+
+
+def dtype_of(expression: Any) -> str:
+    return str(expression.ty.dtype)
 
 
 def source_of(library: Any, language: str) -> str:

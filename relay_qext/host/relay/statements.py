@@ -1,8 +1,9 @@
 """TIR statements, functions and code generation on TVM 0.19, where a declaration wraps the code that follows it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -37,7 +38,7 @@ def declare(address: Any, dtype: str) -> tuple[Any, Any]:
 
 def allocate(dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
     """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
-    buffer = tir.decl_buffer((count,), dtype, "local", scope="local" if on_stack else "global")
+    buffer = tir.decl_buffer((count,), dtype, "own", scope="local" if on_stack else "global")
     always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(on_stack)}
     return buffer, partial(tir.Allocate, buffer.data, dtype, [count], always, annotations=annotations)
 
@@ -115,6 +116,21 @@ def generate_code(module: Any, target: Any) -> Any:
     ):
         module = step(module)
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+
+
+def assemble(source: Path, result: Path) -> None:
+    """Turn LLVM IR that TVM has generated into an object file, for the target that the IR records."""
+    tvm.runtime.load_module(str(source)).save(str(result))
+
+
+def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:
+    """Replace each expression, operands first, by what the rule for its node's name makes of it."""
+    keys = [name if name == "FloatImm" else f"tir.{name}" for name in rules]
+    return tir.stmt_functor.ir_transform(body, None, lambda node: rules[type(node).__name__](node), keys)
+
+
+def dtype_of(expression: Any) -> str:
+    return str(expression.dtype)
 
 
 def source_of(library: Any, language: str) -> str:
