@@ -26,7 +26,7 @@ _EXTENSIONS = {
 LLVM_VERSION: int = codegen.llvm_version_major(allow_none=True) or 0
 
 _LIST_OPTIONS = ("mattr", "keys", "libs", "cl-opt")
-_KINDS = ("llvm", "c")
+_KINDS = ("llvm", "c", "opencl")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class Target:
         return tuple(sorted(flag for feature, flag in flags.items() if feature in self.features))
 
     @property
+    def is_device(self) -> bool:
+        """Whether kernels are launched over many work items, and not called."""
+        return self.kind == "opencl"
+
+    @property
     def has_vector_unit(self) -> bool:
         return not self.features.isdisjoint({"sse2", "neon", "v"})
 
@@ -56,6 +61,9 @@ def parse_target(target: Any = None) -> Target:
     kind = options.get("kind")
     if kind not in _KINDS:
         raise TargetError(f"cannot compile for target kind {kind!r}{_suggestion(kind, _KINDS)}; use one of {_KINDS}")
+    if kind == "opencl":
+        native = _construct(options)
+        return Target(_as_text(options), kind, kind, frozenset(), native)
     triple = str(options.get("mtriple") or codegen.llvm_get_system_triple())
     architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(triple.split("-")[0], triple.split("-")[0])
     if options.get("mcpu") == "native":

@@ -31,11 +31,10 @@ class Arena:
         self._library = library
         self._constants = constants
         memory = _aligned_zeros(manifest.arena_bytes)
-        self._arguments = (host.wrap_buffer(memory), host.wrap_buffer(constants))
         self.inputs = [_view(memory, slot, slot.offset) for slot in manifest.inputs]
         self.outputs = [_view(memory, slot, slot.offset) for slot in manifest.outputs]
         self.states = [_view(memory, slot, slot.offset) for slot in manifest.states]
-        self.execute = host.bind(host.get_function(library, RUN_FUNCTION), *self._arguments)
+        self.execute = self._bind_run(memory)
         is_simple = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
         self.infer = self._prepare_one_to_one() if is_simple else self._prepare_many_to_many()
         self.reset()
@@ -48,6 +47,10 @@ class Arena:
         """A native call for each step of the manifest."""
         function = host.get_function(self._library, STEP_FUNCTION)
         return [host.bind(function, *self._arguments, index) for index in range(len(self._manifest.steps))]
+
+    def _bind_run(self, memory: NDArray[np.uint8]) -> Callable[[], object]:
+        self._arguments = (host.wrap_buffer(memory), host.wrap_buffer(self._constants))
+        return host.bind(host.get_function(self._library, RUN_FUNCTION), *self._arguments)
 
     # A small model runs in less time than a few attribute look-ups and loops, hence the closures. NumPy's built-in
     # dtypes are nearly always singletons, and whatever fails the quick test gets the full one in `match_inputs`.

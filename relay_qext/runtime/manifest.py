@@ -6,14 +6,28 @@ The library exports two TVM functions over flat uint8 tensors, both aligned to 6
     qext_run_step(arena, constants, index)  only `steps[index]`, for profiling
 
 Inputs, outputs and state all lie in the arena. A run may overwrite the inputs, and leaves the new state in place.
+
+For OpenCL the code is the source of kernels over the same two buffers, and a run is the `launches`, in order.
 """
 
 from dataclasses import dataclass
 
-__all__ = ["RUN_FUNCTION", "STEP_FUNCTION", "Manifest", "Slot", "Step", "TensorInfo"]
+__all__ = [
+    "EXACT_DIVISION",
+    "OPENCL",
+    "RUN_FUNCTION",
+    "STEP_FUNCTION",
+    "Launch",
+    "Manifest",
+    "Slot",
+    "Step",
+    "TensorInfo",
+]
 
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
+OPENCL = "opencl"  # as an architecture
+EXACT_DIVISION = "correctly rounded float32 division"  # as a device feature
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """One step on a device: `function(arena, constants, table)`, over a one-dimensional grid."""
+
+    function: str
+    groups: int
+    group_size: int
+    table: int  # where, among the constants read as int32, the offsets of the step's tensors begin
+
+
+@dataclass(frozen=True)
 class Manifest:
     host: str  # "relax" or "relay": the two TVMs call functions differently
     target: str  # as a user would type it
@@ -57,3 +81,5 @@ class Manifest:
     outputs: tuple[Slot, ...]
     states: tuple[Slot, ...]
     steps: tuple[Step, ...]
+    launches: tuple[Launch, ...] = ()  # on a device, one for each step
+    device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, and EXACT_DIVISION

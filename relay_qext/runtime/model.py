@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from relay_qext.errors import TargetError
 from relay_qext.host import runtime as host
 from relay_qext.runtime import cpu
 from relay_qext.runtime.archive import Archive, read_archive, write_archive
 from relay_qext.runtime.arena import Arena, aligned_copy
 from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import Manifest, TensorInfo
+from relay_qext.runtime.manifest import OPENCL, Manifest, TensorInfo
+from relay_qext.runtime.opencl import DeviceArena, DeviceProgram
 from relay_qext.runtime.shared_object import link_shared_object, open_shared_object
 
 __all__ = ["Model", "load"]
@@ -121,9 +123,34 @@ class Model:
         return self._state_arena
 
 
+class OpenCLModel(Model):
+    """Kernels as source text, which the device's driver builds at the first run."""
+
+    def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
+        super().__init__(manifest, None, constants)
+        self.source = source
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        cross_compiler: str | None = None,
+        cross_compiler_options: str | Sequence[str] = (),
+    ) -> None:
+        if cross_compiler or cross_compiler_options:
+            raise TargetError("an OpenCL archive holds source text, so it takes no cross compiler")
+        write_archive(path, Archive(self.manifest, self.source.encode(), self._constants))
+
+    def _new_arena(self) -> Arena:
+        with self._library_lock:
+            self._library = self._library or DeviceProgram(self.manifest, self.source, self._constants)
+            return DeviceArena(self.manifest, self._library, self._constants)
+
+
 def load(path: str | os.PathLike[str]) -> Model:
     """Open an archive. It holds native code, so trust it as you would a shared library."""
     archive = read_archive(path)
+    if archive.manifest.architecture == OPENCL:
+        return OpenCLModel(archive.manifest, archive.shared_object.decode(errors="replace"), archive.constants)
     cpu.check_runs_here(archive.manifest)
     model = Model(archive.manifest, open_shared_object(archive.shared_object), archive.constants)
     model._shared_object = archive.shared_object

@@ -1,7 +1,7 @@
 """Joins a module's kernels into one native function over one arena."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder, Pointer
 from relay_qext.runtime.archive import decode_manifest
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest
+from relay_qext.transform.device_link import link_for_device
 from relay_qext.transform.passes import Module, Pass, module_pass
 from relay_qext.transform.program import Call, Copy, Place, Program
 
@@ -24,7 +25,8 @@ _MANIFEST, _CONSTANTS = "qext.manifest", "qext.constants"
 def Link(target: Any = None) -> Pass:
     """Plan the memory of a module that has been through `SelectKernels`, and replace `main` by TIR.
 
-    The result holds TIR functions alone. Its attributes carry the packed constants and the manifest.
+    The result holds TIR functions alone. Its attributes carry the packed constants and the manifest. For a device
+    there is no entry function, and the manifest lists the launches.
     """
     parsed = parse_target(target)
 
@@ -42,13 +44,15 @@ def Link(target: Any = None) -> Pass:
             program.states,
             tuple(entry.step for entry in program.steps),
         )
+        if parsed.is_device:
+            linked, launches, constants = link_for_device(program, module)
+            return _with_data(linked, replace(manifest, launches=launches), constants)
         called = dict.fromkeys(entry.function for entry in program.steps if isinstance(entry, Call))
         kernels = {name: module.get_global_var(name) for name in called}
         functions = {variable: module[variable] for variable in kernels.values()}
         for name in RUN_FUNCTION, STEP_FUNCTION:
             functions[tvm.ir.GlobalVar(name)] = _entry_function(name, program, constants.size, kernels)
-        linked = tvm.IRModule(functions).with_attr(_MANIFEST, json.dumps(asdict(manifest)))
-        return linked.with_attr(_CONSTANTS, expressions.tensor(constants))
+        return _with_data(tvm.IRModule(functions), manifest, constants)
 
     return module_pass("Link", link)
 
@@ -77,6 +81,11 @@ class StepWriter:
 
     def pointer(self, place: Place) -> Pointer:
         return (self.arena if place.block else self.constants) + place.offset
+
+
+def _with_data(module: Module, manifest: Manifest, constants: NDArray[np.uint8]) -> Module:
+    module = module.with_attr(_MANIFEST, json.dumps(asdict(manifest)))
+    return module.with_attr(_CONSTANTS, expressions.tensor(constants))
 
 
 def _entry_function(name: str, program: Program, constant_bytes: int, kernels: dict[str, Any]) -> Any:

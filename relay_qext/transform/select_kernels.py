@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from relay_qext.errors import UnsupportedError
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.graph import Array, Graph, Node, as_tuple
@@ -12,6 +13,7 @@ from relay_qext.host.lowering import expand, lower_to_kernels
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import Target, parse_target
 from relay_qext.host.tir import Builder, Kernel
+from relay_qext.host.tir.device import device_function
 from relay_qext.host.writer import write_module
 from relay_qext.kernel import instruction_set_for, tune
 from relay_qext.transform.interface import Interface
@@ -60,6 +62,8 @@ class _FunctionWriter:
                 self.progress("generating kernels", numbers[node], len(numbers))
             kernel = node.operation
             if isinstance(kernel, Foreign):
+                if self.target.is_device:
+                    raise UnsupportedError(f"the stock operator {kernel.name} has no kernel for {self.target.kind}")
                 function = foreign_code.lower(kernel.call, kernel.module, self.target.native)
                 description = kernel.name, False, 0, False
             elif isinstance(kernel, Kernel):
@@ -73,6 +77,8 @@ class _FunctionWriter:
         return write_module(graph.rewrite(call), self.functions)
 
     def _emit(self, kernel: Kernel, node: Node) -> Any:
+        if self.target.is_device:
+            return device_function(kernel, node)
         builder = Builder(self.threads)
         operands = [builder.parameter("operand", operand.dtype.name) for operand in node.operands]
         kernel.emit(builder, operands, [builder.parameter("result", result.dtype.name) for result in node.results])

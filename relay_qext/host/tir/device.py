@@ -1,0 +1,142 @@
+"""Kernels for a device that runs many work items at once. Nothing here depends on the device's language.
+
+Every kernel is `kernel(arena, constants, table)`. A device takes whole buffers and few arguments, so the byte offsets
+of a kernel's tensors are int32 values in the constants, from index `table` on. Layers of one shape share a kernel.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from operator import and_
+from typing import Any
+
+from relay_qext.host import graph
+from relay_qext.host.dialect import statements
+from relay_qext.host.graph import Array, Node, is_constant
+from relay_qext.host.tir.builder import Builder, Pointer
+from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, Elements, Position
+from relay_qext.host.tir.index import Index, flatten, unflatten
+from relay_qext.host.tir.kernel import Kernel
+from relay_qext.host.tir.loop_nest import LoopNest
+from relay_qext.host.tir.value import Value, integer, nodes, size_of
+
+_GROUP_SIZE = 64
+_WORK_ITEMS = "qext.work_items"
+
+
+class DeviceBuilder(Builder):
+    """Collects the code of one work item."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._arena, self._constants = map(statements.pointer_variable, ("arena", "constants"))
+        self.parameters += [self._arena, self._constants]
+        self._table = self.pointer(self._constants, "int32") + self.index(
+            self.scalar_parameter("table", "int32"), 2**31
+        )
+        self._group, self._member, self._item = (nodes.Var(name, "int32") for name in ("group", "member", "item"))
+        self._item_count = 0
+
+    def tensor(self, dtype: str, constant: bool = False) -> Pointer:
+        """The tensor whose offset is next in the table."""
+        offset = self._table.load() >> (size_of(dtype).bit_length() - 1)
+        self._table += 1
+        return self.pointer(self._constants if constant else self._arena, dtype) + self.index(offset, 2**31)
+
+    @contextmanager
+    def work_items(self, shape: Sequence[int]) -> Iterator[Position]:
+        """Give each position of a shape a work item of its own. None may touch what another one writes."""
+        item, count = Value(self._item, "int32") - self._item_count, math.prod(shape)
+        self._item_count += count
+        with self.when((item >= 0) & (item < count)):
+            yield unflatten(self.index(item, max(count, 1)), shape)
+
+    def function(self) -> Any:
+        groups, group_size = _grid(self._item_count)
+        item = Value(self._group, "int32") * group_size + Value(self._member, "int32")
+        body = statements.sequence([statements.let(self._item, item.expression), self.body()])
+        for variable, tag, extent in (self._member, "threadIdx.x", group_size), (self._group, "blockIdx.x", groups):
+            axis = nodes.IterVar((0, extent), variable, nodes.IterVar.ThreadIndex, tag)
+            body = nodes.AttrStmt(axis, "thread_extent", integer(extent), body)
+        return nodes.PrimFunc(self.parameters, body).with_attr(_WORK_ITEMS, self._item_count)
+
+
+def device_function(kernel: Kernel, node: Node) -> Any:
+    """A loop nest's positions become work items. A loop or branch, whose steps depend on each other, gets one."""
+    builder = DeviceBuilder()
+    operands = [builder.tensor(operand.dtype.name, is_constant(operand)) for operand in node.operands]
+    results = [builder.tensor(result.dtype.name) for result in node.results]
+    if isinstance(kernel, LoopNest):
+        _spread(kernel, Elements(builder, dict(zip(map(id, kernel.body.inputs), operands, strict=True))), results[0])
+    else:
+        with builder.work_items(()):
+            kernel.emit(builder, operands, results)
+    return builder.function()
+
+
+def copy_function(size: int, from_constants: bool) -> Any:
+    builder = DeviceBuilder()
+    source, destination = builder.tensor("uint8", from_constants), builder.tensor("uint8")
+    with builder.work_items((size,)) as (byte,):
+        (destination + byte).store((source + byte).load())
+    return builder.function()
+
+
+def grid_of(function: Any) -> tuple[int, int]:
+    """How many work groups a device function is launched with, and their size."""
+    return _grid(int(function.attrs[_WORK_ITEMS]))
+
+
+def _grid(work_items: int) -> tuple[int, int]:
+    group_size = _GROUP_SIZE if work_items > 1 else 1
+    return max(1, -(-work_items // group_size)), group_size
+
+
+def _spread(nest: LoopNest, code: Elements, target: Pointer) -> None:
+    builder, result, operation = code.builder, nest.result, graph.producer(nest.result)
+    assert isinstance(builder, DeviceBuilder)
+    if not result.size:
+        return
+    if isinstance(operation, graph.Pad):
+        with builder.work_items(result.shape) as position:
+            _pad(code, operation, result.node.operands[0], position, target + flatten(position, result.shape))
+    elif isinstance(operation, graph.Scatter):
+        with builder.work_items(result.shape[1:]) as (column,):
+            _scatter(code, operation.function, result.node.operands, column, target)
+    else:
+        corner = [0] * result.ndim
+        for part in result.node.operands if isinstance(operation, graph.Concatenate) else [result]:
+            if part.size:
+                with builder.work_items(part.shape) as position:
+                    moved = [index + start for index, start in zip(position, corner, strict=True)]
+                    (target + flatten(moved, result.shape)).store(code.scope().at(part, position))
+            if isinstance(operation, graph.Concatenate):
+                corner[operation.axis] += part.shape[operation.axis]
+
+
+def _pad(code: Elements, operation: graph.Pad, source: Array, position: Position, element: Pointer) -> None:
+    builder = code.builder
+    element.store(Value.constant(operation.fill, element.dtype))
+    if not source.size:
+        return
+    inner, tests = list(position), [Value.constant(True, "bool")]
+    for axis, (size, widths) in enumerate(zip(source.shape, operation.widths, strict=True)):
+        if any(widths):
+            index = builder.value(position[axis] - widths[0])
+            inner[axis] = builder.index(index, size)
+            tests += [index >= 0, index < size]
+    with builder.when(reduce(and_, tests)):
+        element.store(code.scope().at(source, tuple(inner)))
+
+
+def _scatter(code: Elements, function: str, operands: Sequence[Array], column: Index, target: Pointer) -> None:
+    """Updates may meet in one row, so a work item applies them all to its column, in order."""
+    builder, (source, indices, updates) = code.builder, operands
+    rows, width = source.shape
+    with builder.loop(rows) as row:
+        (target + row * width + column).store(code.scope().at(source, (row, column)))
+    with builder.loop(indices.size) as update:
+        row = builder.index(code.scope().at(indices, (update,)).clamp(0, rows - 1), rows)
+        element, value = target + row * width + column, code.scope().at(updates, (update, column))
+        element.store(value if function == "replace" else SCALAR_FUNCTIONS[function](element.load(), value))
