@@ -7,7 +7,7 @@ SEED ?= 0
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay conformance docs bench lint clean
+.PHONY: demo test test-relay test-targets conformance docs bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -20,6 +20,10 @@ test: $(VENV)/.has-test
 # The same tests on TVM 0.19.
 test-relay: $(RELAY_VENV)/.ready
 	$(RELAY_VENV)/bin/python -m pytest -n 2 $(ARGS)
+
+# Every other target, in full. It needs the Debian packages in tests/targets/debian-packages.txt, and skips without them.
+test-targets: $(VENV)/.has-test
+	QEXT_EXHAUSTIVE=1 $(BIN)/python -m pytest -n 2 tests/targets $(ARGS)
 
 # make conformance [MODELS=folder] [SEED=1] [ARGS="parts of names"]: every real model and every case, on both hosts.
 conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.peak import measure_peak
-from benchmarks.timing import OURS, describe_machine, fix_thread_count, race, timed_compile
+from benchmarks.peak import peak_loop
+from benchmarks.timing import PEAK, describe_machine, fix_thread_count, race, timed_compile
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.graph import DTYPES, TensorType
 
@@ -35,11 +35,12 @@ def main() -> None:
     parser.add_argument("--target")
     parser.add_argument("--rounds", type=int, required=True)
     arguments = parser.parse_args()
-    threads, peak = fix_thread_count(), measure_peak(arguments.target)
+    threads = fix_thread_count()
+    peak, peak_count = peak_loop(arguments.target) or (None, 0)
     for path in arguments.paths:
         model, compile_seconds = timed_compile(path, arguments.target)
-        result = race(model, path, threads, arguments.rounds)
-        rate = sum(step.multiply_adds for step in model.manifest.steps) / result.seconds(OURS)
+        result = race(model, path, threads, arguments.rounds, peak)
+        count = sum(step.multiply_adds for step in model.manifest.steps)
         measurement = {
             "model": path.stem,
             "machine": describe_machine(threads),
@@ -47,8 +48,8 @@ def main() -> None:
             "seconds": {name: result.seconds(name) for name in result.rounds},
             "speed_up": min(map(result.speed_up, result.rivals), default=None),
             "arena_ratio": model.manifest.arena_bytes / most_live_bytes(path),
-            "peak": peak,
-            "share_of_peak": peak and rate / (peak * threads),
+            "peak": peak and peak_count / result.seconds(PEAK),
+            "share_of_peak": peak and result.speed_up(PEAK) * count / (peak_count * threads),
         }
         print(json.dumps(measurement), flush=True)
 

@@ -1,6 +1,6 @@
-"""Measures how many 8-bit multiply-adds one core does in a second, with nothing else to do."""
+"""The most 8-bit multiply-adds that one core can do: a loop with nothing else in it."""
 
-import timeit
+from collections.abc import Callable
 
 import numpy as np
 import tvm
@@ -15,8 +15,8 @@ from relay_qext.runtime.arena import aligned_copy
 _ROUNDS, _SUMS, _BYTES = 100_000, 12, 4096
 
 
-def measure_peak(target: str | None = None) -> float | None:
-    """By the instruction set's best dot product, or None if the target has no tuned kernels."""
+def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | None:
+    """A loop of the best dot instruction, and its count of multiply-adds. None if the target has no tuned kernels."""
     parsed = parse_target(target)
     instructions = instruction_set_for(parsed)
     if instructions is None:
@@ -38,4 +38,4 @@ def measure_peak(target: str | None = None) -> float | None:
     run = runtime.bind(
         runtime.get_function(library, "peak"), runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
     )
-    return _ROUNDS * _SUMS * width / min(timeit.repeat(run, number=1, repeat=300))
+    return run, _ROUNDS * _SUMS * width

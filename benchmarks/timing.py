@@ -17,7 +17,7 @@ import relay_qext as qext
 from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.runtime import Model, cpu
 
-OURS = "relay_qext"
+OURS, PEAK = "relay_qext", "peak"
 RIVALS = {"XNNPACK": OpResolverType.BUILTIN, "built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
 
 _SECONDS_PER_TURN = 0.01
@@ -39,7 +39,7 @@ class Race:
 
     @property
     def rivals(self) -> list[str]:
-        return [name for name in self.rounds if name != OURS]
+        return [name for name in self.rounds if name in RIVALS]
 
     def seconds(self, name: str) -> float:
         return statistics.median(self.rounds[name])
@@ -69,10 +69,12 @@ def timed_compile(path: Path, target: str | None = None) -> tuple[Model, float]:
     return model, time.perf_counter() - start
 
 
-def race(model: Model, path: Path, threads: int, rounds: int = 31) -> Race:
-    """Let the contestants take short turns. A rival that cannot run the model is left out."""
+def race(model: Model, path: Path, threads: int, rounds: int = 31, peak: Callable[[], object] | None = None) -> Race:
+    """Let the contestants, and any `peak` loop, take short turns. A rival that cannot run the model is left out."""
     inputs = _sample_inputs(model)
     runners: dict[str, Callable[..., object]] = {OURS: model.run}
+    if peak:
+        runners[PEAK] = lambda *_: peak()
     for name, resolver in RIVALS.items():
         try:
             runner = _litert_runner(path, resolver, threads)

@@ -11,7 +11,7 @@ from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder, Value
 from relay_qext.runtime.arena import aligned_copy
 from tests.support.cases.conv import conv
-from tests.support.exactness import SET_NAMES, instruction_set, runs_natively
+from tests.support.exactness import EVERY_SET_NAME, instruction_set, runs_natively
 from tests.support.model_builder import serialize
 
 _TRIALS, _SLOT = 200, 256
@@ -89,7 +89,7 @@ def primitives(instructions, rng):
         yield (lambda set_, builder, *vectors: set_.truncating_multiply_add(builder, *vectors)), operands
 
 
-@pytest.mark.parametrize("name", SET_NAMES)
+@pytest.mark.parametrize("name", EVERY_SET_NAME)
 def test_primitives_equal_their_twins(name):
     if not runs_natively(name):
         pytest.skip(f"this CPU cannot run {name}")

@@ -10,10 +10,10 @@ from tests.support.cases.conv import conv
 from tests.support.cases.dense import dense
 from tests.support.cases.pool import pool
 from tests.support.cases.reduce import reduction
-from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names
+from tests.support.exactness import EVERY_SET_NAME, assert_three_ways, kernel_names
 from tests.support.model_builder import serialize
 
-pytestmark = pytest.mark.parametrize("instruction_set", SET_NAMES)
+pytestmark = pytest.mark.parametrize("instruction_set", EVERY_SET_NAME)
 few = settings(max_examples=4)
 
 # Scales and zero points are drawn from the generator.

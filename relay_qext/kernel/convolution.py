@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.host.graph import Array, take
-from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value, Variable, size_of
+from relay_qext.host.tir import Builder, Index, Offset, Pointer, size_of
+from relay_qext.kernel.accumulation import Accumulators
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.filters import Filters
 from relay_qext.kernel.finishing import Finishing, Output
-from relay_qext.kernel.isa import convert
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, count_tiles, tile_members, tile_start, tiles
 from relay_qext.kernel.staging import Strip
 from relay_qext.kernel.tiling import choose_strip, choose_tile
@@ -106,24 +106,24 @@ class TiledConvolution(Finishing):
         pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
         entries = [table + vector * self.epilogue.entry_bytes for vector in vectors]
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
-        sums = {pixel: [builder.variable(start) for start in starts] for pixel in pixels}
-        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps)) as (row, run, step):
+        sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps)
+        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.stride)) as (row, run, round):
             tap = row * (dilation[0] * self.strip.pitch) + run * (dilation[1] * self.window.data_shape[3])
-            number = ((row * self.runs_per_row + run) * self.run_steps + step) * self.tile.vectors
-            sources = [staged + self._corner(*pixel) + tap + step * dot.depth for pixel in pixels]
-            multiply_step(builder, self.filters, list(sums.values()), sources, weights + number * (lanes * dot.depth))
-            for line in range(self.prefetched_lines):
-                position = (tile * self.sum_steps + number // self.tile.vectors) * self.prefetched_lines + line
+            step = (row * self.runs_per_row + run) * self.run_steps + round * sums.stride
+            sources = [staged + self._corner(*pixel) + tap + round * (sums.stride * dot.depth) for pixel in pixels]
+            sums.advance(sources, weights + step * (self.panel * dot.depth))
+            for line in range(self.prefetched_lines * sums.stride):
+                position = (tile * self.sum_steps + step) * self.prefetched_lines + line
                 ((weights + self.panel_weights).view("uint8") + position * _CACHE_LINE).prefetch()
         cells = [
             Cell(
-                sums[y, x][vector].value,
+                total,
                 entries[vector],
                 first + (y * self.shape[2] + x) * self.pitch + vector * lanes,
                 min(lanes, self.group_size - vector * lanes),
             )
-            for y, x in pixels
-            for vector in vectors
+            for (y, x), totals in zip(pixels, sums.results(), strict=True)
+            for vector, total in enumerate(totals)
         ]
         output.store(builder, cells)
 
@@ -134,26 +134,3 @@ class TiledConvolution(Finishing):
         weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, self.run_steps * depth - weights.shape[3])])
         weights = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps, depth)
         return take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)
-
-
-def multiply_step(
-    builder: Builder, filters: Filters, sums: Sequence[Sequence[Variable]], sources: Sequence[Pointer], weights: Pointer
-) -> None:
-    """One dot instruction for each of a tile's sums: a lane's worth of each source, by vectors of weights."""
-    instructions, dot = filters.instructions, filters.dot
-    width = instructions.lanes * dot.depth
-    factors = [
-        builder.bind(convert((weights + vector * width).load(width), dot.weight_dtype))
-        for vector in range(len(sums[0]))
-    ]
-    for row, source in zip(sums, sources, strict=True):
-        repeated = builder.bind(_repeat(source.load(dot.depth), instructions.lanes))
-        for total, factor in zip(row, factors, strict=True):
-            total.assign(instructions.dot(builder, total.value, repeated, factor))
-
-
-def _repeat(elements: Value, lanes: int) -> Value:
-    """One lane's worth of elements, in every lane."""
-    if elements.lanes == 1:
-        return elements.broadcast(lanes)
-    return elements.view("int32").broadcast(lanes).view(elements.dtype)

@@ -39,16 +39,17 @@ class Filters:
 
 
 @dataclass(frozen=True)
-class Growth:
-    """How much room a kernel needs: by what factor it enlarges the weights, and the sums."""
+class Needs:
+    """What a kernel asks of its filters, starting with the factors by which it enlarges the weights and the sums."""
 
     weights: int = 1
     sums: int = 1
     compact: bool = False  # keep the weights in 8 bits, where each is used too seldom to repay more
+    pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
 
 
 def prepare_filters(
-    instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, growth: Growth
+    instructions: InstructionSet, layer: Linear, data_dtype: str, bias: Array, weights: Array, needs: Needs
 ) -> Filters | None:
     """`weights` is OHWI. None if the sums might not fit 32 bits, where the kernel or the definition needs that."""
     weights = centred(weights, layer.kernel, "int64")
@@ -59,12 +60,12 @@ def prepare_filters(
     if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
         return None
     fits_bytes = _fits(rows, "int8")
-    dot = instructions.byte_dot if fits_bytes and data_dtype in EIGHT_BIT else None
-    dot = dot or instructions.word_dot
-    weight_dtype = "int8" if growth.compact and fits_bytes else dot.weight_dtype
-    most_gains = np.maximum(limits(weight_dtype)[1] // (growth.weights * np.abs(rows).max(1, initial=1)), 1)
-    if growth.sums > 1:
-        most_gains = np.minimum(most_gains, 2**31 // (growth.sums * 256 * (positive - negative + 1)))
+    byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
+    dot = byte_dot if byte_dot and fits_bytes and data_dtype in EIGHT_BIT else instructions.word_dot
+    weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
+    most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)
+    if needs.sums > 1:
+        most_gains = np.minimum(most_gains, 2**31 // (needs.sums * 256 * (positive - negative + 1)))
         if most_gains.min() < 1:
             return None
     epilogue = None

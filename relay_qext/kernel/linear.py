@@ -10,13 +10,13 @@ from relay_qext.host.graph import Array, Pad, producer
 from relay_qext.kernel import winograd
 from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
 from relay_qext.kernel.depthwise import MOST_WINDOW_VECTORS, SlidingDepthwise
-from relay_qext.kernel.filters import Filters, Growth
+from relay_qext.kernel.filters import Filters, Needs
 from relay_qext.kernel.window import Window
 
 _FEW_PIXELS = 4  # up to here a layer waits for its weights, so they stay 8 bits wide
 
 # Prepares a layer's filters from OHWI weights.
-Preparation = Callable[[Array, Growth], Filters | None]
+Preparation = Callable[[Array, Needs], Filters | None]
 
 
 def absorb_padding(data: Array, window: Window, fill: float) -> tuple[Array, Window]:
@@ -36,12 +36,13 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     shape, channels = (data.shape[0], *window.positions, len(weights)), data.shape[3]
     is_depthwise = weights.shape[3] == 1 and channels > 1
     if data.dtype.itemsize == 1 and winograd.suits(window, weights.shape[3]):
-        filters = prepare(weights, winograd.GROWTH)
+        filters = prepare(weights, winograd.NEEDS)
         if filters and filters.dot.data_dtype == "int16":  # a byte dot product is as fast without it
             transformed = winograd.WinogradConvolution(window, filters)
             if transformed.strip.nbytes <= MOST_STAGED_BYTES:
                 return transformed.apply(data)
-    filters = prepare(weights, Growth(compact=not is_depthwise and math.prod(shape[:3]) <= _FEW_PIXELS))
+    is_small = math.prod(shape[:3]) <= _FEW_PIXELS
+    filters = prepare(weights, Needs() if is_depthwise else Needs(compact=is_small, pairs_pixels=not is_small))
     if filters is None:
         return None
     if is_depthwise:

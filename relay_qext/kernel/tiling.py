@@ -29,11 +29,12 @@ def choose_tile(instructions: InstructionSet, dot: Dot, positions: tuple[int, in
     spare = instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
     candidates = []
     for vectors in range(1, min(count_tiles(channels, instructions.lanes), 8) + 1):
-        most_pixels = max(1, min((spare - vectors) // vectors, 14))
+        # Data that is held for several steps takes half a vector for each pixel.
+        most_pixels = max(1, min(int((spare - vectors) / (vectors + (dot.steps_per_load > 1) / 2)), 14))
         for columns in range(1, min(width, most_pixels) + 1):
             for rows in range(1, min(height, most_pixels // columns) + 1):
-                pixels = rows * columns
-                dots, loads = pixels * vectors * dot.instructions, pixels + 1.5 * vectors
+                pixels = count_tiles(rows * columns, dot.pixels) * dot.pixels
+                dots, loads = pixels * vectors * dot.instructions, pixels / dot.steps_per_load + 1.5 * vectors
                 step = max(dots / 2, loads / 2, (dots + loads + 2) / 4, _DOT_LATENCY / dot.instructions**2) + loads / 16
                 count = count_tiles(height, rows) * count_tiles(width, columns)
                 count *= count_tiles(channels, vectors * instructions.lanes)

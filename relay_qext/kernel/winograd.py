@@ -13,16 +13,16 @@ import numpy as np
 
 from relay_qext.host.graph import Array
 from relay_qext.host.tir import Builder, Index, Pointer, Value
-from relay_qext.kernel.convolution import multiply_step
+from relay_qext.kernel.accumulation import Accumulators
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.filters import Filters, Growth
+from relay_qext.kernel.filters import Filters, Needs
 from relay_qext.kernel.finishing import Finishing, Output
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, count_tiles, tile_members, tile_start, tiles, vectors
 from relay_qext.kernel.staging import Strip
 from relay_qext.kernel.tiling import Tile, choose_strip, choose_tile
 from relay_qext.kernel.window import Window
 
-GROWTH = Growth(weights=9, sums=4)
+NEEDS = Needs(weights=9, sums=4)
 _G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
 _POINTS = 16
 _LEAST_CHANNELS, _LEAST_SIZE = 8, 4
@@ -103,16 +103,15 @@ class WinogradConvolution(Finishing):
         filters, patches = self.filters, range(self.block.rows * self.block.columns)
         lanes, depth = filters.instructions.lanes, filters.dot.depth
         with builder.loop(_POINTS) as point:
-            zero = Value.constant(0, "int32", lanes)
-            totals = [[builder.variable(zero) for _ in range(self.block.vectors)] for _ in patches]
-            with builder.loop(self.sum_steps) as step:
+            zeros = [Value.constant(0, "int32", lanes)] * self.block.vectors
+            totals = Accumulators(builder, filters, len(patches), zeros, self.sum_steps)
+            with builder.loop(self.sum_steps // totals.stride) as round:
+                step = round * totals.stride
                 sources = [points + (point + patch * _POINTS) * self.depth + step * depth for patch in patches]
-                multiply_step(
-                    builder, filters, totals, sources, weights + (point * self.sum_steps + step) * (self.panel * depth)
-                )
-            for patch, row in zip(patches, totals, strict=True):
+                totals.advance(sources, weights + (point * self.sum_steps + step) * (self.panel * depth))
+            for patch, row in zip(patches, totals.results(), strict=True):
                 for vector, total in enumerate(row):
-                    (sums + (point + patch * _POINTS) * self.panel + vector * lanes).store(total.value)
+                    (sums + (point + patch * _POINTS) * self.panel + vector * lanes).store(total)
 
     def _transform_sums(self, builder: Builder, sums: Pointer, table: Pointer, output: Output, first: Index) -> None:
         lanes, width, channels = self.filters.instructions.lanes, self.shape[2], self.shape[3]

@@ -11,7 +11,8 @@ from tests.support.oracle import random_inputs, run_reference
 
 CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
 FLOAT_TOLERANCE = 1e-4
-SET_NAMES = [instructions.name for _, instructions in INSTRUCTION_SETS]
+EVERY_SET_NAME = [instructions.name for _, instructions in INSTRUCTION_SETS]
+SET_NAMES = ["avx512-vnni", "avx512", "avx2"]  # enough for what does not depend on a tile's shape
 
 
 def seeded_feeds(content, count=3, seed=1):
@@ -59,7 +60,8 @@ def assert_refused_or_consistent(content, feeds=None):
 
 
 def runs_natively(name):
-    return _entry(name)[0] <= parse_target(None).features
+    here = parse_target(None)
+    return _entry(name)[0] <= here.features | {here.architecture}
 
 
 def instruction_set(name):
@@ -78,4 +80,4 @@ def kernel_names(model):
 
 
 def _entry(name):
-    return INSTRUCTION_SETS[SET_NAMES.index(name)]
+    return INSTRUCTION_SETS[EVERY_SET_NAME.index(name)]

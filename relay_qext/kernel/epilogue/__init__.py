@@ -2,7 +2,7 @@
 
 from relay_qext.kernel.epilogue.base import Cell, Epilogue, narrow_to_stage
 from relay_qext.kernel.epilogue.definition import Definition
-from relay_qext.kernel.epilogue.integer import IntegerDouble
+from relay_qext.kernel.epilogue.integer import IntegerDouble, NativeDouble
 from relay_qext.kernel.epilogue.rounding_float import RoundingFloat
 from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase
 from relay_qext.kernel.epilogue.truncating_float import TruncatingFloat
@@ -32,7 +32,9 @@ def requantizing_epilogue(
         return None
     truncates = instructions.has_truncating_multiply_add
     epilogue: Epilogue | None = None
-    if not (truncates and stairs.is_signed):
+    if instructions.has_rounding_multiply and rounding == "DOUBLE":
+        epilogue = NativeDouble.of(instructions, stage, stairs)
+    if epilogue is None and not (truncates and stairs.is_signed):
         epilogue = RoundingFloat.prove(instructions, stage, stairs, most_gains)
     if epilogue is None and truncates:
         epilogue = TruncatingFloat.prove(instructions, stage, stairs)

@@ -43,3 +43,23 @@ class IntegerDouble(NarrowingEpilogue):
         high_halves = [(lane | 1) + lane % 2 * sums.lanes for lane in range(sums.lanes)]
         total = shuffle([even.view("int32"), odd.view("int32")], high_halves) + self.parameter(table, 1)
         return (total + (sums >> 31) if self.is_signed else total) >> self.parameter(table, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class NativeDouble(NarrowingEpilogue):
+    """Where each rounding is one instruction. The second takes ties up, so a negative value gets one less first."""
+
+    name = "integer"
+
+    @classmethod
+    def of(cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase) -> "NativeDouble | None":
+        multiplier = Multiplier.of(stairs.slopes)
+        if multiplier.right_shift.min() < 1:
+            return None
+        rows = multiplier.mantissa.astype(np.int32), multiplier.exponent.astype(np.int32)
+        return cls(instructions, stairs.live.astype(np.int64), stairs.biases, rows, stage, stairs.is_signed)
+
+    def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
+        product = self.instructions.multiply_high(builder, sums, self.parameter(table, 0))
+        product = product + (sums >> 31) if self.is_signed else product
+        return self.instructions.rounding_shift(builder, product, self.parameter(table, 1))

@@ -22,6 +22,8 @@ class Dot:
     data_dtype: str
     weight_dtype: str
     instructions: int  # per vector
+    steps_per_load: int = 1  # more where the instruction picks its data from one lane of a register
+    pixels: int = 1  # 2 for `matrix_product`
 
 
 FLOAT_DOT = Dot(1, "float32", "float32", 1)
@@ -34,7 +36,9 @@ class InstructionSet:
     registers: int
     word_dot: Dot
     byte_dot: Dot | None = None
+    matrix_dot: Dot | None = None
     has_truncating_multiply_add: bool = False
+    has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
 
     def twin(self) -> "InstructionSet":
         """The same shapes with plain primitives, which any CPU can run."""
@@ -48,6 +52,13 @@ class InstructionSet:
         for step in range(depth):
             total = total + products.pick(range(step, data.lanes, depth))
         return total
+
+    def matrix_product(self, builder: Builder, total: Value, pixels: Value, weights: Value) -> Value:
+        """Two pixels' data by channels of weights, each as deep. The lanes are [pair of channels, pixel, channel]."""
+        depth = pixels.lanes // 2
+        pair, pixel, channel, step = np.indices((total.lanes // 4, 2, 2, depth)).reshape(4, -1)
+        data, factors = builder.bind(pixels).pick(pixel * depth + step), builder.bind(weights)
+        return InstructionSet.dot(self, builder, total, data, factors.pick((2 * pair + channel) * depth + step))
 
     def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
         """The data operand whose lane i holds element i of each row, converted. Missing rows may read as anything."""
@@ -68,6 +79,15 @@ class InstructionSet:
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
         """A whole vector of bytes, each replaced by the entry at its unsigned value."""
         return table.gather(indices.view("uint8").astype("int32"))
+
+    def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
+        """left * right / 2^31 with ties up, for a `right` that is not negative."""
+        return ((left.astype("int64") * right.astype("int64") + 2**30) >> 31).astype("int32")
+
+    def rounding_shift(self, builder: Builder, value: Value, negated_shift: Value) -> Value:
+        """value * 2^negated_shift with ties up, for a shift of at least 1."""
+        shift = builder.bind(-negated_shift.astype("int64"))
+        return ((value.astype("int64") + (shift.like(1) << (shift - 1))) >> shift).astype("int32")
 
     def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
         """left * right + addend in float32, rounded once."""
