@@ -29,8 +29,9 @@ def choose_tile(instructions: InstructionSet, dot: Dot, positions: tuple[int, in
     spare = instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
     candidates = []
     for vectors in range(1, min(count_tiles(channels, instructions.lanes), 8) + 1):
-        # Data that is held for several steps takes half a vector for each pixel.
-        most_pixels = max(1, min(int((spare - vectors) / (vectors + (dot.steps_per_load > 1) / 2)), 14))
+        # Data that is held for several steps takes half a vector for each pixel, and paired pixels double the weights.
+        per_pixel = vectors + (dot.steps_per_load > 1) / 2
+        most_pixels = max(1, min(int((spare - vectors * dot.pixels) / per_pixel) // dot.pixels * dot.pixels, 14))
         for columns in range(1, min(width, most_pixels) + 1):
             for rows in range(1, min(height, most_pixels // columns) + 1):
                 pixels = count_tiles(rows * columns, dot.pixels) * dot.pixels
