@@ -13,20 +13,21 @@ from benchmarks.peak import peak_loop
 from benchmarks.timing import PEAK, describe_machine, fix_thread_count, race, timed_compile
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.graph import DTYPES, TensorType
+from relay_qext.runtime import Model
 
 
-def most_live_bytes(path: Path) -> int:
-    """The largest sum of the file's tensors that are in use at once, with its operators run in order."""
+def most_live_bytes(path: Path, model: Model) -> int:
+    """The largest sum of the file's tensors that are in use at once, with its operators run in order, and the state."""
     subgraph = read_model(path).subgraphs[0]
     end = len(subgraph.operators)
     first = {tensor: operator.index for operator in subgraph.operators for tensor in operator.outputs}
     last = {tensor: operator.index for operator in subgraph.operators for tensor in filter(None, operator.inputs)}
-    last |= dict.fromkeys([*subgraph.outputs, *(tensor for tensor in subgraph.tensors if tensor.is_variable)], end)
+    last |= dict.fromkeys(subgraph.outputs, end)
     live = np.zeros(end + 1, np.int64)
     for tensor in last:
-        if tensor.data is None and tensor.dtype in DTYPES:
+        if tensor.data is None and not tensor.is_variable and tensor.dtype in DTYPES:
             live[first.get(tensor, 0) : last[tensor] + 1] += TensorType(tensor.shape, tensor.dtype).nbytes
-    return max(1, int(live.max()))
+    return max(1, int(live.max()) + sum(state.nbytes for state in model.read_state().values()))
 
 
 def main() -> None:
@@ -47,7 +48,7 @@ def main() -> None:
             "compile_seconds": compile_seconds,
             "seconds": {name: result.seconds(name) for name in result.rounds},
             "speed_up": min(map(result.speed_up, result.rivals), default=None),
-            "arena_ratio": model.manifest.arena_bytes / most_live_bytes(path),
+            "arena_ratio": model.manifest.arena_bytes / most_live_bytes(path, model),
             "peak": peak and peak_count / result.seconds(PEAK),
             "share_of_peak": peak and result.speed_up(PEAK) * count / (peak_count * threads),
         }

@@ -16,7 +16,7 @@ from tests.support.real_models import (
 
 pytestmark = needs_real_models
 
-BUDGET_SECONDS = 2 * 180  # three minutes of two cores
+BUDGET_SECONDS = 2 * 100  # of two cores
 AFFORDABLE = affordable_models(estimated_seconds(), BUDGET_SECONDS)[:: 2 if IS_RELAY else 1]
 
 

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
 
-import tvm_ffi
 from tvm import relax, s_tir
 from tvm.ir import make_node, register_op_attr
 
-from relay_qext.errors import OperatorError
 from relay_qext.host import forms, layouts
 from relay_qext.host.graph import TensorType
 from relay_qext.host.layouts import Order, Relayout, permutation, permuted, unmoved
@@ -119,5 +117,4 @@ def _answer(inputs: list[Any], outputs: list[Any], attributes: Any, replaced: di
     )
 
 
-tvm_ffi.register_error("OperatorError", OperatorError)  # a pass would rethrow it as RuntimeError
 register_op_attr(_ROI_ALIGN, _HOOK, _infer_roi_align, _ABOVE_STOCK)
