@@ -1,5 +1,6 @@
 """Runs a model's OpenCL kernels through pyopencl, since TVM's usual builds have no OpenCL runtime."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -31,7 +32,7 @@ class DeviceProgram:
 
 
 class DeviceArena(Arena):
-    """An arena on the device. Only the inputs, outputs and state travel between it and its twin in the host's memory."""
+    """An arena on the device. Only the inputs, outputs and state travel between it and its twin on the host."""
 
     _library: DeviceProgram
 
@@ -68,7 +69,7 @@ class DeviceArena(Arena):
 
     def _regions(self, slots: Sequence[Slot]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
         for slot in slots:
-            if size := int(np.prod(slot.tensor.shape)) * np.dtype(slot.tensor.dtype).itemsize:
+            if size := math.prod(slot.tensor.shape) * np.dtype(slot.tensor.dtype).itemsize:
                 yield slot.offset, self._memory[slot.offset : slot.offset + size]
 
 
