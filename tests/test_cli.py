@@ -161,6 +161,17 @@ def test_verify_exits_with_0_1_or_4(tvmc, monkeypatch, tmp_path):
     assert result.status == 4 and "no reference" in result.err
 
 
+def test_verify_reports_on_each_of_many_models(tvmc, monkeypatch, tmp_path):
+    (tmp_path / "pair.tflite").write_bytes(pair())
+    result = tvmc("verify absent.tflite pair.tflite")
+    first, second, summary = result.out.splitlines()
+    assert first.startswith("absent.tflite: not checked: ") and second.startswith("pair.tflite: ok: ")
+    assert (result.status, summary) == (4, "1 passed, 0 differed, 1 not checked")
+    monkeypatch.setattr(comparison, "compile_with", lambda _, options: compiler.compile_with(chain(5), options))
+    result = tvmc("verify chain.tflite absent.tflite")
+    assert (result.status, result.out.splitlines()[-1]) == (1, "0 passed, 1 differed, 1 not checked")
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
@@ -190,8 +201,10 @@ def test_verify_exits_with_0_1_or_4(tvmc, monkeypatch, tmp_path):
         ("run absent.tar", 4, "absent.tar"),
         ("run chain.tflite", 4, "compile it first"),
         ("run chain.tar --device cuda", 4, "cuda"),
-        ("run chain.tar --rpc-key board", 4, "--rpc-key"),
-        ("verify chain.tflite --rpc-tracker tracker", 4, "--rpc-tracker"),
+        ("run chain.tar --rpc-key board", 2, "needs --rpc-tracker"),
+        ("verify chain.tflite --rpc-tracker 127.0.0.1:1", 2, "needs --rpc-key"),
+        ("verify chain.tflite --rpc-tracker 127.0.0.1:70000", 2, "expected HOST:PORT"),
+        ("verify chain.tflite --cross-compiler gcc", 2, "needs --rpc-tracker"),
         ("run chain.tar -i floats.npz", 4, "must be int8, got float32"),
         ("run chain.tar -i misnamed.npz --fill-mode zeros", 4, "no input 'wrong'"),
         ("run chain.tar -i chain.tflite", 4, "neither an .npz nor an .npy"),

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from relay_qext.errors import ArchiveError, TargetError
 from relay_qext.host import runtime as host
-from relay_qext.runtime import cpu
+from relay_qext.runtime import board_support, cpu
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest
 
-__all__ = ["find_compiler", "link_shared_object", "open_shared_object"]
+__all__ = ["find_compiler", "link_shared_object", "open_shared_object", "run_compiler", "split_options"]
 
 _SYSTEM_COMPILERS = ("cc", "gcc", "clang")
 _QUOTED_LINES = 2
@@ -42,22 +42,38 @@ def link_shared_object(
             f"such as --cross-compiler {manifest.architecture}-linux-gnu-gcc"
         )
     compiler = find_compiler(cross_compiler)
-    flags = _split(options) if isinstance(options, str) else list(options or ())
+    flags = ["-O2"] * manifest.is_c_source + split_options(options)
 
     def link(output: str, files: list[str]) -> None:
-        command = [*compiler, "-shared", "-fPIC", "-o", output, *files, *flags, "-lm"]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if result.returncode:
-            complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
-            raise TargetError("\n".join([f"{compiler[0]} could not link the code for {manifest.target!r}", *complaint]))
+        support = Path(output).with_name("board_support.c")
+        support.write_text(board_support.SOURCE)
+        command = [*compiler, "-shared", "-fPIC", "-o", output, *files, str(support), *flags, "-lm"]
+        run_compiler(command, f"link the code for {manifest.target!r}")
 
     try:
         with tempfile.TemporaryDirectory(prefix="qext-") as folder:
             path = Path(folder, "mod.so")
             host.export_library(library, path, link)
-            return path.read_bytes()
+            content = path.read_bytes()
     except OSError as error:
         raise ArchiveError(f"cannot link the model with {compiler[0]}: {error}") from error
+    if manifest.is_c_source and cpu.differs_from_code(manifest.architecture, content):
+        raise TargetError(
+            f"an archive for the c target is for this {manifest.architecture} machine, and {compiler[0]} compiles "
+            "for another; use an llvm target with -mtriple, or -f standalone"
+        )
+    return content
+
+
+def split_options(options: str | Sequence[str] | None) -> list[str]:
+    return _split(options) if isinstance(options, str) else list(options or ())
+
+
+def run_compiler(command: list[str], job: str) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
+        raise TargetError("\n".join([f"{command[0]} could not {job}", *complaint]))
 
 
 def open_shared_object(content: bytes) -> host.Library:

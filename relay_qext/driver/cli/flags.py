@@ -8,8 +8,6 @@ from typing import Any, NoReturn
 
 from relay_qext.errors import UnsupportedError
 
-RPC_REFUSALS = dict.fromkeys(["--rpc-key", "--rpc-tracker"], "models run on this machine only")
-
 # Options of the split form `--target llvm --target-llvm-mcpu haswell`, and the types that JSON targets give them.
 _LLVM_OPTIONS = {
     "mcpu": str,

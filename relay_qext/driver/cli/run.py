@@ -1,24 +1,31 @@
 """`tvmc run`: run an archive, and save, rank, time or profile the result."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.driver.cli import flags, tables
+from relay_qext.driver.cli import flags, rpc, tables
 from relay_qext.driver.cli.arrays import read_inputs, write_outputs
 from relay_qext.driver.cli.terminal import print_note
 from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.errors import InputError, UnsupportedError
-from relay_qext.runtime import Model, TensorInfo, load
+from relay_qext.runtime import TensorInfo, load
+from relay_qext.runtime.archive import read_archive
 from relay_qext.runtime.inputs import match_inputs
+from relay_qext.runtime.manifest import OPENCL, Manifest
+from relay_qext.runtime.remote import Board, Farm, check_is_for_a_cpu
 from relay_qext.runtime.timing import time_runs, time_steps
 
 SUMMARY = "run a compiled archive"
 
 _SECONDS_PER_SAMPLE = 0.01
+
+_Timer: TypeAlias = Callable[..., list[float]]
+_Results: TypeAlias = tuple[list[NDArray[Any]], list[str]]  # the outputs, and the tables of times
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE", help="the output of tvmc compile")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz keyed by tensor name, or one input's .npy")
     parser.add_argument("-o", "--outputs", metavar="FILE", help="an .npz to write, keyed output_0, output_1, ...")
-    parser.add_argument("--device", type=_cpu_only, metavar="cpu", help="only cpu")
+    parser.add_argument("--device", type=_device, metavar="DEVICE", help="cpu or cl; the archive's target decides")
     parser.add_argument(
         "--fill-mode", choices=("zeros", "ones", "random"), help="for inputs that are not given (default: random)"
     )
@@ -40,19 +47,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--number", type=flags.integer_from_one, metavar="N", help="runs in each sample (default: 10 ms of them)"
     )
     parser.add_argument("--end-to-end", action="store_true", help="also time the copying of inputs and outputs")
-    flags.add_refusals(parser, flags.RPC_REFUSALS)
+    rpc.add_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    model = load(arguments.archive)
-    inputs = _gather_inputs(model.inputs, arguments.inputs, arguments.fill_mode)
-    outputs = model.run(*inputs)
+    farm = rpc.open_farm(arguments)
+    outputs, times = _run_on_farm(farm, arguments) if farm else _run_here(arguments)
     if arguments.outputs:
         write_outputs(arguments.outputs, outputs)
-    _print_times(model, inputs, arguments)
+    for table in times:
+        print(table)
     if arguments.print_top and outputs:
         print(tables.top_values(outputs[0], arguments.print_top))
     return 0
+
+
+def _run_here(arguments: argparse.Namespace) -> _Results:
+    model = load(arguments.archive)
+    _check_device(arguments.device, model.manifest)
+    inputs = _gather_inputs(model.inputs, arguments.inputs, arguments.fill_mode)
+    timers = partial(time_runs, model, inputs), partial(time_steps, model, inputs)
+    return model.run(*inputs), _time(model.manifest, *timers, arguments)
+
+
+def _run_on_farm(farm: Farm, arguments: argparse.Namespace) -> _Results:
+    archive = read_archive(arguments.archive)
+    check_is_for_a_cpu(archive.manifest)
+    _check_device(arguments.device, archive.manifest)
+    inputs = _gather_inputs([slot.tensor for slot in archive.manifest.inputs], arguments.inputs, arguments.fill_mode)
+
+    def job(board: Board) -> _Results:
+        model = board.load(archive)
+        timers = partial(model.time_runs, inputs), partial(model.time_steps, inputs)
+        return model.run(*inputs), _time(model.manifest, *timers, arguments)
+
+    return farm.run(job, arguments.archive)
 
 
 def _gather_inputs(tensors: list[TensorInfo], path: str | None, fill_mode: str | None) -> Sequence[NDArray[Any]]:
@@ -78,24 +107,30 @@ def _fill(tensor: TensorInfo, mode: str, generator: np.random.Generator) -> tupl
     return draw_sample(tensor, low, high, generator), f"random values from {low:g} to {high:g}"
 
 
-def _print_times(model: Model, inputs: Sequence[NDArray[Any]], arguments: argparse.Namespace) -> None:
+def _time(manifest: Manifest, runs: _Timer, steps: _Timer, arguments: argparse.Namespace) -> list[str]:
     # Asking how to time implies asking for the time.
     is_timed = arguments.repeat or arguments.number or arguments.end_to_end
     print_time = arguments.print_time or (is_timed and not arguments.profile)
     if not (print_time or arguments.profile):
-        return
+        return []
     repeat, number = arguments.repeat or 10, arguments.number
     if number is None:
-        seconds = min(time_runs(model, inputs, repeat=2, number=1))
+        seconds = min(runs(repeat=2, number=1, end_to_end=arguments.end_to_end))
         number = max(1, round(_SECONDS_PER_SAMPLE / max(seconds, 1e-5)))
+    printed = []
     if arguments.profile:
-        print(tables.profile(model.manifest.steps, time_steps(model, inputs, repeat=repeat * number)))
+        printed.append(tables.profile(manifest.steps, steps(repeat=repeat * number)))
     if print_time:
-        samples = time_runs(model, inputs, repeat=repeat, number=number, end_to_end=arguments.end_to_end)
-        print(tables.time_summary(samples))
+        printed.append(tables.time_summary(runs(repeat=repeat, number=number, end_to_end=arguments.end_to_end)))
+    return printed
 
 
-def _cpu_only(device: str) -> str:
-    if device != "cpu":
-        raise UnsupportedError(f"--device {device} is not supported: archives run on the CPU")
+def _device(device: str) -> str:
+    if device not in ("cpu", "cl"):
+        raise UnsupportedError(f"--device {device} is not supported: the devices are cpu and cl")
     return device
+
+
+def _check_device(device: str | None, manifest: Manifest) -> None:
+    if device and (device == "cl") != (manifest.architecture == OPENCL):
+        raise UnsupportedError(f"--device {device} cannot run an archive that was compiled for {manifest.target!r}")

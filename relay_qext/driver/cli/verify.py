@@ -1,40 +1,129 @@
-"""`tvmc verify`: compare a compiled model with the interpreter."""
+"""`tvmc verify`: compare compiled models with the interpreter, here or on the servers of an RPC tracker."""
 
 import argparse
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from relay_qext.driver.cli import flags
+from relay_qext.driver.cli import flags, rpc
 from relay_qext.driver.cli.arrays import read_inputs
 from relay_qext.driver.cli.terminal import progress_line
+from relay_qext.driver.names import printable
 from relay_qext.errors import Error
+from relay_qext.runtime.remote import Address, Farm, last_line
+from relay_qext.runtime.shared_object import find_compiler
 
-SUMMARY = "compare a model, layer by layer, with LiteRT's reference kernels"
+if TYPE_CHECKING:
+    from relay_qext.driver.verify import Report
+
+SUMMARY = "compare models, layer by layer, with LiteRT's reference kernels"
+
+_Outcome: TypeAlias = Future[tuple["Report", Address | None]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] FILE"
-    parser.add_argument("file", metavar="FILE", help="the TFLite model")
+    parser.usage = "%(prog)s [options] FILE..."
+    parser.add_argument("files", metavar="FILE", nargs="+", help="the TFLite models")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz or .npy, as for run (default: seeded inputs)")
     parser.add_argument("--seed", type=flags.integer_from_zero, default=0, help="for the inputs (default: 0)")
     parser.add_argument(
         "--runs", type=flags.integer_from_one, default=4, metavar="N", help="invocations in a row (default: 4)"
     )
     flags.add_model_flags(parser)
-    flags.add_refusals(parser, flags.RPC_REFUSALS)
+    rpc.add_flags(parser)
+    parser.add_argument("--cross-compiler", metavar="COMMAND", help="the C compiler that links for the servers")
+    parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     target = flags.joined_target(arguments)
     inputs = read_inputs(arguments.inputs) if arguments.inputs else None
+    farm = rpc.open_farm(arguments)
+    if farm:
+        find_compiler(arguments.cross_compiler)
+    elif arguments.cross_compiler or arguments.cross_compiler_options:
+        raise argparse.ArgumentTypeError("--cross-compiler links for a board, so it needs --rpc-tracker and --rpc-key")
 
+    from relay_qext.driver.verify.reference import require_interpreter
+    from relay_qext.host.target import parse_target
+
+    # These mistakes are the same for every model.
+    require_interpreter()
+    parse_target(target)
+
+    def start(path: str) -> _Outcome:
+        return _start(path, arguments, target, inputs, farm)
+
+    if len(arguments.files) > 1:
+        return _print_all(_in_order(arguments.files, start, farm))
+    is_ok, text = _describe(start(arguments.files[0]))
+    print(text)
+    return 0 if is_ok else 1
+
+
+def _start(path: str, arguments: argparse.Namespace, target: Any, inputs: Any, farm: Farm | None) -> _Outcome:
+    """Compile in this thread, and run either here and now or on a server in the background."""
     from relay_qext.driver.compiler import CompileOptions
-    from relay_qext.driver.verify.comparison import verify_with
+    from relay_qext.driver.verify.comparison import prepare_check
+    from relay_qext.driver.verify.remote import board_job
 
     with progress_line() as progress:
         options = CompileOptions(
             target=target, shape_dict=arguments.input_shapes, signature=arguments.signature, progress=progress
         )
-        report = verify_with(arguments.file, options, inputs=inputs, seed=arguments.seed, runs=arguments.runs)
+        check = prepare_check(
+            path, options, inputs=inputs, seed=arguments.seed, runs=arguments.runs, runs_here=farm is None
+        )
+    if farm and check.builds:
+        return farm.start(board_job(check, arguments.cross_compiler, arguments.cross_compiler_options), path)
+    outcome: _Outcome = Future()
+    outcome.set_result((check.run(), None))
+    return outcome
+
+
+def _in_order(paths: list[str], start: Callable[[str], _Outcome], farm: Farm | None) -> Iterator[tuple[str, _Outcome]]:
+    """Each model's outcome, with as many under way as there are servers. An error stops only its own model."""
+    started: deque[tuple[str, _Outcome]] = deque()
+    for path in paths:
+        try:
+            running = [outcome for _, outcome in started if not outcome.done()]
+            if farm and len(running) >= farm.count_servers():
+                wait(running, return_when=FIRST_COMPLETED)
+            outcome = start(path)
+        except Exception as error:
+            outcome = Future()
+            outcome.set_exception(error)
+        started.append((path, outcome))
+        while started and started[0][1].done():
+            yield started.popleft()
+    yield from started
+
+
+def _describe(outcome: _Outcome) -> tuple[bool, str]:
+    """Whether the model agreed, and the report. Raises whatever kept it from being compared."""
+    report, server = outcome.result()
     if report.no_reference:
         raise Error(str(report))
-    print(report)
-    return 0 if report.ok else 1
+    return report.ok, f"{report}\n  server: {server}" if server else str(report)
+
+
+def _print_all(outcomes: Iterator[tuple[str, _Outcome]]) -> int:
+    passed = differed = unchecked = 0
+    for path, outcome in outcomes:
+        try:
+            is_ok, text = _describe(outcome)
+            passed, differed = passed + is_ok, differed + (not is_ok)
+        except Exception as error:
+            if not isinstance(error, Error) and os.environ.get("TVM_BACKTRACE") == "1":
+                raise
+            cause = str(error) if isinstance(error, Error) else f"unexpected {type(error).__name__}: {last_line(error)}"
+            text = "not checked: " + "\n  ".join(map(printable, cause.split("\n")))
+            unchecked += 1
+        print(f"{printable(path)}: {text}", flush=True)
+    summary = f"{passed} passed, {differed} differed, {unchecked} not checked"
+    print(summary, flush=True)
+    if unchecked and not differed:
+        raise Error(f"{unchecked} of {passed + unchecked} models could not be checked")
+    return 1 if differed else 0

@@ -1,6 +1,6 @@
 """`verify`: run two builds of a model beside the interpreter, and find the first tensor that differs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,9 @@ from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.source import ModelSource
 from relay_qext.runtime import Model, cpu
+from relay_qext.runtime.remote import RemoteModel
 
-__all__ = ["verify", "verify_with"]
+__all__ = ["Check", "prepare_check", "verify"]
 
 
 def verify(
@@ -36,16 +37,41 @@ def verify(
     name, or a list with an array for each input) or a list of several. A model with state repeats a single one.
     """
     options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature)
-    return verify_with(source, options, inputs=inputs, seed=seed, runs=runs)
+    return prepare_check(source, options, inputs=inputs, seed=seed, runs=runs).run()
 
 
-def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, seed: int, runs: int) -> Report:
+@dataclass(frozen=True)
+class Check:
+    """A model's builds and the interpreter's answers: all that is left is to run the builds."""
+
+    _report: Report
+    _comparison: "_Comparison | None" = None  # None where the interpreter gave no answer
+    builds: tuple[Model, ...] = ()  # one that exposes inner tensors if there are any, then the ordinary one
+
+    def run(self, place: Callable[[Model], Model | RemoteModel] = lambda model: model) -> Report:
+        """`place` puts a build, in its initial state, where it is to run."""
+        if (comparison := self._comparison) is None:
+            return self._report
+        exposed, ordinary = self.builds[0], self.builds[-1]
+        difference = comparison.first_difference(place(exposed))
+        if not difference and ordinary is not exposed and (difference := comparison.first_difference(place(ordinary))):
+            cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
+            difference = replace(difference, detail=f"{difference.detail}; {cause}")
+        compared = [tensor for tensor in comparison.visible_tensors(exposed) if tensor in comparison.references[0]]
+        inexact = sum(comparison.tolerances[tensor] > 0 for tensor in compared)
+        return replace(self._report, tensors=len(compared), inexact_tensors=inexact, difference=difference)
+
+
+def prepare_check(
+    source: ModelSource, options: CompileOptions, *, inputs: Any, seed: int, runs: int, runs_here: bool = True
+) -> Check:
     if runs < 1 or seed < 0:
         raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
     require_interpreter()
     file = read_model(source)
     ordinary = compile_with(file.content, options)
-    cpu.check_runs_here(ordinary.manifest)
+    if runs_here:
+        cpu.check_runs_here(ordinary.manifest)
     subgraph = file.subgraphs[0 if options.signature is None else file.signatures[options.signature]]
     if inputs is None:
         invocations = seeded_invocations(ordinary, subgraph, seed, runs)
@@ -61,21 +87,15 @@ def verify_with(source: ModelSource, options: CompileOptions, *, inputs: Any, se
     try:
         references = run_reference(file.content, subgraph, invocations, writers)
     except NoReferenceError as reason:
-        return replace(report, no_reference=str(reason))
+        return Check(replace(report, no_reference=str(reason)))
 
     # Exposing a tensor forbids fusing across it and reusing its memory, so the build that users get is checked too.
     has_inner_tensors = any(
         tensor not in subgraph.outputs for operator in subgraph.operators for tensor in operator.outputs
     )
-    exposed = compile_with(file.content, replace(options, inner_tensors=True)) if has_inner_tensors else ordinary
+    exposed = [compile_with(file.content, replace(options, inner_tensors=True))] if has_inner_tensors else []
     comparison = _Comparison(subgraph, writers, states, find_tolerances(file), invocations, references)
-    difference = comparison.first_difference(exposed)
-    if difference is None and has_inner_tensors and (difference := comparison.first_difference(ordinary)):
-        cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
-        difference = replace(difference, detail=f"{difference.detail}; {cause}")
-    compared = [tensor for tensor in comparison.visible_tensors(exposed) if tensor in references[0]]
-    inexact = sum(comparison.tolerances[tensor] > 0 for tensor in compared)
-    return replace(report, tensors=len(compared), inexact_tensors=inexact, difference=difference)
+    return Check(report, comparison, (*exposed, ordinary))
 
 
 def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
@@ -108,7 +128,7 @@ class _Comparison:
         visible = set(self._record_of_each_result(model))
         return [tensor for tensor in self.writers if tensor in visible]
 
-    def first_difference(self, model: Model) -> Difference | None:
+    def first_difference(self, model: Model | RemoteModel) -> Difference | None:
         records = self._record_of_each_result(model)
         order = {tensor: position for position, tensor in enumerate(self.writers)}
         for run, (inputs, expected) in enumerate(zip(self.invocations, self.references, strict=True)):
@@ -129,8 +149,9 @@ class _Comparison:
                     )
         return None
 
-    def _record_of_each_result(self, model: Model) -> list[TensorRecord | None]:
+    def _record_of_each_result(self, model: Model | RemoteModel) -> list[TensorRecord | None]:
         """For the outputs and then the states."""
         by_name = {tensor.name: tensor for tensor in self.writers}
         inner = [by_name.get(tensor.name) for tensor in model.outputs[len(self.subgraph.outputs) :]]
-        return [*self.subgraph.outputs, *inner, *map(self.states.get, model.read_state())]
+        states = dict.fromkeys(slot.tensor.name for slot in model.manifest.states)
+        return [*self.subgraph.outputs, *inner, *map(self.states.get, states)]
