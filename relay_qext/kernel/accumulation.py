@@ -16,6 +16,7 @@ class Accumulators:
     def __init__(self, builder: Builder, filters: Filters, pixels: int, starts: Sequence[Value], steps: int) -> None:
         self.builder, self.instructions, self.dot = builder, filters.instructions, filters.dot
         self.pixels, self.stride = pixels, math.gcd(steps, self.dot.steps_per_load)
+        rows: Sequence[Sequence[Value]]
         if self.dot.pixels == 1:
             rows = [starts] * pixels
         else:  # two rows of variables hold two pixels' sums, in the matrix instruction's order

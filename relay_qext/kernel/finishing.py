@@ -115,7 +115,8 @@ class Finishing(Kernel):
 
     def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8]:
         """For float sums, whose table holds only their starts."""
-        return (table.view(np.float32) + bias[self.channels].reshape(len(table), -1)).view(np.uint8)
+        starts: NDArray[np.float32] = table.view(np.float32) + bias[self.channels].reshape(len(table), -1)
+        return starts.view(np.uint8)
 
     def writing_into(self, pitch: int, first_channel: int, continues: bool) -> Self:
         """If it `continues` a tensor, that is its last operand."""

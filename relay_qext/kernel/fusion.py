@@ -99,7 +99,8 @@ def _joined_in_place(node: Node, parts: list[Array], hosts: list[Node | None]) -
     ]
     if node.operation.axis != result.ndim - 1 or not any(placed):
         return None
-    starts, pitch, whole = np.cumsum([0, *(part.shape[-1] for part in parts)]).tolist(), result.shape[-1], []
+    starts, pitch = np.cumsum([0, *(part.shape[-1] for part in parts)]).tolist(), result.shape[-1]
+    whole: list[Array] = []  # the result so far, once there is one
     for index in sorted(range(len(parts)), key=lambda index: getattr(parts[index], "serial", 0)):
         host, kernel = hosts[index], kernels[index]
         if host and isinstance(kernel, Finishing) and placed[index]:

@@ -44,7 +44,7 @@ def tabulate(source: Graph, instructions: InstructionSet) -> Graph:
             return None
         if not _is_elementwise(node):
             return None
-        values = _evaluate(node, [function.values if (function := known.get(i)) else x for i, x in enumerate(operands)])
+        values = _evaluate(node, [entry.values if (entry := known.get(i)) else x for i, x in enumerate(operands)])
         if values is None:
             return None
         functions[id(result)] = Function(sources[0], values)

@@ -50,7 +50,6 @@ def register_operator(
         types = [TensorType(tuple(map(int, tensor.shape)), tensor.dtype) for tensor in inputs]
         return _as_extern(portable_code(str(attributes["parameters"]), types), list(inputs))
 
-    @override_native_generic_func(f"{name}_strategy")
     def strategy(*_: Any) -> Any:
         """For the calls that no rule has lowered: loops, and everything at `opt_level` 0."""
         choices = relay.op.OpStrategy()
@@ -68,7 +67,7 @@ def register_operator(
     if lower:
         register_op_attr(name, "FTVMQnnCanonicalize", canonicalize)
         register_op_attr(name, _CANONICALIZE, canonicalize)
-        register_op_attr(name, "FTVMStrategy", strategy)
+        register_op_attr(name, "FTVMStrategy", override_native_generic_func(f"{name}_strategy")(strategy))
 
 
 def _as_extern(code: Any, inputs: list[Any]) -> list[Any]:

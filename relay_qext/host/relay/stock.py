@@ -97,14 +97,18 @@ def _read_layout_transform(attributes: Any, result: TensorType, value: Array) ->
     return value.transpose([source.index(axis) for axis in destination])
 
 
+def _read_identity(attributes: Any, result: TensorType, value: Array) -> Array:
+    return value
+
+
 def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Array) -> Array:
     return value + bias.reshape([-1] + [1] * (value.ndim - 1 - int(attributes.axis) % value.ndim))
 
 
 _READERS: dict[str, stock_names.Reader] = {
     **stock_names.READERS,
-    "annotation.stop_fusion": lambda attributes, result, value: value,
-    "copy": lambda attributes, result, value: value,
+    "annotation.stop_fusion": _read_identity,
+    "copy": _read_identity,
     "cast": stock_names.read_cast,
     "transpose": stock_names.read_transpose,
     "concatenate": stock_names.read_concatenation,

@@ -42,8 +42,9 @@ class ControlKernel(Kernel):
     def __init__(self, control: Control, operands: Sequence[Array]) -> None:
         self.control, self.operands = control, operands
         self.parts = [Inlined(graph) for graph in control.graphs]
-        self.outputs = control.infer(*map(TensorType.of, operands))
-        assert isinstance(self.outputs, tuple)
+        outputs = control.infer(*map(TensorType.of, operands))
+        assert isinstance(outputs, tuple)
+        self.outputs: tuple[TensorType, ...] = outputs
         kernels = [kernel for part in self.parts for kernel in part.kernels]
         heaviest = max(kernels, key=lambda kernel: kernel.multiply_adds, default=None)
         self.name = type(control).__name__.lower() + (f" of {heaviest.name}" if heaviest else "")

@@ -99,9 +99,9 @@ class LstmSizes:
             expected[PROJECTION_WEIGHTS] = types.matrix, (width, units)
         if PROJECTION_BIAS in operands:
             expected[PROJECTION_BIAS] = types.bias, (width,)
-        for slot, (dtype, shape) in expected.items():
+        for slot, (dtype, sizes) in expected.items():
             require(slot in operands, f"it lacks {ROLES[slot]}")
-            check_operand(operands[slot], [dtype], shape, name(slot))
+            check_operand(operands[slot], [dtype], sizes, name(slot))
         # The interpreter overlooks a peephole for a coupled input gate.
         for slot in operands.keys() - expected.keys() - {PEEPHOLE_WEIGHTS[INPUT]}:
             require(False, f"it has {name(slot)}, but lacks {ROLES[INPUT_WEIGHTS[INPUT]]}")
