@@ -70,6 +70,9 @@ def parse_target(target: Any = None) -> Target:
         options |= _describe_this_cpu(architecture, options.get("mattr", []))
     if kind == "llvm":
         _check_llvm_options(options, triple)
+        if "eabi" in triple and triple.count("-") == 2:
+            # TVM hands the triple to LLVM as typed. Without a vendor its ABI goes unread, and floats are misplaced.
+            options["mtriple"] = triple.replace("-", "-unknown-", 1)
     native = _construct(options)
     features = frozenset(map(str, codegen.llvm_get_cpu_features(native))) if kind == "llvm" else frozenset()
     return Target(_as_text(options), str(kind), architecture, features, native)
