@@ -6,12 +6,13 @@ import re
 from pathlib import Path
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.manifest import Manifest
+from relay_qext.runtime.manifest import OPENCL, Manifest
 
-__all__ = ["architecture", "check_runs_here", "features", "is_native", "name"]
+__all__ = ["architecture", "check_runs_here", "differs_from_code", "features", "is_native", "name"]
 
 # Target triples and operating systems spell one architecture in several ways.
 _SPELLINGS = {"x86_64": r"amd64|x86[-_]64", "aarch64": r"arm64|aarch64", "arm": r"arm(v\d.*)?", "i386": r"i[3-6]86"}
+_ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "arm": 40, "i386": 3, "riscv64": 243}
 
 
 def architecture() -> str:
@@ -33,8 +34,16 @@ def is_native(triple_architecture: str) -> bool:
     return _usual_spelling(triple_architecture) == architecture()
 
 
+def differs_from_code(triple_architecture: str, binary: bytes) -> bool:
+    """Whether an ELF file is known to be for another architecture."""
+    machine = _ELF_MACHINES.get(_usual_spelling(triple_architecture))
+    return binary[:4] == b"\x7fELF" and machine not in (None, int.from_bytes(binary[18:20], "little"))
+
+
 def check_runs_here(manifest: Manifest) -> None:
     """Refuse code that would end the process with an illegal instruction."""
+    if manifest.architecture == OPENCL:
+        return  # source text, which is checked against the device when it is built
     if not is_native(manifest.architecture):
         raise TargetError(
             f"the model was compiled for {manifest.architecture} (target {manifest.target!r}) "

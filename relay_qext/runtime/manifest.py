@@ -83,3 +83,8 @@ class Manifest:
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...] = ()  # on a device, one for each step
     device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, and EXACT_DIVISION
+
+    @property
+    def is_c_source(self) -> bool:
+        """Whether the build gives source, which a C compiler must turn into machine code."""
+        return self.target.partition(" ")[0] == "c"

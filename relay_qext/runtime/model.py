@@ -32,6 +32,7 @@ class Model:
         self._library = library
         self._constants = aligned_copy(constants)
         self._shared_object: bytes | None = None
+        self._compiled: host.Library | None = None  # from C source, at the first run
         self._input_names = dict.fromkeys(slot.tensor.name for slot in manifest.inputs).keys()
         self._input_count = len(manifest.inputs)
         self._is_stateful = bool(manifest.states)
@@ -116,7 +117,11 @@ class Model:
     def _new_arena(self) -> Arena:
         cpu.check_runs_here(self.manifest)
         with self._library_lock:
-            return Arena(self.manifest, self._library, self._constants)
+            if self.manifest.is_c_source and self._shared_object is None:
+                self._compiled = self._compiled or open_shared_object(
+                    link_shared_object(self._library, self.manifest, None, ())
+                )
+            return Arena(self.manifest, self._compiled or self._library, self._constants)
 
     def _open_state_arena(self) -> Arena:
         self._state_arena = self._new_arena()

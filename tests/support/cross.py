@@ -1,8 +1,8 @@
 """Runs standalone libraries in a static C program, here or under an emulator.
 
-    arm = Platform("llvm -mtriple=aarch64-linux-gnu", "aarch64-linux-gnu-gcc", "qemu-aarch64 -cpu cortex-a53")
-    results = arm.run(content, feeds)        # a list of outputs for each feed
-    arm.assert_exact({"name": content})      # many models in one program, against the interpreter
+arm = Platform("llvm -mtriple=aarch64-linux-gnu", "aarch64-linux-gnu-gcc", "qemu-aarch64 -cpu cortex-a53")
+results = arm.run(content, feeds)        # a list of outputs for each feed
+arm.assert_exact({"name": content})      # many models in one program, against the interpreter
 """
 
 import shlex

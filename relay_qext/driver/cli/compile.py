@@ -12,7 +12,7 @@ from relay_qext.errors import ArchiveError, Error, UnsupportedError
 
 SUMMARY = "compile a TFLite model into an archive"
 
-_DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm")
+_DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm", "cl")
 _DEFAULT_LAYOUT_OPERATORS = ["qext.conv2d"]
 _LAYOUT = re.compile(r"([A-Z][A-Za-z0-9]*)(?::([A-Z][A-Za-z0-9]*|default))?")
 _OPERATOR = re.compile(r"(relax\.)?(image|nn|qext|qnn|vision)\.\w+")
@@ -87,7 +87,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.runtime.shared_object import find_compiler
 
     # A compile can take a minute, so first find the mistakes that would only show at its end.
-    if arguments.cross_compiler or not is_standalone:
+    if arguments.cross_compiler or not (is_standalone or str(target).startswith("opencl")):
         find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
 
@@ -104,7 +104,8 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         if is_standalone:
             name = "model" if arguments.module_name is None else arguments.module_name
-            compile_standalone(path, name, options).save(arguments.output)
+            compiler = arguments.cross_compiler, arguments.cross_compiler_options
+            compile_standalone(path, name, options, *compiler).save(arguments.output)
         else:
             model = compile_with(path, options)
             if progress:
