@@ -22,6 +22,7 @@ _EXTENSIONS = {
     | {f"avx512{name}": f"avx512_{name}" for name in ("vnni", "vbmi2", "bitalg", "vpopcntdq", "bf16", "fp16")}
     | {"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "avxvnni": "avx_vnni"},
     "aarch64": {"dotprod": "asimddp", "i8mm": "i8mm", "rdm": "asimdrdm", "fullfp16": "asimdhp", "sve": "sve"},
+    "arm": {"neon": "neon", "vfp4": "vfpv4", "hwdiv-arm": "idiva"},
 }
 LLVM_VERSION: int = codegen.llvm_version_major(allow_none=True) or 0
 
@@ -40,7 +41,7 @@ class Target:
     @property
     def cpu_flags(self) -> tuple[str, ...]:
         """What a CPU must report to run this target's code."""
-        flags = _EXTENSIONS.get(self.architecture, {})
+        flags = _EXTENSIONS.get(re.sub(r"^armv\d.*", "arm", self.architecture), {})
         return tuple(sorted(flag for feature, flag in flags.items() if feature in self.features))
 
     @property

@@ -8,6 +8,7 @@ import relay_qext as qext
 from relay_qext.driver.cli import main
 from relay_qext.runtime import cpu
 from tests.support.cross import Platform, execute
+from tests.tiny_models import noise
 
 ARM = Platform("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76", "aarch64-linux-gnu-gcc")
 
@@ -41,6 +42,14 @@ def test_loading_on_an_older_arm_is_refused(archive, monkeypatch):
     monkeypatch.setattr(cpu, "features", lambda: frozenset({"fp", "asimd", "crc32"}))  # a Cortex-A53
     with pytest.raises(qext.Error, match=r"needs .*asimddp"):
         qext.load(archive)
+
+
+def test_32_bit_arm_code_needs_its_vector_unit(chain_path, monkeypatch):
+    model = qext.compile(chain_path, "llvm -mtriple=armv7a-linux-gnueabihf -mcpu=cortex-a7")
+    monkeypatch.setattr(cpu, "architecture", lambda: "arm")
+    monkeypatch.setattr(cpu, "features", lambda: frozenset({"vfp", "vfpv3"}))
+    with pytest.raises(qext.Error, match="needs idiva, neon, vfpv4"):
+        model.run(noise())
 
 
 @pytest.mark.parametrize(

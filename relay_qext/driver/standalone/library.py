@@ -85,7 +85,7 @@ def _generate(module: Module, steps: Sequence[Call | Copy], target: Target, opti
         return print_module({variable.name_hint: function for variable, function in functions.items()})
     built = statements.generate_code(tvm.IRModule(functions), target.native)
     dump_code(options, ("ll", "asm"), lambda language: statements.source_of(built, language))
-    return statements.source_of(built, "ll")
+    return str(statements.source_of(built, "ll"))
 
 
 def _refuse_runtime_calls(module: Module, program: Program, target: Target) -> None:
