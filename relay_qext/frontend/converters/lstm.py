@@ -53,7 +53,12 @@ def lstm(layer: Layer) -> Array:
     return _run_float(one_pass, Direction(data)) if data.dtype == np.float32 else _run_integer(one_pass, data)
 
 
-@converts("BIDIRECTIONAL_SEQUENCE_LSTM", types="float32", note="Weights may be int8 (dynamic range).")
+@converts(
+    "BIDIRECTIONAL_SEQUENCE_LSTM",
+    types="float32",
+    note="Weights may be int8 (dynamic range). Batch-major with merged outputs, each row keeps its own "
+    "state; the interpreter's rows after the first read outside theirs.",
+)
 def bidirectional_lstm(layer: Layer) -> list[Array]:
     def run(direction: Direction) -> Array:
         indices, first_auxiliary = _BACKWARD if direction.is_backward else _FORWARD
