@@ -113,3 +113,8 @@ def test_tensors_with_no_names(rng):
         tensor.name = ""
     model = assert_three_ways(serialize([first, second]))
     assert model.inputs[0].name != model.outputs[0].name
+
+
+@pytest.mark.parametrize("code", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+def test_pooling_over_one_pixel_is_only_its_activation(rng, code):
+    assert_three_ways(serialize(pool(rng, code, "int8", (1, 1), (1, 1), activation="RELU6")))

@@ -9,6 +9,7 @@ import numpy as np
 
 from relay_qext.host import graph
 from relay_qext.host.graph import Array, Graph, Node, Tensor, as_tuple, is_constant
+from relay_qext.host.lowering import expand
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.lookup import Lookup
@@ -42,10 +43,11 @@ def tabulate(source: Graph, instructions: InstructionSet) -> Graph:
         sources = [function.source for function in known.values() if function]
         if len(sources) < len(known) or len(set(map(id, sources))) != 1 or sources[0].shape != result.shape:
             return None
-        if not _is_elementwise(node):
+        form = _elementwise_form(node)
+        if form is None:
             return None
-        values = _evaluate(node, [entry.values if (entry := known.get(i)) else x for i, x in enumerate(operands)])
-        if values is None:
+        (values,) = form.apply([function.values for function in known.values() if function], _on_every_byte)
+        if not is_constant(values) or values.shape != (256,):
             return None
         functions[id(result)] = Function(sources[0], values)
         return _by_table(sources[0], values, instructions) if values.dtype in EIGHT_BIT else None
@@ -53,23 +55,32 @@ def tabulate(source: Graph, instructions: InstructionSet) -> Graph:
     return source.rewrite(rule)
 
 
+def _elementwise_form(node: Node) -> Graph | None:
+    """The node in primitives, as a function of its tensors, if it does the same to every element."""
+    if not isinstance(node.operation, RegisteredOperation | graph.Take | graph.Elementwise | graph.Cast):
+        return None
+    if not isinstance(node.operation, graph.Take) and not _has_scalar_constants(node):
+        return None
+    fresh = [operand if is_constant(operand) else Tensor(operand.type) for operand in node.operands]
+    form = expand(Graph(tuple(x for x in fresh if not is_constant(x)), as_tuple(node.operation(*fresh))))
+    return form if all(map(_is_elementwise, form.nodes())) else None
+
+
 def _is_elementwise(node: Node) -> bool:
-    """Whether the node does the same to every element."""
-    operation, operands = node.operation, node.operands
-    if isinstance(operation, graph.Take):
-        return is_constant(operands[0]) and operands[0].ndim == 1
-    if any(operand.size > 1 for operand in operands if is_constant(operand)):
-        return False
-    if isinstance(operation, RegisteredOperation):
-        fresh = [operand if is_constant(operand) else Tensor(operand.type) for operand in operands]
-        return all(map(_is_elementwise, Graph((), as_tuple(operation.canonicalize(*fresh))).nodes()))
-    return isinstance(operation, graph.Elementwise | graph.Cast)
+    if isinstance(node.operation, graph.Take):
+        return is_constant(node.operands[0]) and node.operands[0].ndim == 1
+    return isinstance(node.operation, graph.Elementwise | graph.Cast) and _has_scalar_constants(node)
 
 
-def _evaluate(node: Node, operands: list[Array]) -> Array:
-    is_take = isinstance(node.operation, graph.Take)
-    values = node.operation(*(x.reshape(()) if x.size == 1 and not is_take else x for x in operands))
-    return values if is_constant(values) and values.shape == (256,) else None
+def _has_scalar_constants(node: Node) -> bool:
+    return all(operand.size == 1 for operand in node.operands if is_constant(operand))
+
+
+def _on_every_byte(node: Node, operands: list[Array]) -> Array:
+    """Scalars lose their axes, which would broadcast against the 256 values."""
+    if isinstance(node.operation, graph.Take):
+        return None
+    return node.operation(*(operand.reshape(()) if operand.size == 1 else operand for operand in operands))
 
 
 def _by_table(source: Array, values: Array, instructions: InstructionSet) -> Array:
