@@ -1,4 +1,5 @@
 import itertools
+import math
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,9 @@ from relay_qext.transform.memory_plan import ALIGNMENT, Block, plan
 def test_blocks_in_use_together_never_overlap(entries):
     blocks = [Block(size, first, first + length) for size, first, length in entries]
     size = plan(blocks)
-    assert all(block.offset % ALIGNMENT == 0 and block.offset + block.size <= size for block in blocks)
+    assert all(
+        block.offset % math.gcd(block.size, ALIGNMENT) == 0 and block.offset + block.size <= size for block in blocks
+    )
     for one, other in itertools.combinations(blocks, 2):
         if one.first <= other.last and other.first <= one.last:
             assert one.offset + one.size <= other.offset or other.offset + other.size <= one.offset

@@ -8,6 +8,7 @@ from relay_qext.host.graph import Array, Control, Graph, Node, Operation
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.host.tir import Builder, Pointer, group_into_nests
 from relay_qext.host.tir.inline import ControlKernel, Inlined, copy
+from relay_qext.host.tir.strips import run_in_strips
 
 # Gives an operation's results by other means, or None.
 Rule = Callable[[Operation, list[Array]], Array]
@@ -40,7 +41,8 @@ def lower_to_kernels(graph: Graph, vectorizes: bool, prepare: Callable[[Graph], 
         graphs = tuple(lower_to_kernels(part, vectorizes, prepare) for part in node.operation.graphs)
         return ControlKernel(replace(node.operation, graphs=graphs), operands).apply()
 
-    return group_into_nests(prepare(graph).rewrite(lower_control), vectorizes)
+    kernels = group_into_nests(prepare(graph).rewrite(lower_control), vectorizes)
+    return run_in_strips(kernels) if vectorizes else kernels
 
 
 def has_control(graph: Graph) -> bool:
@@ -63,7 +65,7 @@ class PortableCode:
                 builder.pointer(address, value.dtype.name) for address, value in zip(addresses, values, strict=True)
             ]
 
-        temporaries = [builder.temporary(tensor.dtype.name, tensor.size) for tensor in self.inlined.temporaries]
+        temporaries = [builder.temporary(type.dtype, type.size) for type in self.inlined.temporaries]
         results = self.inlined.emit(
             builder, pointers(inputs, graph.inputs), pointers(constants, self.constants), temporaries
         )

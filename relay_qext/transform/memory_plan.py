@@ -1,11 +1,13 @@
 """Places blocks of memory in one arena, so that those in use at the same time do not overlap."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 ALIGNMENT = 64
+_SMALL_BYTES = 512
 
 
 @dataclass(eq=False)
@@ -16,6 +18,11 @@ class Block:
     first: int
     last: int
     offset: int = 0
+
+    @property
+    def alignment(self) -> int:
+        """A cache line, but a small block is not padded: any power of two that divides it suits its elements."""
+        return math.gcd(self.size, ALIGNMENT) if self.size < _SMALL_BYTES else ALIGNMENT
 
 
 def aligned(size: int) -> int:
@@ -48,8 +55,8 @@ def _place(blocks: Sequence[Block]) -> tuple[int, list[int]]:
     for index, block in enumerate(blocks):
         met = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
         met = met[np.argsort(starts[met])]
-        gap_starts = np.maximum.accumulate(np.append(0, ends[met]))
+        gap_starts = -(-np.maximum.accumulate(np.append(0, ends[met])) // block.alignment) * block.alignment
         fits = np.append(gap_starts[:-1] + block.size <= starts[met], True)
         starts[index] = gap_starts[np.argmax(fits)]
-        ends[index] = starts[index] + aligned(block.size)
-    return int(ends.max(initial=ALIGNMENT)), starts.tolist()
+        ends[index] = starts[index] + block.size
+    return int(ends.max(initial=1)), starts.tolist()

@@ -1,17 +1,20 @@
 """Lays a graph of kernel calls out in memory: which bytes each call reads and writes, and in what order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.host.graph import Array, Graph, Node, is_constant
+from relay_qext.host.graph import Array, Graph, Node, is_constant, producer
 from relay_qext.host.tir import alias_offset
+from relay_qext.host.tir.storage import Storage
 from relay_qext.runtime.manifest import Slot, Step
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.memory_plan import Block, aligned, plan
+from relay_qext.transform.schedule import schedule
 
 _MOST_BYTES = 2**31 - 1  # offsets are int32
 
@@ -55,9 +58,7 @@ class Program:
         self._places = {id(tensor): self._allocate(tensor.type.nbytes) for tensor in graph.inputs}
         inputs = list(self._places.values())
         states = inputs[len(interface.inputs) :]
-        for node in graph.nodes():
-            self._add(node)
-        outputs = self._finish(graph.outputs, states)
+        outputs = self._run(graph, states)
         self.arena_bytes = plan(self._blocks)
         self.inputs = tuple(Slot(info, place.offset) for info, place in zip(interface.inputs, inputs, strict=False))
         self.outputs = tuple(Slot(info, place.offset) for info, place in zip(interface.outputs, outputs, strict=True))
@@ -77,39 +78,60 @@ class Program:
             packed[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
         return packed
 
-    def _add(self, node: Node) -> None:
+    def _run(self, graph: Graph, states: list[Place]) -> list[Place]:
+        """Add every step, and return the outputs' places. A new state replaces the old one once that has been read."""
+        count = len(graph.outputs) - len(states)
+        old, new = graph.inputs[len(graph.inputs) - len(states) :], graph.outputs[count:]
+        nodes = schedule(graph, count)
+        owners = Storage(nodes, ()).owner
+        early = [index for index, value in enumerate(new) if producer(owners(value))]
+        late = sorted(set(range(len(new))) - set(early))
+        storage = Storage(nodes, [*graph.outputs[:count], *(new[index] for index in late)])
+        for position, node in enumerate(nodes):
+            whole = [i for i in early if storage.last_read(old[i]) < position and owners(new[i]).size == new[i].size]
+            self._add(node, {id(owners(new[index])): states[index] for index in whole})
+            for index in [i for i in early if storage.last_read(old[i]) <= position and id(new[i]) in self._places]:
+                self._copy(self._places[id(new[index])], states[index], _size(new[index]))
+                early.remove(index)
+        return self._finish(graph.outputs[:count], [(new[index], states[index]) for index in early + late], states)
+
+    def _add(self, node: Node, destinations: dict[int, Place]) -> None:
         operands, call = [self._place(operand) for operand in node.operands], node.operation
         if (offset := alias_offset(node)) is not None:
             self._places[id(node.results[0])] = Place(operands[0].block, operands[0].start + offset)
             return
         if not isinstance(call, KernelCall):
             raise ModelError("Link needs a module that has been through SelectKernels")
-        results = (
-            operands[-1:] if call.overwrites_last_operand else [self._allocate(x.type.nbytes) for x in node.results]
-        )
+        results = operands[-1:]
+        if not call.overwrites_last_operand:
+            results = [destinations.get(id(result)) or self._allocate(_size(result)) for result in node.results]
         self._places.update(zip(map(id, node.results), results, strict=True))
         step = Step(node.origin, call.kernel, call.tuned, call.multiply_adds)
         self.steps.append(Call(call.function, (*operands, *results), step))
 
-    def _finish(self, results: tuple[Array, ...], states: list[Place]) -> list[Place]:
-        """Keep the outputs to the end, and move each new state over the old one. Returns the outputs' places."""
-        output_count, state_blocks = len(results) - len(states), {state.block for state in states}
-        places = [self._place(result) for result in results]
-        for index, (result, place) in enumerate(zip(results, places, strict=True)):
-            is_output = index < output_count
-            unchanged = not is_output and place == states[index - output_count]
-            if (place.block in state_blocks and not unchanged) or (is_output and place.block is None):
-                places[index] = self._allocate(_size(result))
-                self._copy(place, places[index], _size(result))
-        for result, place, state in zip(results[output_count:], places[output_count:], states, strict=True):
-            if place != state:
-                self._copy(place, state, _size(result))
-        for place in places[:output_count] + states:
+    def _finish(self, outputs: Sequence[Array], updates: list[tuple[Array, Place]], states: list[Place]) -> list[Place]:
+        """Keep the outputs to the end, and make the remaining updates. Returns the outputs' places."""
+        updates = [(value, state) for value, state in updates if self._place(value) != state]
+        changing = {state.block for _, state in updates}
+
+        def safe_place(value: Array, is_output: bool) -> Place:
+            place = self._place(value)
+            if place.block not in changing and (place.block or not is_output):
+                return place
+            self._copy(place, spare := self._allocate(_size(value)), _size(value))
+            return spare
+
+        places = [safe_place(output, True) for output in outputs]
+        sources = [safe_place(value, False) for value, _ in updates]
+        for source, (value, state) in zip(sources, updates, strict=True):
+            self._copy(source, state, _size(value))
+        for place in places + states:
             self._use(place)
-        return places[:output_count]
+        return places
 
     def _copy(self, source: Place, destination: Place, size: int) -> None:
-        self.steps.append(Copy(self._use(source), destination, size, Step("state and outputs", "copy", True, 0)))
+        if source != destination:
+            self.steps.append(Copy(self._use(source), destination, size, Step("state and outputs", "copy", True, 0)))
 
     def _allocate(self, size: int) -> Place:
         self._blocks.append(Block(size, len(self.steps), len(self.steps)))

@@ -35,7 +35,9 @@ def let(variable: Any, value: Any) -> Any:
 
 
 def choose_address(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return tvm.ir.Call(tvm.ir.Op.get("prim.if_then_else"), [condition, chosen, otherwise], ret_ty=chosen.ty)
+    """The result points to global bytes, as a pointer variable does, even if an address is on the stack."""
+    pointer = pointer_variable("address").ty
+    return tvm.ir.Call(tvm.ir.Op.get("prim.if_then_else"), [condition, chosen, otherwise], ret_ty=pointer)
 
 
 def sequence(items: Sequence[Any]) -> Any:

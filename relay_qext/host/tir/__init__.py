@@ -4,7 +4,7 @@ from relay_qext.host.tir.builder import Builder, Pointer, Variable
 from relay_qext.host.tir.elements import SCALAR_FUNCTIONS
 from relay_qext.host.tir.grouping import PRIMITIVES, group_into_nests
 from relay_qext.host.tir.index import Index, Offset
-from relay_qext.host.tir.kernel import Kernel, alias_offset
+from relay_qext.host.tir.kernel import Kernel, Part, alias_offset
 from relay_qext.host.tir.value import Value, intrinsic, join, shuffle, size_of
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Index",
     "Kernel",
     "Offset",
+    "Part",
     "Pointer",
     "Value",
     "Variable",

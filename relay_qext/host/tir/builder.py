@@ -209,13 +209,13 @@ class Builder:
 
     @contextmanager
     def loop(self, extent: Offset, parallel: bool = False) -> Iterator[Index]:
-        """Count from 0. A parallel loop's body has its own variables and stack, and must not hold another."""
+        """Count from 0. A parallel loop's body has its own variables and stack, and any loop in it is serial."""
         count = Index.of(extent)
         if count == Index(1):
             yield Index()
             return
         counter = Unknown(nodes.Var("i", "int32"), max(count.bounds()[1], 1))
-        parallel = parallel and self.threads
+        parallel = parallel and self._may_fork
         with self._block(new_frame=parallel) as body:
             yield Index(0, {counter: 1})
         self.append(_for(counter, self.lower(count), body[0], parallel))
@@ -224,7 +224,7 @@ class Builder:
     def nest(self, shape: Sequence[int], parallel: bool = False) -> Iterator[tuple[Index, ...]]:
         """Visit every position of a shape. Neighbouring axes that all indices treat as one become one loop."""
         counters = [Unknown(nodes.Var("i", "int32"), size) for size in shape]
-        parallel, known = parallel and self.threads and math.prod(shape) > 1, len(self._lowered)
+        parallel, known = parallel and self._may_fork and math.prod(shape) > 1, len(self._lowered)
         with self._block(new_frame=parallel) as body:
             yield tuple(Index(0, {counter: int(counter.limit > 1)}) for counter in counters)
         indices = [dict(key) for key in list(self._lowered)[known:]]
@@ -271,6 +271,10 @@ class Builder:
     def packed_function(self, name: str) -> Any:
         """A function that TVM's runtime finds by name."""
         return statements.packed_function(name, self.parameters, self.body())
+
+    @property
+    def _may_fork(self) -> bool:
+        return self.threads and len(self._frames) == 1
 
     @contextmanager
     def _block(self, new_frame: bool = False) -> Iterator[list[Any]]:

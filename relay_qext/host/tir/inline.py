@@ -3,37 +3,64 @@
 from collections.abc import Iterator, Sequence
 
 from relay_qext.errors import UnsupportedError
-from relay_qext.host.graph import Array, Branch, Control, Graph, Node, Scan, TensorType, While, as_tuple, is_constant
+from relay_qext.host.graph import Array, Branch, Control, Graph, Scan, TensorType, While, as_tuple, is_constant
 from relay_qext.host.tir.builder import Builder, Pointer
-from relay_qext.host.tir.kernel import Kernel, alias_offset
+from relay_qext.host.tir.kernel import Kernel
+from relay_qext.host.tir.storage import Storage, shared_offset
 from relay_qext.host.tir.value import Value, size_of
 
 
 class Inlined:
-    """A graph of kernels and aliases. Its caller supplies memory for the constants and the temporaries."""
+    """A graph of kernels and aliases. Its caller supplies memory for the constants and the temporaries.
 
-    def __init__(self, graph: Graph) -> None:
+    With `outputs_are_given`, each output is the result of a kernel, and the caller supplies its memory too.
+    """
+
+    def __init__(self, graph: Graph, outputs_are_given: bool = False) -> None:
         self.graph, self.nodes = graph, graph.nodes()
         self.kernels = [node.operation for node in self.nodes if isinstance(node.operation, Kernel)]
         used = [*(operand for node in self.nodes for operand in node.operands), *graph.outputs]
         self.constants = list({id(value): value for value in used if is_constant(value)}.values())
-        self.temporaries = [result for node in self.nodes if _shared_memory(node) is None for result in node.results]
+        self.temporaries: list[TensorType] = []
+        self._slots: dict[int, int] = {}  # by the `id` of a tensor, its temporary
+        self._share_temporaries(set(map(id, graph.outputs)) if outputs_are_given else set())
 
     def emit(
-        self, builder: Builder, inputs: Sequence[Pointer], constants: Sequence[Pointer], temporaries: Sequence[Pointer]
+        self,
+        builder: Builder,
+        inputs: Sequence[Pointer],
+        constants: Sequence[Pointer],
+        temporaries: Sequence[Pointer],
+        outputs: Sequence[Pointer] = (),
     ) -> list[Pointer]:
         """Returns where the outputs lie."""
-        tensors = [*self.graph.inputs, *self.constants, *self.temporaries]
-        memory = dict(zip(map(id, tensors), [*inputs, *constants, *temporaries], strict=True))
+        tensors = [*self.graph.inputs, *self.constants, *self.graph.outputs[: len(outputs)]]
+        memory = dict(zip(map(id, tensors), [*inputs, *constants, *outputs], strict=True))
+        memory |= {key: temporaries[slot] for key, slot in self._slots.items()}
         for node in self.nodes:
             operands = [memory[id(operand)] for operand in node.operands]
-            if (offset := _shared_memory(node)) is not None:
+            if (offset := shared_offset(node)) is not None:
                 memory[id(node.results[0])] = operands[-1] + offset // size_of(operands[-1].dtype)
             if isinstance(node.operation, Kernel):
                 node.operation.emit(builder, operands, [memory[id(result)] for result in node.results])
             elif offset is None:
                 raise UnsupportedError("a loop or branch holds a stock operator that only TVM's own pipeline can build")
         return [memory[id(output)] for output in self.graph.outputs]
+
+    def _share_temporaries(self, given: set[int]) -> None:
+        """A tensor takes over a temporary whose tensor is dead. Their types match, as TVM's alias analysis assumes."""
+        storage, busy_until = Storage(self.nodes, self.graph.outputs), list[int]()
+        for position, node in enumerate(self.nodes):
+            for result in (x for x in node.results if shared_offset(node) is None and id(x) not in given):
+                dtype, known = result.dtype.name, self.temporaries
+                free = [slot for slot, type in enumerate(known) if type.dtype == dtype and busy_until[slot] < position]
+                if not free:
+                    free = [len(known)]
+                    known.append(result.type)
+                    busy_until.append(position)
+                slot = self._slots[id(result)] = min(free, key=lambda slot: abs(known[slot].size - result.size))
+                known[slot] = TensorType((max(known[slot].size, result.size),), dtype)
+                busy_until[slot] = max(position, storage.last_read(result))
 
 
 class ControlKernel(Kernel):
@@ -58,7 +85,7 @@ class ControlKernel(Kernel):
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         """The outputs, a spare for each carried value, and the temporaries."""
-        temporaries = [tensor.type for part in self.parts for tensor in part.temporaries]
+        temporaries = [type for part in self.parts for type in part.temporaries]
         return *self.outputs, *self.outputs[: self.carried], *temporaries
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
@@ -113,11 +140,6 @@ def copy(builder: Builder, source: Pointer, target: Pointer, count: int) -> None
     if source != target:
         with builder.loop(count) as index:
             (target + index).store((source + index).load())
-
-
-def _shared_memory(node: Node) -> int | None:
-    """If the node's result lies in its last operand, at which byte."""
-    return 0 if getattr(node.operation, "overwrites_last_operand", False) else alias_offset(node)
 
 
 def _take(pointers: Iterator[Pointer], count: int) -> list[Pointer]:

@@ -1,6 +1,7 @@
 """Operations that come with their own code."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from relay_qext.host.graph import Node, Operation, Reshape, Slice
 from relay_qext.host.tir.builder import Builder, Pointer
@@ -16,6 +17,14 @@ class Kernel(Operation):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         raise NotImplementedError
+
+    def part(self, count: int) -> "Part | None":
+        """How to compute one of `count` equal runs of the one result, if they are independent."""
+        return None
+
+
+# A kernel, and whether each operand is cut into runs as the result is, or serves every run whole.
+Part: TypeAlias = tuple[Kernel, Sequence[bool]]
 
 
 def alias_offset(node: Node) -> int | None:

@@ -8,7 +8,8 @@ from relay_qext.host.graph import Array, Graph, Node, TensorType
 from relay_qext.host.tir.builder import Builder, Pointer
 from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, Elements, Fold, fold_of
 from relay_qext.host.tir.index import flatten
-from relay_qext.host.tir.kernel import Kernel
+from relay_qext.host.tir.kernel import Kernel, Part
+from relay_qext.host.tir.parts import graph_part
 from relay_qext.host.tir.value import Value
 
 # Scalar operations below which handing work to another thread costs more than it saves.
@@ -31,6 +32,10 @@ class LoopNest(Kernel):
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType.of(self.result)
+
+    def part(self, count: int) -> Part | None:
+        part = graph_part(self.body, count)
+        return part and (LoopNest(part[0], self.vectorizes), part[1])
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         code = Elements(builder, dict(zip(map(id, self.body.inputs), operands, strict=True)))
