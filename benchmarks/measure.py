@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peak import peak_loop
-from benchmarks.timing import PEAK, describe_machine, fix_thread_count, race, timed_compile
+from benchmarks.timing import PEAK, describe_machine, fix_thread_count, race, tensor_shapes, timed_compile
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.graph import DTYPES, TensorType
 from relay_qext.runtime import Model
@@ -18,7 +18,7 @@ from relay_qext.runtime import Model
 
 def most_live_bytes(path: Path, model: Model) -> int:
     """The largest sum of the file's tensors that are in use at once, with its operators run in order, and the state."""
-    subgraph = read_model(path).subgraphs[0]
+    subgraph, shapes = read_model(path).subgraphs[0], tensor_shapes(path, model)
     end = len(subgraph.operators)
     first = {tensor: operator.index for operator in subgraph.operators for tensor in operator.outputs}
     last = {tensor: operator.index for operator in subgraph.operators for tensor in filter(None, operator.inputs)}
@@ -26,7 +26,9 @@ def most_live_bytes(path: Path, model: Model) -> int:
     live = np.zeros(end + 1, np.int64)
     for tensor in last:
         if tensor.data is None and not tensor.is_variable and tensor.dtype in DTYPES:
-            live[first.get(tensor, 0) : last[tensor] + 1] += TensorType(tensor.shape, tensor.dtype).nbytes
+            live[first.get(tensor, 0) : last[tensor] + 1] += TensorType(
+                shapes.get(tensor.index, tensor.shape), tensor.dtype
+            ).nbytes
     return max(1, int(live.max()) + sum(state.nbytes for state in model.read_state().values()))
 
 

@@ -97,6 +97,16 @@ def race(model: Model, path: Path, threads: int, rounds: int = 31, peak: Callabl
     return Race(samples)
 
 
+def tensor_shapes(path: Path, model: Model) -> dict[int, tuple[int, ...]]:
+    """By index, as the interpreter has them after a run. A file may state only placeholders."""
+    interpreter = Interpreter(str(path), experimental_op_resolver_type=RIVALS["built-in"])
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), _sample_inputs(model), strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return {details["index"]: tuple(details["shape"].tolist()) for details in interpreter.get_tensor_details()}
+
+
 def _sample_inputs(model: Model) -> tuple[NDArray[Any], ...]:
     generator = np.random.default_rng(0)
     return tuple(draw_sample(tensor, *usual_range(tensor), generator) for tensor in model.inputs)

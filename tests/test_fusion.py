@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 
 import relay_qext as qext
+from relay_qext.frontend.converter import convert_file
+from relay_qext.frontend.reader import read_model
 from relay_qext.host.graph import Graph, TensorType
 from relay_qext.host.writer import write_module
+from relay_qext.kernel.signedness import choose_signedness
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
 from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names
+from tests.support.exactness import instruction_set as named_set
 from tests.support.model_builder import Graph as Subgraph
 from tests.support.model_builder import Op, Tensor, constant, serialize
 
@@ -57,6 +61,19 @@ def test_producers_write_straight_into_a_concatenation(rng, instruction_set):
     model = assert_three_ways(serialize([first, second, third, joined]), None, instruction_set)
     expected = ["copy into concatenation", "1x1 convolution", "convolution", "depthwise"]
     assert sorted(kinds(model, instruction_set)) == sorted(expected)
+
+
+@pytest.mark.parametrize(("dtype", "instruction_set"), [("int8", "avx512-vnni"), ("uint8", "neon-dotprod")])
+def test_inner_tensors_take_the_dot_instructions_signedness(rng, dtype, instruction_set):
+    first = conv(rng, dtype, 8, 16, size=(5, 6), batch=1)
+    pad = Op("PAD", [first.output, constant([[0, 0], [1, 1], [1, 1], [0, 0]])], first.output.like((1, 7, 8, 16)))
+    second = conv(rng, pad.output, 16, 16, padding="VALID", depthwise=True, activation="RELU6")
+    total = binary(rng, "ADD", (first.output, second.output))
+    content = serialize([first, pad, second, total, conv(rng, total.output, 16, 8, (1, 1))])
+    assert_three_ways(content, None, instruction_set)
+    chosen = choose_signedness(convert_file(read_model(content)), named_set(instruction_set))
+    types = [node.results[0].dtype.name for node in chosen.nodes()]
+    assert types == [{"int8": "uint8", "uint8": "int8"}[dtype]] * 4 + [dtype]
 
 
 def test_a_result_that_is_read_twice_is_not_fused_away(rng):

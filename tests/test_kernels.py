@@ -10,6 +10,7 @@ from tests.support.cases.conv import conv
 from tests.support.cases.dense import dense
 from tests.support.cases.pool import pool
 from tests.support.cases.reduce import reduction
+from tests.support.cases.resize import resize
 from tests.support.exactness import EVERY_SET_NAME, assert_three_ways, kernel_names
 from tests.support.model_builder import serialize
 
@@ -82,3 +83,11 @@ def test_pooling(instruction_set, rng, dtype, kind, count, kernel, stride, paddi
 @given(generators, dtypes, channels.filter(lambda count: count > 1))
 def test_mean(instruction_set, rng, dtype, count):
     check(reduction(rng, "MEAN", dtype, (1, 2), shape=(2, 5, 7, count)), instruction_set, "mean")
+
+
+@settings(max_examples=2)
+@given(generators, channels, pairs(5, 1, 2, 9), pairs(37, 1, 3, 64), st.booleans())
+def test_bilinear_resize(instruction_set, rng, count, size, output_size, half_pixel):
+    shape = (2, *size, count)
+    layer = resize(rng, "RESIZE_BILINEAR", "int8", shape=shape, output_size=output_size, half_pixel=half_pixel)
+    check(layer, instruction_set, "resize")

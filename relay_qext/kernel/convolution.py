@@ -4,8 +4,11 @@ A strip of rows is padded and converted once, onto the stack. A tile of pixels b
 accumulates in registers: each step broadcasts one lane's worth of data per pixel against packed weights.
 """
 
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -60,6 +63,25 @@ class TiledConvolution(Finishing):
 
     def apply(self, data: Array) -> Array:
         return self(data, self._packed_weights(), self.filters.table(self.channels))
+
+    @property
+    def data_size(self) -> int:
+        return math.prod(self.window.data_shape)
+
+    def share(self, parts: int, total: int) -> Self | None:
+        """For a 1x1 convolution, whose pixels are one column: the kernel, with the same operands, for a part of it."""
+        batch, height, width, depth = self.window.data_shape
+        rows, rest = divmod(height, total)
+        if not self.window.is_pointwise or (batch, width) != (1, 1) or rest or rows * parts < self.tile.rows:
+            return None
+        part = copy.copy(self)
+        part.window = replace(self.window, data_shape=(1, rows * parts, 1, depth))
+        part.shape = (1, rows * parts, 1, self.shape[3])
+        strip_rows = choose_strip(
+            part.window, self.tile, self.strip.nbytes // self.strip.rows, self.weight_bytes, False
+        )
+        part.strip, part.prefetched_lines = replace(self.strip, window=part.window, rows=strip_rows), 0
+        return part
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         (data, weights, table), (batch, height, width, _), rows = operands[:3], self.shape, self.strip.rows

@@ -4,6 +4,7 @@ A dot instruction sums within a lane, so several rows of one column are interlea
 That vector serves every horizontal tap and, where their windows overlap, two rows of the output.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -49,28 +50,34 @@ class SlidingDepthwise(Finishing):
         return self(data, self._packed_weights(), self.filters.table(self.channels), padding_row)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (data, weights, table, padding_row), window, filters = operands[:4], self.window, self.filters
-        (batch, height, width, channels), (out_height, out_width) = window.data_shape, window.positions
-        bands, lanes = count_tiles(out_height, self.rows), filters.instructions.lanes
+        (batch, *image_shape), (out_height, out_width) = self.window.data_shape, self.window.positions
+        bands = count_tiles(out_height, self.rows)
         with builder.loop(batch * bands, self.parallel) as band:
             image, number = divmod(band, bands)
-            y = tile_start(builder, number, out_height, self.rows)
-            rows = {}
-            for offset in sum(self.row_groups, ()):
-                row = y * window.strides[0] + offset - window.padding[0]
-                rows[offset] = data + (image * height + row) * (width * channels)
-                if row.bounds()[0] < 0 or row.bounds()[1] >= height:
-                    inside = (builder.value(row) >= 0) & (builder.value(row) < height)
-                    rows[offset] = builder.choose(inside, rows[offset], padding_row)
-            with tiles(builder, channels, lanes) as (block, channel):
-                self._sweep(
-                    builder,
-                    {offset: pointer + channel for offset, pointer in rows.items()},
-                    weights + block * (len(self.terms) * lanes * filters.dot.depth),
-                    table + block * filters.epilogue.entry_bytes,
-                    self.output(operands, results[0]),
-                    (image * out_height + y) * (out_width * self.pitch) + channel,
-                )
+            y, data = tile_start(builder, number, out_height, self.rows), operands[0] + image * math.prod(image_shape)
+            first = (image * out_height + y) * (out_width * self.pitch)
+            self.emit_band(builder, [data, *operands[1:]], results[0], y, first)
+
+    def emit_band(self, builder: Builder, operands: Sequence[Pointer], result: Pointer, y: Index, first: Index) -> None:
+        """`rows` rows of one image's output, from row `y` on. They begin at element `first` of the result."""
+        (data, weights, table, padding_row), window, filters = operands[:4], self.window, self.filters
+        (_, height, width, channels), lanes = window.data_shape, filters.instructions.lanes
+        rows = {}
+        for offset in sum(self.row_groups, ()):
+            row = y * window.strides[0] + offset - window.padding[0]
+            rows[offset] = data + row * (width * channels)
+            if row.bounds()[0] < 0 or row.bounds()[1] >= height:
+                inside = (builder.value(row) >= 0) & (builder.value(row) < height)
+                rows[offset] = builder.choose(inside, rows[offset], padding_row)
+        with tiles(builder, channels, lanes) as (block, channel):
+            self._sweep(
+                builder,
+                {offset: pointer + channel for offset, pointer in rows.items()},
+                weights + block * (len(self.terms) * lanes * filters.dot.depth),
+                table + block * filters.epilogue.entry_bytes,
+                self.output(operands, result),
+                first + channel,
+            )
 
     def _sweep(
         self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Output, first: Index

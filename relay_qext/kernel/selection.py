@@ -24,6 +24,7 @@ from relay_qext.host.graph import (
 )
 from relay_qext.host.lowering import expand
 from relay_qext.kernel.addition import LinearSum
+from relay_qext.kernel.bottleneck import join_bottlenecks
 from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
 from relay_qext.kernel.filters import Filters, prepare_filters
 from relay_qext.kernel.fusion import fuse
@@ -32,7 +33,11 @@ from relay_qext.kernel.linear import absorb_padding, convolve
 from relay_qext.kernel.multiplication import Product
 from relay_qext.kernel.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.pooling import AveragePool, MaxPool, WindowSum
+from relay_qext.kernel.resize import BilinearResize
+from relay_qext.kernel.rows import RowFold
+from relay_qext.kernel.signedness import choose_signedness
 from relay_qext.kernel.tables import tabulate
+from relay_qext.kernel.transposition import transpose_in_tiles
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul
@@ -40,13 +45,15 @@ from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Mean
+from relay_qext.op.resize import ResizeBilinear
 from relay_qext.quant.fixed_point import limits
 
 
 def tune(graph: Graph, instructions: InstructionSet) -> Graph:
     """The same computation in tuned kernels and primitives."""
-    graph = expand(tabulate(graph, instructions), partial(select, instructions=instructions))
-    return fuse(tabulate(graph, instructions))
+    graph = choose_signedness(tabulate(graph, instructions), instructions)
+    graph = tabulate(expand(graph, partial(select, instructions=instructions)), instructions)
+    return transpose_in_tiles(join_bottlenecks(fuse(graph)), instructions)
 
 
 @singledispatch
@@ -165,19 +172,21 @@ def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) 
 
 @select.register
 def _float_reduction(operation: Reduce, operands: Sequence[Array], instructions: InstructionSet) -> Array:
-    """LLVM may not reorder a float reduction, so a long row is folded in vectors first."""
-    data, width = operands[0], 2 * instructions.lanes
-    length = data.shape[operation.axes[-1]]
-    if data.dtype != "float32" or len(operation.axes) > 1 or math.prod(data.shape[operation.axes[0] :]) != length:
+    data = operands[0]
+    length = math.prod(data.shape[axis] for axis in operation.axes)
+    if data.dtype != "float32" or math.prod(data.shape[operation.axes[0] :]) != length or length < instructions.lanes:
         return None
-    if length < 2 * width:
+    kernel = RowFold(instructions, operation.function, data.size // length, length)
+    return kernel(data).reshape(operation.infer(TensorType.of(data)).shape)
+
+
+@select.register
+def _resize(layer: ResizeBilinear, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+    image = operands[0].transpose(permutation(layer.layout, "NHWC"))
+    kernel = BilinearResize(instructions, image.shape, *layer.samplings(image.shape))
+    if image.dtype != "int8" or kernel.stack_bytes > MOST_STAGED_BYTES:
         return None
-    rows, whole = data.reshape(-1, length), length // width * width
-    folded = Reduce(operation.function, (1,))(rows[:, :whole].reshape(rows.shape[0], -1, width))[:, 0]
-    total = Reduce(operation.function, (1,))(folded)
-    if whole < length:
-        total = Elementwise(operation.function)(total, Reduce(operation.function, (1,))(rows[:, whole:]))
-    return total.reshape(operation.infer(TensorType.of(data)).shape)
+    return kernel.apply(image).transpose(permutation("NHWC", layer.layout))
 
 
 def _has_constant_weights(operands: Sequence[Array]) -> bool:

@@ -80,28 +80,37 @@ class ResizeBilinear(Spatial, name="resize_bilinear"):
         require(height and width, f"data {data} has no pixels")
         return TensorType(shape_in(self.layout, (batch, *self.size, channels), "NHWC"), data.dtype)
 
+    def samplings(self, image_shape: tuple[int, ...]) -> tuple[Sampling, Sampling]:
+        """Of the rows and the columns of an NHWC image."""
+        modes = self.align_corners, self.half_pixel_centers
+        return Sampling(image_shape[1], self.size[0], *modes), Sampling(image_shape[2], self.size[1], *modes)
+
     def canonicalize(self, data: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
-        batch, *extent, channels = image.shape
-        rows, columns = (
-            Sampling(*sizes, self.align_corners, self.half_pixel_centers)
-            for sizes in zip(extent, self.size, strict=True)
-        )
         interpolate = _in_integers if data.dtype.kind == "i" else _in_floats
-        result = interpolate(image, rows, columns).astype(data.dtype).reshape(batch, *self.size, channels)
-        return result.transpose(permutation("NHWC", self.layout))
+        result = interpolate(image, *self.samplings(image.shape)).astype(data.dtype)
+        return result.reshape(image.shape[0], *self.size, image.shape[3]).transpose(permutation("NHWC", self.layout))
+
+
+def blend(first: Array, second: Array, weight: Array) -> Array:
+    """Interpolate integers along one axis, which adds 10 bits of fraction."""
+    return first * _ONE + (second - first) * weight
+
+
+def round_blended(value: Array) -> Array:
+    return shift_ties_away(value, 2 * _FRACTION_BITS)
 
 
 def _in_integers(image: Array, rows: Sampling, columns: Sampling) -> Array:
-    """Nothing is rounded before the end, so the axes separate. Each adds 10 bits: only int16 outgrows int32."""
+    """Nothing is rounded before the end, so the axes separate. Only int16 outgrows int32."""
 
-    def blend(values: Array, axis: int, sampling: Sampling, dtype: str) -> Array:
-        before, after, weights = sampling.integer_neighbours()
-        first, second = (take(values, indices, axis).astype(dtype) for indices in (before, after))
-        return first * _ONE + (second - first) * weights[:, None]
+    def along(values: Array, axis: int, sampling: Sampling, dtype: str) -> Array:
+        *neighbours, weights = sampling.integer_neighbours()
+        first, second = (take(values, indices, axis).astype(dtype) for indices in neighbours)
+        return blend(first, second, weights[:, None])
 
-    wide = blend(image, 2, columns, "int32").reshape(*image.shape[:2], -1)
-    return shift_ties_away(blend(wide, 1, rows, "int32" if image.dtype == "int8" else "int64"), 2 * _FRACTION_BITS)
+    wide = along(image, 2, columns, "int32").reshape(*image.shape[:2], -1)
+    return round_blended(along(wide, 1, rows, "int32" if image.dtype == "int8" else "int64"))
 
 
 def _in_floats(image: Array, rows: Sampling, columns: Sampling) -> Array:

@@ -10,10 +10,15 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array, take
 
+_BLOCK_SIZES = range(16, 7, -1)
+
 
 @converts("RFFT2D", types="float32", inputs=2, note="a complex64 output is given as float32, with a last axis of 2")
 def real_fourier_transform(layer: Layer) -> Array:
-    """In float64, as in the interpreter. The batch is the innermost axis, so that every step works on vectors."""
+    """In float64, as in the interpreter. The batch is cut into blocks, inside which it is the innermost axis.
+
+    So every step works on vectors, and a block can pass through all steps while it is in the cache.
+    """
     data, lengths = layer.inputs[0], layer.integers(1, "lengths")
     if data.ndim < 2 or len(lengths) != 2 or any(length < 1 or length & (length - 1) for length in lengths):
         raise ModelError(f"it needs rank 2 or more and two powers of two, got {list(data.shape)} and {lengths}")
@@ -21,11 +26,12 @@ def real_fourier_transform(layer: Layer) -> Array:
     checked_shape((batch, height, width), np.float64)
     if not batch:
         return np.zeros((*data.shape[:-2], height, width // 2 + 1, 2), np.float32)
-    images = data.reshape(batch, *data.shape[-2:])[:, :height, :width].transpose(2, 1, 0)
-    images = np.pad(images, [(0, width - images.shape[0]), (0, height - images.shape[1]), (0, 0)])
+    block = next((size for size in _BLOCK_SIZES if batch % size == 0), batch)
+    images = data.reshape(batch // block, block, *data.shape[-2:])[:, :, :height, :width].transpose(0, 3, 2, 1)
+    images = np.pad(images, [(0, 0), (0, width - images.shape[1]), (0, height - images.shape[2]), (0, 0)])
     rows = _transform(images.astype(np.float64), None)
-    columns = _transform(*(part.transpose(1, 0, 2) for part in rows))
-    spectrum = np.stack([part.astype(np.float32).transpose(2, 0, 1) for part in columns], -1)
+    columns = _transform(*(part.transpose(0, 2, 1, 3) for part in rows))
+    spectrum = np.stack([part.astype(np.float32).transpose(0, 3, 1, 2) for part in columns], -1)
     return spectrum.reshape(*data.shape[:-2], height, width // 2 + 1, 2)
 
 
@@ -41,20 +47,22 @@ def complex_magnitude(layer: Layer) -> Array:
 
 
 def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
-    """Along the first axis, by doubling the length n of the transforms of interleaved subsequences:
+    """Along the second axis, by doubling the length n of the transforms of interleaved subsequences:
 
         X[k] = even[k mod n] + exp(-pi i k / n) * odd[k mod n]
 
     Without an imaginary part, only k <= n is computed, since X[2n - k] is then the conjugate of X[k].
     """
-    (size, *others), length, is_real = real.shape, 1, imaginary is None
+    (blocks, size, *others), length, is_real = real.shape, 1, imaginary is None
     parts = real, np.zeros(real.shape) if imaginary is None else imaginary
     while length < size:
         frequencies = np.arange(length + 1 if is_real else 2 * length)[:, None]
         is_mirrored = is_real & (2 * frequencies > length)
         sources = np.where(is_mirrored, length - frequencies, frequencies % length)[:, 0]
-        halves = [part.reshape(-1, 2, size // (2 * length) * math.prod(others)) for part in parts]
-        even_real, odd_real, even_imaginary, odd_imaginary = (take(x[:, i], sources) for x in halves for i in range(2))
+        halves = [part.reshape(blocks, -1, 2, size // (2 * length) * math.prod(others)) for part in parts]
+        even_real, odd_real, even_imaginary, odd_imaginary = (
+            take(x[:, :, i], sources, 1) for x in halves for i in range(2)
+        )
         angles, signs = -np.pi * frequencies / length, np.where(is_mirrored, -1.0, 1.0)
         cosines, sines = np.cos(angles), np.sin(angles)
         parts = (
@@ -62,4 +70,4 @@ def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
             signs * even_imaginary + sines * odd_real + signs * cosines * odd_imaginary,
         )
         length *= 2
-    return parts[0].reshape(-1, *others), parts[1].reshape(-1, *others)
+    return parts[0].reshape(blocks, -1, *others), parts[1].reshape(blocks, -1, *others)
