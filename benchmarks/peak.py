@@ -6,7 +6,7 @@ import numpy as np
 import tvm
 
 from relay_qext.host import runtime
-from relay_qext.host.dialect import statements
+from relay_qext.host.code_generation import generate_code
 from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder
 from relay_qext.kernel import instruction_set_for
@@ -34,7 +34,7 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
                 total.assign(instructions.dot(builder, total.value, data, factor))
     for slot, total in zip(slots, sums, strict=True):
         slot.store(total.value)
-    library = statements.generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.native)
+    library = generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.native)
     run = runtime.bind(
         runtime.get_function(library, "peak"), runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
     )

@@ -6,7 +6,7 @@ import tvm
 
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.host import runtime
-from relay_qext.host.dialect import statements
+from relay_qext.host.code_generation import generate_code
 from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder, Value
 from relay_qext.runtime.arena import aligned_copy
@@ -32,9 +32,7 @@ def apply(primitive, instructions, operands):
         slots[-1].store(primitive(instructions, builder, *vectors))
     module = tvm.IRModule({"primitive": builder.packed_function("primitive")})
     flat = aligned_copy(memory.ravel())
-    runtime.get_function(statements.generate_code(module, parse_target(None).native), "primitive")(
-        runtime.wrap_buffer(flat)
-    )
+    runtime.get_function(generate_code(module, parse_target(None).native), "primitive")(runtime.wrap_buffer(flat))
     return flat.reshape(memory.shape)[:, -1]
 
 

@@ -12,6 +12,7 @@ from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
 from relay_qext.host import opencl
 from relay_qext.host.c_source import generate_packed
+from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
 from relay_qext.host.target import Target, parse_target
 from relay_qext.host.writer import write_module
@@ -55,7 +56,7 @@ def compile_with(source: Any, options: CompileOptions) -> Model:
     progress("generating machine code", 0, 1)
     if target.is_device:
         return _opencl_model(linked, target, options)
-    library = (generate_packed if target.kind == "c" else statements.generate_code)(linked, target.native)
+    library = (generate_packed if target.kind == "c" else generate_code)(linked, target.native)
     dump_code(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
     manifest, constants = linked_data(linked)
     return Model(manifest, library, constants)

@@ -125,8 +125,9 @@ def conv2d(
     The result is the int32 sum. With `output_scale` it is requantized to the data's type, by default rounding DOUBLE,
     or WIDE from a 64-bit accumulator.
     """
-    require(groups > 0, f"groups must be positive, got {groups}")
-    require(out_layout in ("", data_layout), f"out_layout {out_layout!r} differs from data_layout {data_layout!r}")
+    window = read_window(
+        kernel_size, channels, strides, padding, dilation, groups, data_layout, kernel_layout, out_layout
+    )
     shared = read_linear(
         (input_scale, input_zero_point),
         (kernel_scale, kernel_zero_point),
@@ -136,8 +137,24 @@ def conv2d(
         rounding,
         accumulator,
     )
-    operator = Conv2D(
-        *shared,
+    return Conv2D(*shared, *window)(data, kernel, NO_BIAS if bias is None else bias)
+
+
+def read_window(
+    kernel_size: Any,
+    channels: int | None,
+    strides: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_layout: str,
+    kernel_layout: str,
+    out_layout: str,
+) -> tuple[Pair | None, int | None, Pair, tuple[int, int, int, int], Pair, int, str, str]:
+    """The fields that `Windowed` adds, from a constructor's arguments."""
+    require(groups > 0, f"groups must be positive, got {groups}")
+    require(out_layout in ("", data_layout), f"out_layout {out_layout!r} differs from data_layout {data_layout!r}")
+    return (
         None if kernel_size is None else read_pair(kernel_size, "kernel_size"),
         None if channels is None else int(channels),
         read_pair(strides, "strides"),
@@ -147,4 +164,3 @@ def conv2d(
         read_layout(data_layout, "NCHW", "data_layout"),
         read_layout(kernel_layout, "OIHW", "kernel_layout"),
     )
-    return operator(data, kernel, NO_BIAS if bias is None else bias)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from relay_qext.host.graph import Array, Pair, TensorType, take
-from relay_qext.op.arguments import check_rank, permutation, read_layout, read_padding, read_pair, require, shape_in
-from relay_qext.op.convolution import Conv2D, Windowed
+from relay_qext.op.arguments import check_rank, permutation, read_padding, require, shape_in
+from relay_qext.op.convolution import Conv2D, Windowed, read_window
 from relay_qext.op.linear import NO_BIAS, read_linear
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.parameters import Quantization
@@ -191,8 +191,9 @@ def conv2d_transpose(
     The weight's I axis has all the data's channels, and its O axis the filters of one group. The result and the
     keywords are as for `conv2d`.
     """
-    require(groups > 0, f"groups must be positive, got {groups}")
-    require(out_layout in ("", data_layout), f"out_layout {out_layout!r} differs from data_layout {data_layout!r}")
+    window = read_window(
+        kernel_size, channels, strides, padding, dilation, groups, data_layout, kernel_layout, out_layout
+    )
     shared = read_linear(
         (input_scale, input_zero_point),
         (kernel_scale, kernel_zero_point),
@@ -202,16 +203,5 @@ def conv2d_transpose(
         rounding,
         accumulator,
     )
-    operator = Conv2DTranspose(
-        *shared,
-        None if kernel_size is None else read_pair(kernel_size, "kernel_size"),
-        None if channels is None else int(channels),
-        read_pair(strides, "strides"),
-        read_padding(padding),
-        read_pair(dilation, "dilation"),
-        int(groups),
-        read_layout(data_layout, "NCHW", "data_layout"),
-        read_layout(kernel_layout, "OIHW", "kernel_layout"),
-        read_padding(output_padding)[2:],
-    )
+    operator = Conv2DTranspose(*shared, *window, read_padding(output_padding)[2:])
     return operator(data, weight, NO_BIAS if bias is None else bias)

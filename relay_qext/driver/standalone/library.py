@@ -15,6 +15,7 @@ from relay_qext.driver.standalone.header import write_header
 from relay_qext.driver.standalone.llvm_object import write_object
 from relay_qext.errors import InputError, TargetError, UnsupportedError
 from relay_qext.host.c_source import print_module
+from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import Target, parse_target
@@ -83,7 +84,7 @@ def _generate(module: Module, steps: Sequence[Call | Copy], target: Target, opti
     dump_code(options, ("tir",), lambda _: str(tvm.IRModule(functions)))
     if target.kind == "c":
         return print_module({variable.name_hint: function for variable, function in functions.items()})
-    built = statements.generate_code(tvm.IRModule(functions), target.native)
+    built = generate_code(tvm.IRModule(functions), target.native)
     dump_code(options, ("ll", "asm"), lambda language: statements.source_of(built, language))
     return str(statements.source_of(built, "ll"))
 

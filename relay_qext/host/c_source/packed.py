@@ -5,6 +5,7 @@ from typing import Any
 import tvm
 
 from relay_qext.host.c_source.functions import print_module
+from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
 
 
@@ -17,5 +18,5 @@ def generate_packed(module: Any, target: Any) -> Any:
             pointers = [statements.pointer_variable("operand") for _ in function.params]
             call = statements.nodes.call_extern("int32", f"tir_{variable.name_hint}", *pointers)
             functions[variable] = statements.private_function(pointers, statements.nodes.Evaluate(call))
-    entries = statements.source_of(statements.generate_code(tvm.IRModule(functions), target), "c")
+    entries = statements.source_of(generate_code(tvm.IRModule(functions), target), "c")
     return tvm.get_global_func("runtime.CSourceModuleCreate")(print_module(kernels) + entries, "c", [], [])

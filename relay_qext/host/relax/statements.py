@@ -77,17 +77,8 @@ def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
     return tirx.PrimFunc(list(parameters), body).with_attr("global_symbol", name)
 
 
-def generate_code(module: Any, target: Any) -> Any:
-    """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
-    transform = tirx.transform
-    for step in (
-        transform.BindTarget(target.with_host(target)),
-        transform.MakePackedAPI(),
-        transform.LowerTVMBuiltin(),
-        transform.LowerIntrin(),
-    ):
-        module = step(module)
-    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+def ready_for_code_generation(module: Any) -> Any:
+    return module
 
 
 def assemble(source: Path, result: Path) -> None:

@@ -95,11 +95,12 @@ def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
     return tir.PrimFunc(variables, body, buffer_map=buffers).with_attr("global_symbol", name)
 
 
-def generate_code(module: Any, target: Any) -> Any:
-    """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
-    # TVM 0.19 marks private functions for export too, on which an LLVM with assertions aborts. So kernels get a
-    # symbol, and a calling convention that keeps them from being packed.
-    module = tvm.IRModule(
+def ready_for_code_generation(module: Any) -> Any:
+    """TVM 0.19 marks private functions for export too, on which an LLVM with assertions aborts.
+
+    So kernels get a symbol, and a calling convention that keeps them from being packed.
+    """
+    return tvm.IRModule(
         {
             name: function
             if "global_symbol" in function.attrs
@@ -107,15 +108,6 @@ def generate_code(module: Any, target: Any) -> Any:
             for name, function in module.functions.items()
         }
     )
-    transform = tir.transform
-    for step in (
-        transform.BindTarget(target.with_host(target)),
-        transform.MakePackedAPI(),
-        transform.LowerTVMBuiltin(),
-        transform.LowerIntrin(),
-    ):
-        module = step(module)
-    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
 
 
 def assemble(source: Path, result: Path) -> None:

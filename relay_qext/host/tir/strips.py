@@ -12,7 +12,7 @@ from relay_qext.host.tir.kernel import Kernel, Part
 _LARGE_BYTES = 128 << 10  # a smaller tensor stays in the second-level cache as it is
 _STRIP_BYTES = range(4 << 10, 64 << 10)  # of the tensor that begins a chain
 _BEST_STRIP_BYTES = 24 << 10
-_LONGEST_CHAIN = 64
+_LONGEST_CHAIN = 48  # which bounds the stack at 3 MiB
 
 
 class Strips(Kernel):
