@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import relay_qext as qext
-from tests.support.cases.conv import transpose_conv
+from tests.support.cases.conv import conv, depthwise_conv, transpose_conv
 from tests.support.cases.dense import dense
 from tests.support.cases.matmul import matmul
 from tests.support.exactness import assert_runs_like_interpreter, assert_three_ways
@@ -70,3 +70,25 @@ def test_batch_matmul_follows_the_interpreter_in_dropping_per_channel_scales(dty
 def test_a_stock_build_quantizes_as_the_model_runs():
     content = serialize(transpose_conv(np.random.default_rng(0), "float32", 3, 4, weight_dtype="int8"))
     assert_runs_like_interpreter(stock_build(qext.frontend.from_tflite(content)[0]), content)
+
+
+def _dense_into_uint8(rng):
+    layer = dense(rng, "int8")
+    layer.output.dtype, layer.output.zero_point = "uint8", 128
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda rng: conv(rng, "uint8", 4, 4, weight_dtype="int8"), "int8 weights for uint8 input"),
+        (lambda rng: conv(rng, "int16", 4, 4, weight_dtype="int16"), "int16 weights for int16 input"),
+        (lambda rng: depthwise_conv(rng, "uint8", 4, 4, weight_dtype="int4"), "int4 weights for uint8 input"),
+        (lambda rng: dense(rng, "int8", weight_dtype="uint8"), "uint8 weights for int8 input"),
+        (lambda rng: dense(rng, "int8", bias="int64"), "int64 bias for int8 input"),
+        (_dense_into_uint8, "uint8 output from int8 input"),
+    ],
+)
+def test_types_that_the_interpreter_misreads_are_refused(make, message):
+    with pytest.raises(qext.UnsupportedError, match=message):
+        qext.compile(serialize(make(np.random.default_rng(0))))

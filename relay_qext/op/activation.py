@@ -21,7 +21,7 @@ from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Pointwise
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.op.unary import Sampled, Unary, unary_constructor
-from relay_qext.quant.fixed_point import divide_truncating, multiply_high, saturate, shift_ties_away, shift_ties_up
+from relay_qext.quant.fixed_point import divide_truncating, multiply_high, saturate, shift_int16, shift_ties_up
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
 from relay_qext.quant.rescale import Multiplier, rescale
@@ -118,9 +118,9 @@ class HardSwish(Unary, name="hardswish"):
             doubled = saturate(value << min(to_gate.exponent - 1, 16), 15)
             gate = saturate(2 * multiply_high(doubled, to_gate.short_mantissa, 15), 15)
         else:
-            gate = shift_ties_away(multiply_high(value, to_gate.short_mantissa, 15), to_gate.right_shift)
+            gate = shift_int16(multiply_high(value, to_gate.short_mantissa, 15), to_gate.right_shift)
         product = ((gate + 32768) >> 1) * multiply_high(value, to_output.short_mantissa, 15)
-        return self.finish(shift_ties_away(divide_truncating(product, 32768), to_output.right_shift), data)
+        return self.finish(shift_int16(divide_truncating(product, 32768), to_output.right_shift), data)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,20 @@
 """Dynamic-range products: float32 data by int8 weights, with the data quantized as the model runs."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType
+from relay_qext.host.graph import Array, Convolution, Pair, TensorType, is_constant, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.convolution import conv2d
-from relay_qext.op.matrix import batch_matmul, product_shape
+from relay_qext.op.matrix import batch_matmul, dense, product_shape
 from relay_qext.op.operator import Operator
-from relay_qext.quant.dynamic import quantize_rows
+from relay_qext.quant.dynamic import QuantizedRows, quantize_rows
+
+_BLOCK = 16  # bytes in the interpreter's vector loop
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,42 @@ class DynamicRange(Operator):
 
 @dataclass(frozen=True)
 class DynamicDense(DynamicRange, name="dynamic_dense", arity=2):
-    """[..., rows, depth] by [..., units, depth]. Each row of the data has its own quantization."""
+    """[..., rows, depth] by [units, depth]. Each row of the data has its own quantization."""
+
+    def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
+        return self.checked_result(product_shape(data, weight), data, weight)
+
+    def canonicalize(self, data: Array, weight: Array) -> Array:
+        rows = quantize_rows(data, self.asymmetric)
+        return rows.to_real(blockwise_sums(rows.values, weight), np.sum(weight, -1, np.int32), self.scales)
+
+
+def _dense_sums(values: Array, weight: Array) -> Array:
+    return dense(values, weight, 0, 0, 1, 1)
+
+
+def blockwise_sums(values: Array, weight: Array, multiply: Callable[[Array, Array], Array] = _dense_sums) -> Array:
+    """int8 values by a weight whose first axis is the output channel, as the interpreter's vector loop sums them.
+
+    In whole blocks it moves each value's sign to the weight. -128 has no negative, so beside a negative value it
+    counts as 128.
+    """
+    sums, depth = multiply(values, weight), math.prod(weight.shape[1:])
+    flipped = (weight == -128) & (np.arange(depth) < depth - depth % _BLOCK).reshape(weight.shape[1:])
+    if is_constant(flipped) and not flipped.any():
+        return sums
+    return sums + 256 * multiply(np.minimum(values, 0), flipped.astype(np.int8))
+
+
+@dataclass(frozen=True)
+class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul", arity=2):
+    """[..., rows, depth] by [..., units, depth], whose leading axes broadcast.
+
+    The interpreter finds a matrix's scales, zero points and weight sums by adding up its batch indices. With two batch
+    axes above 1, those are another matrix's.
+    """
+
+    merges_rows: bool  # whether the last batch axis joins the rows, where the weight has it with size 1
 
     def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
         return self.checked_result(product_shape(data, weight), data, weight)
@@ -38,7 +77,18 @@ class DynamicDense(DynamicRange, name="dynamic_dense", arity=2):
     def canonicalize(self, data: Array, weight: Array) -> Array:
         rows = quantize_rows(data, self.asymmetric)
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
-        return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.scales)
+        merges = self.merges_rows and data.ndim > 2 and weight.shape[-3:-2] == (1,)
+        scales, zero_points = (_at_index_sums(x, data.ndim - 2 - merges) for x in (rows.scales, rows.zero_points))
+        weight_sums = _at_index_sums(np.expand_dims(np.sum(weight, -1, np.int32), -2), weight.ndim - 2)
+        return QuantizedRows(rows.values, scales, zero_points).to_real(sums, weight_sums, self.scales)
+
+
+def _at_index_sums(values: Array, batch_rank: int) -> Array:
+    """Give each batch item the values of the one whose flat position is the sum of its indices."""
+    batch = values.shape[:batch_rank]
+    if sum(size > 1 for size in batch) < 2:
+        return values
+    return take(values.reshape(math.prod(batch), *values.shape[batch_rank:]), np.indices(batch).sum(0, np.int32))
 
 
 @dataclass(frozen=True)
@@ -66,7 +116,13 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d", arity=2):
             values, padding = np.pad(values ^ zero_points, self._widths()) ^ zero_points, 0 * padding
         window: dict[str, Any] = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
         groups = data.shape[3] // weight.shape[3]
-        sums = conv2d(values, weight, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
+
+        def convolve(image: Array, filters: Array) -> Array:
+            return conv2d(image, filters, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
+
+        # The interpreter's symmetric kernel leaves its vector loop for a matrix library if the filters come in fours.
+        is_blockwise = not self.asymmetric and weight.shape[0] % 4
+        sums = blockwise_sums(values, weight, convolve) if is_blockwise else convolve(values, weight)
         weight_sums = np.sum(weight, (1, 2, 3), np.int32)
         if self.scales_in_turn:
             scales = np.array(self.scales, np.float32)

@@ -46,6 +46,11 @@ def shift_unchecked(value: Array, shift: Array) -> Array:
     return np.where((shift & 32) == 0, shift_ties_away(value, shift & 31), overrun)
 
 
+def shift_int16(value: Array, shift: int) -> Array:
+    """`shift_ties_away` of an int16. From 16 bits on the reference's mask overflows, and only the sign is left."""
+    return shift_ties_away(value, shift) if shift < 16 else (value >> 15) | 1
+
+
 def multiply_high(left: Array, right: Array, bits: int) -> Array:
     """The product of two fractions of `bits` bits: Arm's SQRDMULH. Only -1 times -1 saturates."""
     return np.minimum(shift_ties_up(left * right, bits), (1 << bits) - 1)

@@ -13,7 +13,7 @@ from relay_qext.op.arguments import EIGHT_BIT, require
 from relay_qext.quant.fixed_point import divide_truncating, widen
 from relay_qext.quant.float_functions import arctangent
 from relay_qext.quant.output_stage import ACTIVATIONS, clamp_real
-from relay_qext.quant.parameters import power_of_two
+from relay_qext.quant.parameters import Quantization, power_of_two
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
 
@@ -30,12 +30,16 @@ def add_or_subtract(layer: Layer) -> Array:
     return (binary.Add if adds else binary.Subtract)(left, right, output, layer.activation)(lhs, rhs)
 
 
-@converts("MUL", types=f"{_NUMBERS} uint32", inputs=2)
+@converts(
+    "MUL", types=f"{_NUMBERS} uint32", inputs=2, note="a per-channel operand gives real zeros, as in the interpreter"
+)
 def multiply(layer: Layer) -> Array:
     lhs, rhs = alike(layer, 0, 1)
     if not is_quantized(layer):
         return _activated(lhs * rhs, layer)
     left, right, output = quantizations(layer, 2)
+    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
+    left, right = (Quantization.of(0, 0) if side.per_channel else side for side in (left, right))
     if lhs.dtype == "int16" and layer.output.dtype in EIGHT_BIT:
         return binary.NarrowingMul(left, right, output, layer.activation, layer.output.dtype)(lhs, rhs)
     return binary.Mul(left, right, output, layer.activation)(lhs, rhs)

@@ -16,11 +16,16 @@ _NIBBLES = {"int4": ("int8", -8, 7), "uint4": ("uint8", 0, 15)}
 _WORDS = "float32 int8 uint8 int16 uint16 int32 uint32 int64"
 
 
-@converts("QUANTIZE", types="float32 int8 uint8 int16 int32")
+@converts(
+    "QUANTIZE",
+    types="float32 float16 int8 uint8 int16 int32",
+    note="infinities and floats beyond 2^31 steps saturate, where the interpreter's conversion is undefined",
+)
 def quantize(layer: Layer) -> Array:
     data, output = layer.inputs[0], layer.output
-    if data.dtype != "float32":
+    if data.dtype.kind != "f":
         return op.requantize(data, *layer.quantized(0), *layer.quantized_output(), out_dtype=output.dtype)
+    data = data.astype(np.float32)
     if output.dtype in _NIBBLES:
         stored, low, high = _NIBBLES[output.dtype]
         return np.clip(op.quantize(data, *layer.quantized_output(), _channel_axis(output), stored), low, high)

@@ -8,6 +8,7 @@ from relay_qext import op
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
     bias_of,
+    check_integer_types,
     dynamic_range_weight,
     finish_float,
     operand_quantization,
@@ -22,14 +23,16 @@ from relay_qext.op.arguments import check_dtype, check_rank, read_pair, require
 from relay_qext.op.dynamic import DynamicConv2D
 
 _TYPES = "float32 int8 uint8 int16"
+_VARIANTS = "also dynamic-range and int4 weights; the bias may be left out, and uint8 may have a scale for each channel"
 
 
+@converts("CONV_2D", types=_TYPES, inputs=2, note=_VARIANTS)
 @converts(
-    "CONV_2D",
     "DEPTHWISE_CONV_2D",
     types=_TYPES,
     inputs=2,
-    note="also dynamic-range and int4 weights; the bias may be left out, and uint8 may have a scale for each channel",
+    note=f"{_VARIANTS}; dynamic-range weights with one scale, and int4 weights for int16, are computed as declared, "
+    "where the interpreter reads past them",
 )
 def convolution(layer: Layer) -> Array:
     data, weight = _operands(layer, 0, rank=4)
@@ -110,7 +113,8 @@ def _operands(layer: Layer, data_index: int, rank: int) -> tuple[Array, Array]:
     data, weight = layer.inputs[data_index], layer.inputs[1]
     for value, what in (data, "the input"), (weight, "the weight"):
         check_rank(TensorType.of(value), rank, what)
-        require(value.size, f"{what} {list(value.shape)} is empty")
+        may_lack_batch = value is data and layer.name.endswith("CONV_2D")
+        require(min(value.shape[may_lack_batch:]), f"{what} {list(value.shape)} is empty")
     return data, weight
 
 
@@ -122,6 +126,7 @@ def _quantization(layer: Layer, data_index: int, channel_axis: int) -> tuple[Any
 
 
 def _keywords(layer: Layer, data: Array, bias: Array) -> dict[str, Any]:
+    check_integer_types(layer, data, bias)
     return {"bias": bias, "activation": layer.activation, **requantization(layer, accumulator_of(layer, data, bias))}
 
 

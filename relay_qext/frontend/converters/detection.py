@@ -56,7 +56,8 @@ def detection_postprocess(layer: Layer) -> Array:
     "NON_MAX_SUPPRESSION_V5",
     types="float32",
     inputs=5,
-    note="among equal scores the earlier box comes first, while the interpreter's order is that of its heap",
+    note="among equal scores the earlier box comes first; the interpreter's order is that of its C++ library's "
+    "priority queue, which the language leaves unspecified",
 )
 def non_max_suppression(layer: Layer) -> Array:
     (count,) = checked_shape([one_integer(layer, 2, "number of boxes")], np.int32)

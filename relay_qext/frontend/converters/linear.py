@@ -9,6 +9,7 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
     bias_of,
+    check_integer_types,
     dynamic_range_weight,
     finish_float,
     operand_quantization,
@@ -19,7 +20,7 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
-from relay_qext.op.dynamic import DynamicDense
+from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
 
 _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
@@ -29,8 +30,8 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     "FULLY_CONNECTED",
     types="float32 int8 uint8 int16",
     inputs=2,
-    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; a "
-    "dynamic-range weight of -128 is multiplied correctly, which the interpreter on x86 does not do",
+    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; as "
+    "in the interpreter, a dynamic-range weight of -128 counts as 128 beside a negative input, in whole blocks of 16",
 )
 def fully_connected(layer: Layer) -> Array:
     data, weight = layer.inputs[:2]
@@ -42,7 +43,9 @@ def fully_connected(layer: Layer) -> Array:
         require(data.shape[-1:] == (depth,), f"input {list(data.shape)} must end in {depth} to keep its dimensions")
     shape = (*(data if layer.options["keep_num_dims"] else rows).shape[:-1], weight.shape[0])
     if data.dtype == "float32" and weight.dtype != "float32":
-        result = finish_float(layer, _float_product(layer, rows, 0), bias_of(layer, 2)).reshape(shape)
+        weight, scales = dynamic_range_weight(layer, 0)
+        sums = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))(rows, weight)
+        result = finish_float(layer, sums, bias_of(layer, 2)).reshape(shape)
         if activation == "SIGN_BIT":
             return (result < 0).astype(np.float32)
         return np.tanh(result) if activation == "TANH" else result
@@ -58,14 +61,13 @@ def fully_connected(layer: Layer) -> Array:
 
 def _quantized_dense(layer: Layer, rows: Array) -> Array:
     weight, bias = layer.inputs[1], bias_of(layer, 2)
+    check_integer_types(layer, rows, bias)
     scale, zero_point = weight_quantization(layer, 0)
     kernel, accumulator = layer.name, accumulator_of(layer, rows, bias)
     if weight.dtype == "int16":
         kernel, accumulator = "FULLY_CONNECTED with int16 weights", "int64"
     elif layer.tensor(1).is_sparse and rows.dtype == "int8":
         kernel = "FULLY_CONNECTED with sparse weights"
-    elif (rows.dtype, layer.output.dtype) == ("int8", "int16"):
-        raise UnsupportedError("int16 output from int8 input, whose bytes the interpreter misreads as uint8")
     quantization = operand_quantization(layer.quantized(0), (scale, 0 if np.ndim(scale) else zero_point))
     keywords = requantization(layer, accumulator, kernel)
     return op.dense(rows, weight, *quantization, bias=bias, activation=layer.activation, **keywords)
@@ -88,9 +90,9 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
     "BATCH_MATMUL",
     types="float32 int8 int16",
     inputs=2,
-    note="also int32 sums of int8, and dynamic-range, where each row keeps its own scale although the interpreter "
-    "mixes them up over two or more batch axes; integer input by per-channel weights gives real zeros, as the "
-    "interpreter does",
+    note="also int32 sums of int8, and dynamic-range; as in the interpreter, that takes other rows' scales over two or "
+    "more batch axes, and integer input by per-channel weights gives real zeros; asymmetric input by rank-5 weights "
+    "is undefined there",
 )
 def batch_matmul(layer: Layer) -> Array:
     left, right = layer.inputs[:2]
@@ -116,7 +118,7 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
         product_shape(TensorType.of(rows), TensorType.of(columns))
         return multiply_rows(rows, columns)
     weight, scales = dynamic_range_weight(layer, column_axis)
-    multiply = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))
+    multiply = DynamicBatchMatMul(scales, bool(layer.options["asymmetric_quantize_inputs"]), not layer.options["adj_x"])
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 
 

@@ -14,7 +14,13 @@ _WORDS = "int8 uint8 int16 uint16 int32 uint32"
 _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in the interpreter"
 
 
-@converts("EQUAL", "NOT_EQUAL", types=f"{_NUMBERS} bool", inputs=2, note=_ROUNDED)
+@converts("EQUAL", types=f"{_NUMBERS} bool", inputs=2, note=_ROUNDED)
+@converts(
+    "NOT_EQUAL",
+    types=f"{_NUMBERS} bool",
+    inputs=2,
+    note=f"{_ROUNDED}; int16 without a scale is compared raw, where the interpreter leaves the output unwritten",
+)
 @converts(
     "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"int16 is raw; 8-bit {_ROUNDED}"
 )

@@ -42,7 +42,7 @@ _AUXILIARY_INPUT = 39
     types="int8 uint8 float32",
     note="With float32 input, weights may be int8. uint8 is for the BASIC kernel. Refused, since the interpreter "
     "leaves them undefined: in int8, a cell scale outside 2^-15 to 2^-9, a peephole with more outputs than units, and "
-    "8-bit gates (12 intermediates); in float32, no activation.",
+    "8-bit gates (12 intermediates); in float32, no activation. int16 input is refused, as by the interpreter.",
 )
 def lstm(layer: Layer) -> Array:
     if layer.options["kernel_type"] == "BASIC":

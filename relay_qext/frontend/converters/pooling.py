@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext import op
 from relay_qext.frontend.converters.weights import finish_float
 from relay_qext.frontend.converters.windows import padding_of, pool_size_of, sides_of, strides_of
-from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum
 from relay_qext.op.arguments import check_rank, read_pair, require
@@ -17,7 +17,7 @@ def max_pool(layer: Layer) -> Array:
     if data.dtype == "float32":
         padded = np.pad(data, [(0, 0), *padding, (0, 0)], constant_values=np.finfo(np.float32).min)
         return finish_float(layer, WindowMaximum(size, strides, (1, 1))(padded))
-    quantization = layer.quantized_output() * 2
+    quantization = _quantization(layer) * 2
     return op.max_pool2d(data, *quantization, size, strides, sides_of(padding), activation=layer.activation)
 
 
@@ -26,7 +26,7 @@ def average_pool(layer: Layer) -> Array:
     data, (size, strides, padding) = layer.inputs[0], _window(layer)
     if data.dtype == "float32":
         return finish_float(layer, _window_means(data, size, strides, padding))
-    quantization = layer.quantized_output() * 2
+    quantization = _quantization(layer) * 2
     return op.avg_pool2d(
         data, *quantization, size, strides, sides_of(padding), count_include_pad=False, activation=layer.activation
     )
@@ -36,6 +36,11 @@ def average_pool(layer: Layer) -> Array:
 def l2_pool(layer: Layer) -> Array:
     data = layer.inputs[0]
     return finish_float(layer, np.sqrt(_window_means(data * data, *_window(layer))))
+
+
+def _quantization(layer: Layer) -> ScaleAndZeroPoint:
+    """Only an activation needs one, so plain integers can be pooled too."""
+    return layer.quantized_output() if layer.output.quantization or layer.activation else (1.0, 0)
 
 
 def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:

@@ -94,7 +94,8 @@ def _operands(layer: Layer) -> tuple[Array, tuple[int, ...], bool]:
 
 def _quantized(operator: type[Reduction], layer: Layer) -> Array:
     (data, axes, keep), (source, output) = _operands(layer), quantizations(layer)
-    return operator(source, output, axes, keep)(data)
+    result = operator(source, output, axes, keep)(data)
+    return result if data.size else np.zeros(result.shape, result.dtype)  # raw zeros, whatever the zero point
 
 
 def _only_axis(layer: Layer) -> int:

@@ -34,7 +34,7 @@ def resize_nearest_neighbor(layer: Layer) -> Array:
 def _size(layer: Layer) -> list[int]:
     data, size = TensorType.of(layer.inputs[0]), layer.integers(1, "size")
     check_rank(data, 4, "the input")
-    require(data.size, f"the input {list(data.shape)} is empty")
+    require(min(data.shape[1:3]), f"the input {list(data.shape)} is empty")
     require(len(size) == 2 and min(size) > 0, f"its size must be two positive numbers, got {size}")
     check_size("its output", [data.shape[0], *size, data.shape[3]])
     return size

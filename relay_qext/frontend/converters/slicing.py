@@ -29,7 +29,12 @@ def slice_box(layer: Layer) -> Array:
     return data
 
 
-@moves("STRIDED_SLICE", inputs=4, note="`begin` may depend on the input with `offset`, and on axes that are dropped")
+@moves(
+    "STRIDED_SLICE",
+    inputs=4,
+    note="`begin` may depend on the input with `offset`, and on axes that are dropped; as in the interpreter, an "
+    "ellipsis stands for at least one axis",
+)
 def strided_slice(layer: Layer) -> Array:
     data, strides = layer.inputs[0], layer.integers(3, "strides")
     starts, stops = _entries(layer, 1, "begin"), _entries(layer, 2, "end")
@@ -42,6 +47,8 @@ def strided_slice(layer: Layer) -> Array:
     skipped = data.ndim - len(strides) + len({*masked("ellipsis"), *masked("new_axis")})
     if skipped < 0 or len(masked("ellipsis")) > 1:
         raise ModelError(f"its {len(strides)} indices and their masks do not fit {list(data.shape)}")
+    if not skipped and masked("ellipsis") and len(strides) - 1 not in masked("new_axis"):
+        skipped, strides = 1, strides[:-1]  # the reference's ellipsis takes an axis, and the last index is lost
     axis, shape = 0, list[int]()
     for entry, stride in enumerate(strides):
         if entry in masked("ellipsis"):

@@ -46,6 +46,19 @@ def operand_quantization(data: ScaleAndZeroPoint, weight: ScaleAndZeroPoint) -> 
     return data[1], weight[1], data[0], weight[0]
 
 
+def check_integer_types(layer: Layer, data: Array, bias: Array) -> None:
+    """The interpreter lets other mixtures through, and then reads their bytes as one of these."""
+    source, is_dense = data.dtype.name, layer.name == "FULLY_CONNECTED"
+    weights = ["uint8"] if source == "uint8" else ["int8", *["int16"] * (is_dense and source == "int16")]
+    outputs = [source, *["int16"] * (is_dense and source == "uint8")]
+    if layer.inputs[1].dtype.name not in weights:
+        raise UnsupportedError(f"{layer.tensor(1).dtype} weights for {source} input")
+    if layer.output.dtype not in outputs:
+        raise UnsupportedError(f"{layer.output.dtype} output from {source} input")
+    if bias is not None and bias.dtype == "int64" and source != "int16":
+        raise UnsupportedError(f"an int64 bias for {source} input")
+
+
 def accumulator_of(layer: Layer, data: Array, bias: Array) -> str:
     """int16 data is summed in the bias's type, which an option names even where there is no bias."""
     bias_dtype = layer.options["quantized_bias_type"] if bias is None else bias.dtype

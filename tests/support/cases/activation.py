@@ -46,6 +46,12 @@ def rectifier(rng, code, source, *, shape=None):
     return Op(code, inputs, y, {"alpha": slope} if code == "LEAKY_RELU" else None)
 
 
+def _hard_swish_of_tiny_values(rng):
+    """Its last shift passes 15 bits. Added to a live value, since a flat output would be drawn again."""
+    layer = Op("HARD_SWISH", [Tensor("int8", (300,), 1e-4, 9)], Tensor("int8", (300,), 0.2, 5))
+    return [layer, Op("ADD", [layer.output, layer.output.like()], layer.output.like(), {})]
+
+
 def _rows(builder, code, *dtypes):
     return {f"{code.lower()}_{dtype}": partial(builder, code=code, source=dtype) for dtype in dtypes}
 
@@ -56,6 +62,7 @@ CASES = {
     **_rows(squash, "SOFTMAX", "int8", "uint8", "int16"),
     "softmax_int8_to_int16_beta": lambda rng: squash(rng, "SOFTMAX", "int8", output_dtype="int16", beta=0.7),
     **_rows(rectifier, "HARD_SWISH", "int8", "uint8"),
+    "hard_swish_tiny_values": _hard_swish_of_tiny_values,
     **_rows(rectifier, "LEAKY_RELU", "int8", "int16"),
     **_rows(rectifier, "PRELU", "int8", "uint8"),
     **_rows(rectifier, "RELU6", "int8", "int16"),

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.support.cases.dense import with_variable_weights
+from tests.support.cases.dense import with_lowest_weights, with_variable_weights
 from tests.support.model_builder import Op, Tensor, constant
 from tests.support.random_tensors import linear_layer, operand, random_shape, random_tensor, sliding_window
 
@@ -148,6 +148,14 @@ CASES = {
         conv(rng, "float32", 5, 9, stride=(2, 1), dilation=(1, 2), batch=2, weight_dtype="int8"),
         conv(rng, "float32", 6, 4, padding="VALID", groups=2, weight_dtype="int4"),
         depthwise_conv(rng, "float32", 5, 10, batch=2, weight_dtype="int8", activation="RELU6"),
+    ],
+    "dynamic_range_lowest_weights": lambda rng: [
+        with_lowest_weights(conv(rng, "float32", 5, filters, weight_dtype="int8", per_channel=False))
+        for filters in (4, 5)
+    ],
+    "empty_batch": lambda rng: [
+        conv(rng, random_tensor(rng, dtype, (0, 5, 6, 4)), 4, 4, depthwise=depthwise)
+        for dtype, depthwise in [("int8", False), ("uint8", True), ("float32", False)]
     ],
     "3d": lambda rng: [conv_3d(rng, *geometry) for geometry in _VOLUME_GEOMETRIES],
     "3d_transpose": lambda rng: [conv_3d(rng, *geometry, transposed=True) for geometry in _VOLUME_GEOMETRIES],

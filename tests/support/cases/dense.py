@@ -39,6 +39,14 @@ def _dynamic_range_layers(rng, asymmetric):
     ]
 
 
+def with_lowest_weights(layer):
+    """Every third int8 weight becomes -128."""
+    for tensor in layer.inputs[1:]:
+        if tensor and tensor.dtype == "int8" and tensor.data is not None:
+            tensor.data.flat[::3] = -128
+    return layer
+
+
 def _rows_of_one_sign(rng):
     """Each row has one element, and a RELU makes half of the rows all zeros."""
     relu = Op("RELU", [Tensor("float32", (32, 1))], Tensor("float32", (32, 1)))
@@ -100,6 +108,9 @@ CASES = {
     "dynamic_range_symmetric": partial(_dynamic_range_layers, asymmetric=False),
     "dynamic_range_asymmetric": partial(_dynamic_range_layers, asymmetric=True),
     "dynamic_range_rows_of_one_sign": _rows_of_one_sign,
+    "dynamic_range_lowest_weights": lambda rng: [
+        with_lowest_weights(_dynamic_range(rng, asymmetric, depth=47)) for asymmetric in (False, True)
+    ],
     "int8_no_bias": _case("int8", bias=None),
     "uint8_rank3_flattened_relu6": _case("uint8", rank=3, activation="RELU6"),
     "int8_rank4_flattened": _case("int8", rank=4),

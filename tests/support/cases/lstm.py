@@ -81,6 +81,13 @@ def _bias(reals, scale):
     return Tensor("int32", reals.shape, scale, data=np.round(reals / scale))
 
 
+def _with_int16_activations(rng):
+    layer = lstm(rng, "time")
+    for tensor in layer.inputs[0], layer.inputs[_OUTPUT_STATE], layer.output:
+        tensor.dtype, tensor.scale, tensor.zero_point = "int16", tensor.scale / 256, 0
+    return layer
+
+
 def _case(layout, *features, **keywords):
     return partial(lstm, layout=layout, **dict.fromkeys(features, True), **keywords)
 
@@ -104,4 +111,4 @@ CASES = {
     "seq_batch_major_widening_projection_clip": _case("batch", "projection", widen=True, projection_clip=0.5),
 }
 
-REFUSED = {"seq_no_intermediates": _case("time", intermediate_count=0)}
+REFUSED = {"seq_no_intermediates": _case("time", intermediate_count=0), "seq_int16": _with_int16_activations}

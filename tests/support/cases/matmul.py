@@ -34,8 +34,8 @@ def _int32_sums(rng):
     return layer
 
 
-def _dynamic_range(rng, asymmetric, per_channel, right_batch, adj_y):
-    layer = matmul(rng, "float32", (1, 3), right_batch, adj_x=asymmetric, adj_y=adj_y)
+def _dynamic_range(rng, asymmetric, per_channel, right_batch, adj_y, left_batch=(1, 3)):
+    layer = matmul(rng, "float32", left_batch, right_batch, adj_x=asymmetric, adj_y=adj_y)
     shape = layer.inputs[1].shape
     axis = len(shape) - 1 - adj_y
     scale = rng.uniform(0.01, 0.03, shape[axis] if per_channel else None)
@@ -52,6 +52,15 @@ CASES = {
     "dynamic_range": lambda rng: [
         _dynamic_range(rng, *variant)
         for variant in [(False, False, (), False), (True, True, (), False), (True, True, (3,), True)]
+    ],
+    "dynamic_range_batch_axes": lambda rng: [
+        _dynamic_range(rng, *variant)
+        for variant in [
+            (False, False, (), False, (2, 3)),
+            (False, True, (1,), False, (2, 2, 3)),
+            (True, False, (1,), True, (3, 2)),
+            (True, True, (2, 3), False, (2, 1, 3)),
+        ]
     ],
     "int8_broadcast_adj_x": lambda rng: matmul(rng, "int8", (2, 1), (3,), adj_x=True),
     "int8_constant_adj_y": lambda rng: matmul(rng, "int8", right_batch=(), adj_y=True, constant=True),

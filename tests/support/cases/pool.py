@@ -1,6 +1,6 @@
 """AVERAGE_POOL_2D, MAX_POOL_2D and L2_POOL_2D."""
 
-from tests.support.model_builder import Op
+from tests.support.model_builder import Op, Tensor
 from tests.support.random_tensors import operand, random_shape, sliding_window
 
 
@@ -24,6 +24,10 @@ CASES = {
     "average_uint8_same": lambda rng: pool(rng, _AVERAGE, "uint8", (3, 2), (2, 1)),
     "average_int16_same": lambda rng: pool(rng, _AVERAGE, "int16", (3, 2), (2, 1)),
     "average_int8_valid_relu": lambda rng: pool(rng, _AVERAGE, "int8", (2, 2), (2, 2), "VALID", activation="RELU"),
+    "plain_integers": lambda rng: [
+        pool(rng, code, Tensor(dtype, (1, 7, 8, 3)), (2, 2), (2, 1))
+        for code, dtype in [(_AVERAGE, "int16"), (_MAX, "uint8")]
+    ],
     "max_int8_same": lambda rng: pool(rng, _MAX, "int8", (3, 3), (2, 2)),
     "max_uint8_valid_relu6": lambda rng: pool(rng, _MAX, "uint8", (2, 2), (1, 2), "VALID", activation="RELU6"),
 }

@@ -21,6 +21,7 @@ def _table(**output_dtypes_by_source):
 
 CASES = _table(
     float32=("int8", "uint8", "int16"),
+    float16=("int8", "int16"),
     int8=("int8", "uint8", "int16"),
     uint8=("int8", "uint8", "int16"),
     int16=("int8", "int16", "int32"),

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from tests.support.cases.dense import with_lowest_weights
 from tests.support.cases.lstm import lstm
 from tests.support.model_builder import Graph, Op, Tensor
 from tests.support.random_tensors import random_tensor, random_weights, snap_scales, spanning, typical_reals
@@ -139,6 +140,9 @@ CASES = {
     "hybrid_lstm_full": partial(float_lstm, layout="time", weights="int8", **_FULL),
     "hybrid_lstm_asymmetric": partial(float_lstm, layout="batch", weights="int8", asymmetric=True, projection=True),
     "hybrid_lstm_diagonal": partial(float_lstm, layout="batch", weights="int8", diagonal=True),
+    "hybrid_lowest_weights": lambda rng: with_lowest_weights(
+        float_lstm(rng, "step", "int8", projection=True, sizes=(2, 1, 21, 20), width=17)
+    ),
     "bidirectional_lstm": partial(bidirectional_lstm, layout="time", peephole=True, projection=True),
     "bidirectional_lstm_stacked": partial(bidirectional_lstm, layout="batch", cifg=True, auxiliary="backward"),
     # Batch-major, the interpreter steps through the state by the merged output's width, and leaves its buffer.

@@ -35,6 +35,9 @@ CASES |= {
 CASES["nearest_neighbor_both_modes"] = partial(
     resize, code="RESIZE_NEAREST_NEIGHBOR", source="int32", align_corners=True, half_pixel=True
 )
+CASES["empty_batch"] = lambda rng: [
+    resize(rng, code, "int8", shape=(0, 4, 5, 3)) for code in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+]
 
 REFUSED = {
     "bilinear_both_modes": partial(resize, code="RESIZE_BILINEAR", source="int8", align_corners=True, half_pixel=True),
