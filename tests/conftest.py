@@ -1,7 +1,13 @@
+import shlex
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import relay_qext as qext
+from relay_qext.driver.cli import main
 from tests import tiny_models
 
 # Every run tries the same examples. Each may compile a model, so there are few of them and no deadline.
@@ -38,3 +44,19 @@ def chain_archive(chain_path, chain_model):
 @pytest.fixture(scope="session")
 def pair_model():
     return qext.compile(tiny_models.pair())
+
+
+@pytest.fixture
+def tvmc(tmp_path, monkeypatch, capfd, chain_path, chain_archive):
+    """Runs a command line in a folder that holds chain.tflite, chain.tar and x.npz."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(chain_path, ".")
+    shutil.copy(chain_archive, ".")
+    np.savez("x.npz", **{tiny_models.CHAIN_INPUT: tiny_models.noise()})
+
+    def run_command(line):
+        capfd.readouterr()
+        status = main(shlex.split(line))
+        return SimpleNamespace(status=status, **capfd.readouterr()._asdict())
+
+    return run_command

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -107,9 +108,20 @@ def test_a_truncated_archive_is_refused(chain_archive, tmp_path, length, message
         qext.load(tmp_path / "short.tar")
 
 
-def test_other_members_are_not_extracted(chain_archive, tmp_path):
-    qext.load(altered(chain_archive, tmp_path, members={str(tmp_path / "extra"): b"x"}))
+def test_other_members_are_not_extracted(chain_archive, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    qext.load(altered(chain_archive, tmp_path, members={str(tmp_path / "extra"): b"x", "../mod.so": b"x"}))
     assert os.listdir(tmp_path) == ["altered.tar"]
+
+
+def test_a_link_in_an_archive_is_not_followed(chain_archive, tmp_path):
+    (tmp_path / "outside.so").write_bytes(members_of(chain_archive)["mod.so"])
+    link = tarfile.TarInfo("mod.so")
+    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "outside.so")
+    with tarfile.open(path := altered(chain_archive, tmp_path, members={"mod.so": None}), "a") as tar:
+        tar.addfile(link)
+    with pytest.raises(ArchiveError, match=r"has no mod\.so"):
+        qext.load(path)
 
 
 def test_a_missing_compiler_is_named(chain_model, tmp_path, monkeypatch):

@@ -1,6 +1,4 @@
 import os
-import shlex
-import shutil
 import sys
 from types import SimpleNamespace
 
@@ -11,26 +9,10 @@ from tvm.ir.transform import PassContext
 
 import relay_qext as qext
 from relay_qext.driver import compiler
-from relay_qext.driver.cli import main, run
+from relay_qext.driver.cli import run
 from relay_qext.driver.verify import comparison, reference
 from tests.support.hosts import only_relax
 from tests.tiny_models import CHAIN_INPUT, chain, convolution, expected, noise, pair
-
-
-@pytest.fixture
-def tvmc(tmp_path, monkeypatch, capfd, chain_path, chain_archive):
-    """Runs a command line in a folder that holds chain.tflite, chain.tar and x.npz."""
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(chain_path, ".")
-    shutil.copy(chain_archive, ".")
-    np.savez("x.npz", **{CHAIN_INPUT: noise()})
-
-    def run_command(line):
-        capfd.readouterr()
-        status = main(shlex.split(line))
-        return SimpleNamespace(status=status, **capfd.readouterr()._asdict())
-
-    return run_command
 
 
 @pytest.fixture

@@ -204,6 +204,15 @@ def test_a_layout_that_is_no_permutation_is_refused(layouts):
         compile_with(module, CompileOptions(desired_layouts={"qext.conv2d": layouts}))
 
 
+@pytest.mark.parametrize("layouts", [["NHW"], ["NHWX"], ["NNHW"], ["NHWC", "XYZ"], ["NCHW4c"], ["nhwc"], [], "NHWC"])
+def test_a_bad_layout_for_a_stock_operator_is_refused(layouts):
+    weights = constant(noise(4, 4, 1, 1, dtype="float32"))
+    module = module_of(lambda x: ir.op.nn.conv2d(x, weights), image("NCHW", "float32"))
+    with pytest.raises(qext.OperatorError, match=r"nn\.conv2d") as caught:
+        qext.transform.ConvertLayout({"nn.conv2d": layouts})(module)
+    assert repr(layouts) in str(caught.value) and "\n" not in str(caught.value)
+
+
 @DIRECTIONS
 def test_our_pass_takes_the_same_keys_on_both_hosts(old, new):
     def network(x):

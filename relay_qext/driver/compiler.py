@@ -14,6 +14,7 @@ from relay_qext.host import opencl
 from relay_qext.host.c_source import generate_packed
 from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
+from relay_qext.host.interruption import interruptible
 from relay_qext.host.target import Target, parse_target
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
@@ -46,6 +47,7 @@ def compile(
     return compile_with(source, CompileOptions(target, shape_dict, signature))
 
 
+@interruptible()
 def compile_with(source: Any, options: CompileOptions) -> Model:
     target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
     progress("converting", 0, 1)

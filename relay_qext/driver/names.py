@@ -1,11 +1,6 @@
-"""Showing names, which come from files and may hold anything."""
+"""Fitting names into tables and drawings."""
 
 _COLUMNS = 64
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def shortened(name: str) -> str:

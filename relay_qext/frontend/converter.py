@@ -12,6 +12,7 @@ from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.frontend.subgraph import Conversion
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Graph, Tensor, TensorType
+from relay_qext.host.names import name_in_module
 from relay_qext.host.writer import write_module
 from relay_qext.transform.interface import Interface, describe
 from relay_qext.transform.passes import Module
@@ -34,7 +35,7 @@ def from_tflite(
     graph = convert_file(read_model(source), shape_dict, dtype_dict, signature)
     interface = Interface.of(graph)
     initial = zip(interface.states, interface.initial_values, strict=True)
-    return write_module(graph), {state.name: value.copy() for state, value in initial}
+    return write_module(graph), {name_in_module(state.name): value.copy() for state, value in initial}
 
 
 def convert_file(

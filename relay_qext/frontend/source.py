@@ -27,6 +27,7 @@ _FOREIGN_FORMATS = (
     (rb"PK\x03\x04", "a zip archive; extract the model from it"),
     (rb"\x1f\x8b", "a gzip archive; extract the model from it"),
     (rb".{257}ustar", "a tar archive"),
+    (rb"mod\.(so|cl)\0", "a truncated archive"),
     (rb"GGUF", "a GGUF model"),
     (rb".{4}ORTM", "an ONNX Runtime model"),
     (rb".{4}ET\d\d", "an ExecuTorch program"),

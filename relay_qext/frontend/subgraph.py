@@ -14,6 +14,7 @@ from relay_qext.frontend.state import State
 from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
 from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
+from relay_qext.host.names import printable
 
 _ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
 _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}
@@ -62,7 +63,8 @@ class Conversion:
         for operator, reason in self.unsupported.items():
             groups.setdefault((operator.name, reason), []).append(operator)
         entries = [
-            f"{name} x{len(operators)} (first at {quoted(first_tensor(operators[0]))}{reason and ': '}{reason})"
+            f"{printable(name)} x{len(operators)} "
+            f"(first at {quoted(first_tensor(operators[0]))}{reason and ': '}{reason})"
             for (name, reason), operators in groups.items()
         ]
         if entries:

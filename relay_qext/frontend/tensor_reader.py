@@ -4,6 +4,7 @@ from collections.abc import Set
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Uint32Flags
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
@@ -15,6 +16,7 @@ from relay_qext.frontend.validation import check_index, located, quoted
 from relay_qext.quant.parameters import Quantization
 
 _NO_BYTES = np.zeros(0, np.uint8)
+_EXTERNAL_BUFFER_SLOT = 24  # a field that is newer than the `tflite` package
 
 
 class TensorReader:
@@ -47,6 +49,8 @@ class TensorReader:
         if len(signature) != len(shape):
             signature = shape
 
+        if table._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, Uint32Flags):
+            raise UnsupportedError("its data is in a separate file; convert the model with its weights inside it")
         stored = self._buffer(table.Buffer())
         is_variable = bool(table.IsVariable())
         if is_variable and stored.size:

@@ -18,6 +18,7 @@ __all__ = [
     "Tensor",
     "bind",
     "export_library",
+    "export_room",
     "get_function",
     "global_function_names",
     "load_library",
@@ -69,6 +70,11 @@ def export_library(library: Library, path: Path, link: Callable[[str, list[str]]
         link(output, [*(options or []), *files])
 
     library.export_library(str(path), fcompile=link_with_headers)
+
+
+def export_room(library: Library) -> int:
+    """More bytes than `export_library` writes, since machine code is far shorter than its source."""
+    return len(library.get_source() if NAME == "relay" else library.inspect_source()) + 2**16
 
 
 def get_function(library: Library, name: str) -> Function:

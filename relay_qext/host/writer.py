@@ -6,6 +6,7 @@ from typing import Any
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.graph import Array, Branch, Control, Graph, Node, TensorType, While
+from relay_qext.host.names import name_in_module
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.host.safeguards import Stored
 
@@ -31,7 +32,7 @@ def write_expression(
     for node in graph.nodes():
         operands = [expression(operand) for operand in node.operands]
         call = expressions.function_call(callees[node], operands) if node in callees else _call(node, operands)
-        call = writer.emit(call, node.origin)
+        call = writer.emit(call, name_in_module(node.origin))
         for index, result in enumerate(node.results):
             written[id(result)] = writer.emit(expressions.item(call, index), "") if node.returns_tuple else call
     outputs = [expression(output) for output in graph.outputs]
@@ -73,7 +74,10 @@ def _define_control(writer: Any, node: Node) -> Any:
 
 def _parameters(values: Sequence[Array]) -> list[Any]:
     names = [getattr(value, "name", "") or f"argument_{index}" for index, value in enumerate(values)]
-    return [expressions.variable(name, TensorType.of(value)) for name, value in zip(names, values, strict=True)]
+    return [
+        expressions.variable(name_in_module(name), TensorType.of(value))
+        for name, value in zip(names, values, strict=True)
+    ]
 
 
 def call_registered(operation: RegisteredOperation, arguments: Sequence[Any]) -> Any:

@@ -4,11 +4,13 @@ For OpenCL the code is source text, in `mod.cl`.
 """
 
 import dataclasses
+import gzip
 import io
 import json
 import math
 import os
 import tarfile
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,10 +97,13 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
                 name = member.name.removeprefix("./")
                 if name in _MEMBERS + _OPENCL_MEMBERS and member.isfile() and (file := tar.extractfile(member)):
                     members[name] = file.read()
+            # A compressed archive's checksum comes last, and tarfile stops before it.
+            while tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
+                pass
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ArchiveError(f"{label} is truncated or damaged: {error}") from None
     except OSError as error:
         raise ArchiveError(f"cannot read {label}: {error.strerror or error}") from None
-    except (tarfile.TarError, EOFError) as error:
-        raise ArchiveError(f"{label} is truncated or damaged: {error}") from None
     return members
 
 

@@ -1,8 +1,9 @@
-"""Writing a file completely or not at all."""
+"""Writing files so that a failure is an error, and leaves nothing behind."""
 
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import BinaryIO
 
 from relay_qext.errors import Error
 
-__all__ = ["write_atomically"]
+__all__ = ["scratch_folder", "write_atomically"]
 
 
 @contextmanager
@@ -25,6 +26,20 @@ def write_atomically(path: str | os.PathLike[str], error_type: type[Error] = Err
             yield from _write_beside(Path(os.path.realpath(path)))
     except OSError as error:
         raise error_type(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from error
+
+
+@contextmanager
+def scratch_folder(error_type: type[Error] = Error, room: int = 0) -> Iterator[Path]:
+    """A temporary folder that has just held `room` bytes: LLVM ends the process when one of its own writes fails."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="qext-") as folder:
+            if room:
+                with tempfile.TemporaryFile(dir=folder) as probe:
+                    probe.write(bytes(room))
+            yield Path(folder)
+    except OSError as error:
+        place = f" in {tempfile.tempdir!r}" if tempfile.tempdir else ""
+        raise error_type(f"cannot write temporary files{place}: {error.strerror or error}; see $TMPDIR") from error
 
 
 def _write_beside(destination: Path) -> Iterator[BinaryIO]:

@@ -27,10 +27,10 @@ def match_inputs(
     for name, value in named:
         if name not in names:
             raise InputError(f"the model has no input {name!r}; its inputs are {_listed(names)}")
-        index = names.index(name)
-        if index in given:
+        indices = [index for index, known in enumerate(names) if known == name]  # a file may list a tensor twice
+        if indices[0] in given:
             raise InputError(f"input {name!r} was given twice")
-        given[index] = value
+        given |= dict.fromkeys(indices, value)
     if len(given) < len(names):
         missing = [name for index, name in enumerate(names) if index not in given]
         raise InputError(f"no value was given for input {_listed(missing)}")

@@ -4,13 +4,13 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from relay_qext.errors import ArchiveError, TargetError
 from relay_qext.host import runtime as host
 from relay_qext.runtime import board_support, cpu
+from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest
 
 __all__ = ["find_compiler", "link_shared_object", "open_shared_object", "run_compiler", "split_options"]
@@ -50,13 +50,9 @@ def link_shared_object(
         command = [*compiler, "-shared", "-fPIC", "-o", output, *files, str(support), *flags, "-lm"]
         run_compiler(command, f"link the code for {manifest.target!r}")
 
-    try:
-        with tempfile.TemporaryDirectory(prefix="qext-") as folder:
-            path = Path(folder, "mod.so")
-            host.export_library(library, path, link)
-            content = path.read_bytes()
-    except OSError as error:
-        raise ArchiveError(f"cannot link the model with {compiler[0]}: {error}") from error
+    with scratch_folder(ArchiveError, host.export_room(library)) as folder:
+        host.export_library(library, folder / "mod.so", link)
+        content = (folder / "mod.so").read_bytes()
     if manifest.is_c_source and cpu.differs_from_code(manifest.architecture, content):
         raise TargetError(
             f"an archive for the c target is for this {manifest.architecture} machine, and {compiler[0]} compiles "
@@ -70,7 +66,10 @@ def split_options(options: str | Sequence[str] | None) -> list[str]:
 
 
 def run_compiler(command: list[str], job: str) -> None:
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise TargetError(f"{command[0]} could not {job}: {error.strerror or error}") from error
     if result.returncode:
         complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
         raise TargetError("\n".join([f"{command[0]} could not {job}", *complaint]))
@@ -79,12 +78,12 @@ def run_compiler(command: list[str], job: str) -> None:
 def open_shared_object(content: bytes) -> host.Library:
     # The dynamic loader caches by path, so each library gets a folder of its own. It outlives its file.
     try:
-        with tempfile.TemporaryDirectory(prefix="qext-") as folder:
-            path = Path(folder, "mod.so")
+        with scratch_folder(ArchiveError) as folder:
+            path = folder / "mod.so"
             path.write_bytes(content)
             library = host.load_library(path)
         host.get_function(library, RUN_FUNCTION)
-    except (OSError, RuntimeError, AttributeError) as error:
+    except (RuntimeError, AttributeError) as error:
         reason = str(error).strip().rpartition("mod.so: ")[2].splitlines()[-1]
         raise ArchiveError(f"cannot load the archive's mod.so: {reason}") from error
     return library

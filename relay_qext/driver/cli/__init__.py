@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from relay_qext.driver.cli import compile, handover, inspect, run, verify
-from relay_qext.driver.cli.terminal import print_error
+from relay_qext.driver.cli.terminal import discard_output, print_error
 from relay_qext.errors import Error, UnsupportedError
 from relay_qext.host.runtime import HAS_COMPILER
 
@@ -33,8 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Otherwise Python complains again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return _BROKEN_PIPE
     except Exception as error:
         if os.environ.get("TVM_BACKTRACE") == "1":

@@ -1,7 +1,5 @@
 """Reading inputs from `.npz` and `.npy` files, and writing outputs."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,16 +13,25 @@ from relay_qext.runtime.files import write_atomically
 def read_inputs(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
     """The one array of an `.npy` file, or those of an `.npz` file by name. The content decides, not the suffix."""
     try:
-        with open(path, "rb") as file:
-            if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise InputError(f"{path!r} is neither an .npz nor an .npy file")
-            file.seek(0)
-            content = np.load(file, allow_pickle=False)
-            return content if isinstance(content, np.ndarray) else dict(content)
-    except OSError as error:
-        raise InputError(f"cannot read {path!r}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path!r}: {error}") from None
+        return _load(path)
+    except Exception as error:  # NumPy passes on whatever its header's parser, zipfile and each decompressor raise
+        raise InputError(f"cannot read {path!r}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
+    with open(path, "rb") as file:
+        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+            raise ValueError("it is neither an .npz nor an .npy file")
+        file.seek(0)
+        content = np.load(file, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return content
+        # By member, because NumPy answers the key "x.npy" with the array that is named "x".
+        arrays = {member.removesuffix(".npy"): content[member] for member in content.zip.namelist()}
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):
+            raise ValueError(f"its member {name!r} is not an array")
+    return arrays
 
 
 def write_outputs(path: str, outputs: Sequence[NDArray[Any]]) -> None:

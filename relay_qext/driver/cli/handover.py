@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import tarfile
+import zlib
 from collections.abc import Sequence
 
 from relay_qext.errors import Error
@@ -72,6 +73,6 @@ def _is_stock_archive(path: str) -> bool:
             members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
             file = tar.extractfile(members["mod.json"]) if "mod.json" in members else None
             description = json.load(file) if file else None
-    except (OSError, EOFError, ValueError, RecursionError, tarfile.TarError):
+    except (OSError, EOFError, ValueError, RecursionError, tarfile.TarError, zlib.error):
         return False  # our reader says what is wrong with it
     return "nodes" in description if isinstance(description, dict) else bool(members.keys() & _STOCK_LIBRARIES)

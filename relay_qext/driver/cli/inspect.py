@@ -4,6 +4,7 @@ import argparse
 
 from relay_qext.driver.cli import flags
 from relay_qext.driver.cli.arrays import read_inputs
+from relay_qext.driver.cli.terminal import print_result
 
 SUMMARY = "list a model's inputs, outputs and layers and what is unsupported, or print one tensor"
 
@@ -33,13 +34,13 @@ def execute(arguments: argparse.Namespace) -> int:
     selection = {"shape_dict": arguments.input_shapes, "signature": arguments.signature}
     if arguments.tensor is not None:
         inputs = read_inputs(arguments.inputs) if arguments.inputs else None
-        print(
+        print_result(
             format_tensor(arguments.file, arguments.tensor, dequantize=arguments.dequantize, inputs=inputs, **selection)
         )
         return 0
     summary = inspect(arguments.file, **selection)
     if arguments.dot:
-        print(summary.to_dot(call_graph=arguments.call_graph))
+        print_result(summary.to_dot(call_graph=arguments.call_graph))
     else:
-        print(summary.to_json() if arguments.json else summary)
+        print_result(summary.to_json() if arguments.json else summary)
     return 0

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from relay_qext.driver.cli import flags, rpc, tables
 from relay_qext.driver.cli.arrays import read_inputs, write_outputs
-from relay_qext.driver.cli.terminal import print_note
+from relay_qext.driver.cli.terminal import print_note, print_result
 from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.runtime import TensorInfo, load
@@ -56,9 +56,9 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.outputs:
         write_outputs(arguments.outputs, outputs)
     for table in times:
-        print(table)
+        print_result(table)
     if arguments.print_top and outputs:
-        print(tables.top_values(outputs[0], arguments.print_top))
+        print_result(tables.top_values(outputs[0], arguments.print_top))
     return 0
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.driver.names import printable, shortened
+from relay_qext.driver.names import shortened
+from relay_qext.host.names import printable
 from relay_qext.runtime.manifest import Step
 
 

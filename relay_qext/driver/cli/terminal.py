@@ -1,13 +1,32 @@
-"""What the commands print to standard error: errors, notes and progress."""
+"""What the commands print: results to standard output, and errors, notes and progress to standard error."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from relay_qext.driver.names import printable
+from relay_qext.errors import Error
+from relay_qext.host.names import printable
 
 _ERROR_LINES = 4
+
+
+def print_result(result: object) -> None:
+    """Letters that the terminal lacks become escapes."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        discard_output()
+        raise Error(f"cannot write to standard output: {error.strerror or error}") from None
+
+
+def discard_output() -> None:
+    """After a failed write, Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_error(message: str) -> None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from relay_qext.driver.cli import flags, rpc
 from relay_qext.driver.cli.arrays import read_inputs
-from relay_qext.driver.cli.terminal import progress_line
-from relay_qext.driver.names import printable
+from relay_qext.driver.cli.terminal import print_result, progress_line
 from relay_qext.errors import Error
+from relay_qext.host.names import printable
 from relay_qext.runtime.remote import Address, Farm, last_line
 from relay_qext.runtime.shared_object import find_compiler
 
@@ -59,7 +59,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if len(arguments.files) > 1:
         return _print_all(_in_order(arguments.files, start, farm))
     is_ok, text = _describe(start(arguments.files[0]))
-    print(text)
+    print_result(text)
     return 0 if is_ok else 1
 
 
@@ -121,9 +121,9 @@ def _print_all(outcomes: Iterator[tuple[str, _Outcome]]) -> int:
             cause = str(error) if isinstance(error, Error) else f"unexpected {type(error).__name__}: {last_line(error)}"
             text = "not checked: " + "\n  ".join(map(printable, cause.split("\n")))
             unchecked += 1
-        print(f"{printable(path)}: {text}", flush=True)
+        print_result(f"{printable(path)}: {text}")
     summary = f"{passed} passed, {differed} differed, {unchecked} not checked"
-    print(summary, flush=True)
+    print_result(summary)
     if unchecked and not differed:
         raise Error(f"{unchecked} of {passed + unchecked} models could not be checked")
     return 1 if differed else 0

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
-from relay_qext.driver.names import printable, shortened
+from relay_qext.driver.names import shortened
+from relay_qext.host.names import printable
 
 
 def write(

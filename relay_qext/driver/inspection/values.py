@@ -11,7 +11,6 @@ from relay_qext.driver.compiler import compile
 from relay_qext.driver.inspection.entries import TensorEntry
 from relay_qext.driver.inspection.listing import quantization_of, type_of
 from relay_qext.driver.inspection.summary import is_archive
-from relay_qext.driver.names import printable
 from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file, select_subgraph
@@ -19,6 +18,7 @@ from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.frontend.source import ModelSource
 from relay_qext.frontend.validation import quoted
+from relay_qext.host.names import printable
 from relay_qext.host.writer import write_module
 
 

@@ -1,10 +1,9 @@
 """The source of a standalone library for the `c` target, and the object that a C compiler makes of it."""
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from relay_qext.driver.standalone.header import byte_count
+from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import RUN_FUNCTION
 from relay_qext.runtime.shared_object import run_compiler, split_options
 from relay_qext.transform.memory_plan import ALIGNMENT
@@ -32,10 +31,10 @@ def write_source(name: str, code: str, program: Program) -> str:
 
 
 def compile_source(name: str, files: dict[str, bytes], compiler: list[str], options: str | Sequence[str]) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="qext-") as folder:
+    with scratch_folder() as folder:
         for file, content in files.items():
-            Path(folder, file).write_bytes(content)
-        source, result = Path(folder, f"{name}.c"), Path(folder, f"{name}.o")
+            (folder / file).write_bytes(content)
+        source, result = folder / f"{name}.c", folder / f"{name}.o"
         command = [*compiler, "-O2", *split_options(options), "-c", str(source), "-o", str(result)]
         run_compiler(command, f"compile {source.name}")
         return result.read_bytes()

@@ -17,6 +17,7 @@ from relay_qext.errors import InputError, TargetError, UnsupportedError
 from relay_qext.host.c_source import print_module
 from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
+from relay_qext.host.interruption import interruptible
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import Target, parse_target
 from relay_qext.host.tir import Builder
@@ -39,6 +40,7 @@ class Library:
         write_tar(path, self.files)
 
 
+@interruptible()
 def compile_standalone(
     source: Any, name: str, options: CompileOptions, compiler: str | None = None, compiler_options: str = ""
 ) -> Library:

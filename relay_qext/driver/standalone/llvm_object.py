@@ -5,14 +5,13 @@ are written `i8*`, which every LLVM reads.
 """
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from relay_qext.driver.standalone.header import byte_count
 from relay_qext.host.dialect import statements
+from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import RUN_FUNCTION, Slot
 from relay_qext.transform.memory_plan import ALIGNMENT
 from relay_qext.transform.program import Program
@@ -24,9 +23,10 @@ _COPY = "llvm.memcpy.p0i8.p0i8.i32"
 
 
 def write_object(name: str, code: str, program: Program) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="qext-") as folder:
-        source, result = Path(folder, "library.ll"), Path(folder, "library.o")
-        source.write_text(_made_local(code) + "\n".join(_interface(name, program)))
+    text = _made_local(code) + "\n".join(_interface(name, program))
+    with scratch_folder(room=2 * len(text)) as folder:  # for the text, and for the object, which is shorter
+        source, result = folder / "library.ll", folder / "library.o"
+        source.write_text(text)
         statements.assemble(source, result)
         return result.read_bytes()
 

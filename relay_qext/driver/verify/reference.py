@@ -6,7 +6,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import Error
 from relay_qext.frontend.constants import as_real
 from relay_qext.frontend.records import SubgraphRecord, TensorRecord
+from relay_qext.runtime.files import scratch_folder
 
 __all__ = ["NoReferenceError", "Tensors", "require_interpreter", "run_reference"]
 
@@ -79,8 +79,8 @@ def _with_unused_slots_cleared(tensors: Tensors, subgraph: SubgraphRecord) -> Te
 
 
 def _ask_child(request: object, seconds: int) -> Any:
-    with tempfile.TemporaryDirectory(prefix="qext-") as folder:
-        request_path, answer_path = Path(folder, "request"), Path(folder, "answer")
+    with scratch_folder() as folder:
+        request_path, answer_path = folder / "request", folder / "answer"
         request_path.write_bytes(pickle.dumps(request))
         try:
             child = subprocess.run(
