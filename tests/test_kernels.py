@@ -1,4 +1,7 @@
-"""Each instruction set's packing and tiling over awkward shapes. A set that this CPU lacks runs through its twin."""
+"""Each instruction set's packing and tiling over awkward shapes. A set that this CPU lacks runs through its twin.
+
+Each tensor lies beside a guard page.
+"""
 
 import numpy as np
 import pytest
@@ -30,7 +33,7 @@ def pairs(*sizes):
 
 
 def check(layer, instruction_set, kernel):
-    model = assert_three_ways(serialize(layer), instruction_set=instruction_set)
+    model = assert_three_ways(serialize(layer), instruction_set=instruction_set, guard=True)
     assert any(kernel in name and instruction_set in name for name in kernel_names(model)), kernel_names(model)
 
 

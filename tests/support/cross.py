@@ -24,9 +24,10 @@ from tests.support.oracle import run_reference
 _SECONDS = 600
 _PROLOGUE = """
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-static _Alignas(64) unsigned char arena[ARENA_BYTES + 64], tensors[TENSOR_BYTES];
+static _Alignas(64) unsigned char space[ARENA_BYTES + 64], tensors[TENSOR_BYTES];
 static FILE *source, *sink;
 
 /* The arena starts dirty and has a guard behind it. Tensors lie at odd addresses. */
@@ -35,7 +36,11 @@ static int run(void (*reset)(void *), int (*step)(void *, const void *const[], v
     void *places[MOST_TENSORS];
     size_t used = 1;
     for (int i = 0; i < input_count + output_count; used += sizes[i++]) places[i] = tensors + used;
-    memset(arena, 0xA5, arena_bytes + 64);
+    void *arena = memset(space, 0xA5, arena_bytes + 64);
+#ifdef ON_HEAP /* where valgrind knows each block's bounds, and which bytes have been written */
+    if (posix_memalign(&arena, 64, arena_bytes)) return 1;
+    for (int i = 0; i < input_count + output_count; i++) places[i] = malloc(sizes[i]);
+#endif
     reset(arena);
     while (rounds--) {
         for (int i = 0; i < input_count; i++)
@@ -44,7 +49,7 @@ static int run(void (*reset)(void *), int (*step)(void *, const void *const[], v
         for (int i = input_count; i < input_count + output_count; i++) fwrite(places[i], 1, sizes[i], sink);
     }
     for (int i = 0; i < 64; i++)
-        if (arena[arena_bytes + i] != 0xA5) return 1;
+        if (space[arena_bytes + i] != 0xA5) return 1;
     return 0;
 }
 

@@ -1,5 +1,6 @@
 """Comparing our builds with the interpreter."""
 
+import zlib
 from unittest import mock
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 import relay_qext as qext
 from relay_qext.host.target import parse_target
 from relay_qext.kernel.isa import INSTRUCTION_SETS
+from tests.support.guard_pages import guarded
 from tests.support.oracle import random_inputs, run_reference
 
 CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
@@ -39,9 +41,16 @@ def assert_runs_like_interpreter(run, content, feeds=None):
         assert_same(run(*feed), expected)
 
 
-def assert_three_ways(content, feeds=None, instruction_set=None):
-    """The interpreter, the canonical form and the tuned kernels agree. Returns the tuned model."""
-    tuned = compile_for_set(content, instruction_set) if instruction_set else qext.compile(content)
+def assert_three_ways(content, feeds=None, instruction_set=None, guard=False):
+    """The interpreter, the canonical form and the tuned kernels agree. Returns the tuned model.
+
+    With `guard`, its tensors touch guard pages, on a side that the file's checksum picks.
+    """
+
+    def build():
+        return compile_for_set(content, instruction_set) if instruction_set else qext.compile(content)
+
+    tuned = guarded(build, at_end=zlib.crc32(content) % 3 > 0) if guard else build()
     for model in qext.compile(content, CANONICAL), tuned:
         assert_runs_like_interpreter(model.run, content, feeds)
     return tuned
