@@ -25,6 +25,7 @@ from relay_qext.runtime import cpu
 from relay_qext.runtime.archive import read_archive, write_archive
 from relay_qext.runtime.remote import Address, Farm, tracker
 from tests import tiny_models
+from tests.support.documentation import ROOT, commands, examples
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
 from tests.tiny_models import chain, expected, noise
 
@@ -95,6 +96,15 @@ def test_run_is_exact_and_times_on_the_server(tvmc, monkeypatch, chain_model):
     assert all(step.layer in result.out for step in chain_model.manifest.steps)
     assert "Execution time summary" in result.out
     assert "Execution time summary" in tvmc("run chain.tar -i x.npy --end-to-end --repeat 2 --number 1").out
+
+
+def test_the_documented_commands_run_on_this_farm(tvmc):
+    """They lose their own farm and the flags for its boards, and the fixture supplies ours."""
+    (example,) = (text for text in examples(ROOT / "docs/command-line.md", "sh") if "--rpc-tracker" in text)
+    example = example.replace("models/*.tflite", "chain.tflite").replace("model.tar", "chain.tar")
+    example = re.sub(r'--(rpc-tracker|rpc-key|target|cross-compiler) ("[^"]*"|\S+)', "", example)
+    results = [tvmc(shlex.join(words)) for program, *words in commands(example) if program == "tvmc"]
+    assert [result.status for result in results] == [0, 0], results
 
 
 def test_every_timed_run_has_the_real_inputs(farm, chain_archive):

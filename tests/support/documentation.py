@@ -1,0 +1,18 @@
+"""The examples in the README and the docs."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(example):
+    """The words of each line of a shell example."""
+    lines = (shlex.split(line, comments=True) for line in example.replace("\\\n", " ").splitlines())
+    return [words for words in lines if words]
