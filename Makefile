@@ -7,7 +7,7 @@ SEED ?= 0
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets conformance docs bench lint clean
+.PHONY: demo test test-relay test-targets conformance fuzz docs bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -30,6 +30,10 @@ conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready
 	$(BIN)/python -m tests.conformance --models "$(MODELS)" --seed $(SEED) \
 		--host relax=$(BIN)/python --host relay=$(RELAY_VENV)/bin/python $(ARGS)
 
+# make fuzz [SEED=1] [ARGS="--minutes 60"]: damaged models, of which each finding is saved in build/fuzz.
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.fuzz --seed $(SEED) $(ARGS)
+
 # Writes docs/operators.md from the converter's table.
 docs: $(VENV)/.has-verify
 	$(BIN)/python -m docs.operators
@@ -42,9 +46,10 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV) $(RELAY_VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(RELAY_VENV) build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -7,7 +7,7 @@ import pytest
 
 import relay_qext as qext
 from tests.support.cases import draw
-from tests.support.cases.control_flow import accumulate, call_once, counting, initializer, vector, while_layer
+from tests.support.cases.control_flow import accumulate, call_once, counting, initializer, scalar, vector, while_layer
 from tests.support.cases.control_flow import body as loop_body
 from tests.support.cases.movement import layer, run_time_indices
 from tests.support.exactness import assert_runs_like_interpreter, seeded_feeds
@@ -24,6 +24,16 @@ def function_names(content):
 
 def test_subgraphs_become_functions():
     assert function_names(draw(NESTED)) == {"main", "loop", "goes_on", "round", "branch", "add_up", "scale"}
+
+
+def test_a_condition_with_several_results_is_refused():
+    x = vector()
+    doubled = Op("ADD", [x, x], vector(), {})
+    content = serialize(
+        [while_layer([scalar(), scalar(), vector()], 1, 1)], loop_body([doubled], [x], [doubled.output])
+    )
+    with pytest.raises(qext.ModelError, match="a condition must be one bool, got int32"):
+        qext.frontend.from_tflite(content)
 
 
 def test_a_loop_that_changes_a_shape_is_unrolled():

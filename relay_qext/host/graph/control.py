@@ -114,10 +114,10 @@ def _enclose(functions: Sequence[Function], types: Sequence[TensorType]) -> tupl
 
 
 def _truth(value: Array) -> Array:
-    (value,) = as_tuple(value)
-    if value.size != 1 or value.dtype != bool:
-        raise OperatorError(f"a condition must be one bool, got {TensorType.of(value)}")
-    return value.reshape(())
+    values = as_tuple(value)
+    if len(values) != 1 or values[0].size != 1 or values[0].dtype != bool:
+        raise OperatorError(f"a condition must be one bool, got {', '.join(map(str, _types(values))) or 'nothing'}")
+    return values[0].reshape(())
 
 
 def _types(values: Sequence[Array]) -> tuple[TensorType, ...]:

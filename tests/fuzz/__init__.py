@@ -1,0 +1,1 @@
+"""Feeds damaged models to the reader, the converter and the generated code."""

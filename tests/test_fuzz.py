@@ -1,0 +1,12 @@
+"""A short, seeded run of what `make fuzz` does at length."""
+
+from collections import Counter
+
+from tests.fuzz.checks import outcome
+from tests.fuzz.mutations import mutant
+
+
+def test_mutants_are_refused_in_one_line_or_run():
+    results = Counter(outcome(mutant(0, number, families=40)[2], runs=number % 40 == 0) for number in range(400))
+    assert min(results["refused"], results["converted"]) > 50, results
+    assert results["ran"], results
