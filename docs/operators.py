@@ -11,8 +11,9 @@ PAGE = Path(__file__).with_suffix(".md")
 
 LIMITS = {
     "MAX_FILE_BYTES": "Bytes in the file",
-    "MAX_CONSTANT_BYTES": "Bytes in all constants, once sparse and packed ones are expanded",
+    "MAX_CONSTANT_BYTES": "Bytes in all constants, once expanded, and again in all that are computed from them",
     "MAX_TENSOR_BYTES": "Bytes in one tensor",
+    "MAX_BROADCAST_CONSTANT": "Elements in a constant that is computed by broadcasting smaller ones",
     "MAX_RANK": "Dimensions of a tensor",
     "MAX_TENSORS": "Tensors",
     "MAX_OPERATORS": "Operators",

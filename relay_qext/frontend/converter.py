@@ -15,7 +15,7 @@ from relay_qext.host.graph import DTYPES, Graph, Tensor, TensorType
 from relay_qext.host.names import name_in_module
 from relay_qext.host.writer import write_module
 from relay_qext.transform.interface import Interface, describe
-from relay_qext.transform.passes import Module
+from relay_qext.transform.passes import Module, within_memory
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -38,6 +38,7 @@ def from_tflite(
     return write_module(graph), {name_in_module(state.name): value.copy() for state, value in initial}
 
 
+@within_memory()
 def convert_file(
     model: ModelFile,
     shape_dict: Shapes | None = None,

@@ -1,19 +1,22 @@
 """Converts the operators of a subgraph, in order, and gathers all that is unsupported into one error."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.constants import as_real
+from relay_qext.frontend.converters.moving import checked_shape
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.limits import MAX_CONVERTED_OPERATORS
+from relay_qext.frontend.limits import MAX_BROADCAST_CONSTANT, MAX_CONSTANT_BYTES, MAX_CONVERTED_OPERATORS, check_limit
 from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.state import State
 from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, originating
+from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.host.names import printable
 
 _ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
@@ -27,6 +30,7 @@ class Conversion:
         self.model, self.state = model, State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # with the reason, if the operator is in the table
         self._remaining_operators = MAX_CONVERTED_OPERATORS
+        self._computed_bytes = 0  # of the constants that operators have made
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
         """The value of every tensor that the subgraph reads or writes."""
@@ -51,6 +55,7 @@ class Conversion:
                     if tensor.is_variable:
                         self.state.variable(tensor)
                         self.state.values[tensor] = result
+            check_limit("the model", self._computed_bytes, "bytes of computed constants", MAX_CONSTANT_BYTES)
         return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
 
     def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]:
@@ -73,7 +78,8 @@ class Conversion:
     def _results(self, layer: Layer) -> Sequence[Array]:
         operator = layer.record
         try:
-            return _convert(layer)
+            _check_broadcast(layer)
+            return self._within_limits(_convert(layer), layer)
         except UnsupportedError as error:
             self.unsupported.setdefault(operator, str(error))
         except (ModelError, OperatorError) as error:
@@ -81,6 +87,25 @@ class Conversion:
                 place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor(operator))})"
                 raise ModelError(f"{place}: {error}") from None
         return [_stand_in(output) for output in operator.outputs]
+
+    def _within_limits(self, results: Sequence[Array], layer: Layer) -> Sequence[Array]:
+        given = [value for value in layer.inputs if isinstance(value, np.ndarray)]
+        for result in results:
+            checked_shape(result.shape, result.dtype)
+            larger = [value for value in given if value.size >= result.size]  # of which it may be a mere view
+            if is_constant(result) and not any(np.may_share_memory(result, value) for value in larger):
+                self._computed_bytes += result.nbytes
+        return results
+
+
+def _check_broadcast(layer: Layer) -> None:
+    """NumPy would compute the whole of an outer product of constants before anything could look at its size."""
+    if all(map(is_constant, layer.inputs)):
+        operands = [value for value in layer.inputs if value is not None]
+        with suppress(ValueError):  # they do not broadcast
+            size = math.prod(np.broadcast_shapes(*(operand.shape for operand in operands)))
+            if size > sum(operand.size for operand in operands):
+                check_limit("its constant result", size, "elements", MAX_BROADCAST_CONSTANT)
 
 
 def label(operator: OperatorRecord) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum, window_positions
 from relay_qext.op.arguments import (
@@ -84,14 +85,18 @@ class AveragePool2D(Pool2D, name="avg_pool2d"):
 
     def counts(self, height: int, width: int) -> tuple[Array, Array]:
         """For each window, how many positions lie in the image, and how many the average divides by."""
-        top, left, bottom, right = self.padding
-        ones = np.ones((1, height, width, 1), np.int32)
-        border = [(0, 0), (top, bottom), (left, right), (0, 0)]
-        counted = self.padded(ones, 0)
-        counted[:, : height + top + bottom, : width + left + right] = np.pad(
-            ones, border, constant_values=self.count_include_pad
-        )
-        return self._window_sums(self.padded(ones, 0)), self._window_sums(counted)
+        real, counted = [], []
+        for axis, (extent, border) in enumerate(zip((height, width), self.borders(), strict=True)):
+            padding = self.padding[axis], self.padding[axis + 2]
+            inside = np.pad(np.ones(extent, np.int32), padding)
+            real.append(self._along(axis, inside, border[1] - padding[1]))
+            counted.append(self._along(axis, inside | self.count_include_pad, border[1] - padding[1]))
+        return np.outer(*real)[None, :, :, None], np.outer(*counted)[None, :, :, None]
+
+    def _along(self, axis: int, marks: Array, extra: int) -> Array:
+        """The sum of each window along one axis, which `ceil_mode` has lengthened by `extra`."""
+        reach, marks = (self.pool_size[axis] - 1) * self.dilation[axis] + 1, np.pad(marks, (0, extra))
+        return sliding_window_view(marks, reach)[:: self.strides[axis], :: self.dilation[axis]].sum(1, np.int32)
 
     def _window_sums(self, image: Array) -> Array:
         return Convolution(self.strides, self.dilation)(image, np.ones((image.shape[3], *self.pool_size, 1), np.int32))

@@ -1,9 +1,12 @@
 """Makes ordinary TVM passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import tvm
+
+from relay_qext.errors import UnsupportedError
 
 Pass: TypeAlias = Any
 Module: TypeAlias = Any
@@ -11,7 +14,17 @@ Module: TypeAlias = Any
 
 def module_pass(name: str, transform: Callable[[Module], Module], opt_level: int = 0) -> Pass:
     """A `Sequential` skips the pass below `opt_level`, or if `qext.<name>` is among the disabled passes."""
-    return tvm.transform.module_pass(lambda module, _: transform(module), opt_level=opt_level, name=f"qext.{name}")
+    run = within_memory()(lambda module, _: transform(module))
+    return tvm.transform.module_pass(run, opt_level=opt_level, name=f"qext.{name}")
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """A table that is made at compile time may be several times the size of a tensor that is within the limits."""
+    try:
+        yield
+    except MemoryError as error:
+        raise UnsupportedError(f"compiling the model passes this process's memory limit: {error}") from None
 
 
 def is_enabled(name: str, opt_level: int) -> bool:

@@ -33,7 +33,9 @@ def checked_shape(sizes: Sequence[int], dtype: DTypeLike) -> tuple[int, ...]:
     if min(shape, default=0) < 0:
         raise ModelError(f"its result cannot have the shape {list(shape)}")
     if len(shape) > MAX_RANK or math.prod(max(size, 1) for size in shape) * np.dtype(dtype).itemsize > MAX_TENSOR_BYTES:
-        raise UnsupportedError(f"a result of shape {list(shape)} is too large")
+        raise UnsupportedError(
+            f"a result of shape {list(shape)} is too large: the limit is {MAX_TENSOR_BYTES:,} bytes in {MAX_RANK} axes"
+        )
     return shape
 
 
