@@ -137,7 +137,7 @@ def conv2d(
         rounding,
         accumulator,
     )
-    return Conv2D(*shared, *window)(data, kernel, NO_BIAS if bias is None else bias)
+    return Conv2D(*(shared + window))(data, kernel, NO_BIAS if bias is None else bias)
 
 
 def read_window(

@@ -203,5 +203,5 @@ def conv2d_transpose(
         rounding,
         accumulator,
     )
-    operator = Conv2DTranspose(*shared, *window, read_padding(output_padding)[2:])
+    operator = Conv2DTranspose(*(shared + window), read_padding(output_padding)[2:])
     return operator(data, weight, NO_BIAS if bias is None else bias)
