@@ -4,9 +4,15 @@ from collections import Counter
 
 from tests.fuzz.checks import outcome
 from tests.fuzz.mutations import mutant
+from tests.support.model_builder import Op, Tensor, serialize
 
 
 def test_mutants_are_refused_in_one_line_or_run():
     results = Counter(outcome(mutant(0, number, families=40)[2], runs=number % 40 == 0) for number in range(400))
     assert min(results["refused"], results["converted"]) > 50, results
     assert results["ran"], results
+
+
+def test_a_state_may_be_empty():
+    state = Tensor("float32", (0, 5), variable=True)
+    assert outcome(serialize(Op("ADD", [Tensor("float32", (5,)), state], Tensor("float32", (0, 5)), {})), True) == "ran"

@@ -25,9 +25,7 @@ class Interface:
 
     def as_attributes(self) -> dict[str, str]:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
-        values = [
-            value.flat[0].item() if np.unique(value).size == 1 else value.tolist() for value in self.initial_values
-        ]
+        values = [value.tolist() if np.unique(value).size > 1 else _only_value(value) for value in self.initial_values]
         return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values})}
 
     @classmethod
@@ -75,3 +73,7 @@ def _tensor_info(stored: dict[str, Any]) -> TensorInfo:
 
 def _types(tensors: tuple[TensorInfo, ...]) -> list[tuple[tuple[int, ...], str]]:
     return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+def _only_value(array: NDArray[Any]) -> Any:
+    return array.flat[0].item() if array.size else 0
