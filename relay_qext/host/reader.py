@@ -1,12 +1,13 @@
 """Reads a function of the host's module into a graph."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
@@ -145,9 +146,10 @@ class _Reader:
         result_type = expressions.type_of(call)
         if result_type is None:
             raise UnsupportedError(f"{form.name} gives no tensor of static shape; build it with TVM's own pipeline")
-        value = stock.read(form, operands, result_type)
-        if value is not None and TensorType.of(value) == result_type:
-            return value
+        with suppress(OperatorError):  # a stock operator may allow more than its primitive, such as negative padding
+            value = stock.read(form, operands, result_type)
+            if value is not None and TensorType.of(value) == result_type:
+                return value
         with originating(form.origin or form.name):
             return Foreign(form.name, call, self.module, result_type)(*operands)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from relay_qext.host import graph
 from relay_qext.host.graph import Array, TensorType
-from relay_qext.host.graph.elementwise import FUNCTIONS
+from relay_qext.host.graph.elementwise import FUNCTIONS, LOGICAL, UNARY
 
 # A reader takes a call's attributes, the result's type and the operands. It returns None to decline.
 Reader = Callable[..., Array]
@@ -15,6 +15,8 @@ Reader = Callable[..., Array]
 ELEMENTWISE_NAMES = {name: name for name in (*FUNCTIONS, "where")} | {"remainder": "floor_mod", "absolute": "abs"}
 REDUCTION_NAMES = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 SCATTER_NAMES = {"add": "add", "multiply": "mul", "minimum": "min", "maximum": "max", "replace": "update"}
+
+_FOR_FLOATS = {"divide", "power", *UNARY} - {"negative"}
 
 
 def integers(values: Any) -> tuple[Any, ...]:
@@ -58,9 +60,13 @@ def _read_max_pool(attributes: Any, result: TensorType, data: Array) -> Array:
 
 def _elementwise_reader(function: str) -> Reader:
     def read(attributes: Any, result: TensorType, *operands: Array) -> Array:
-        integral = not result.dtype.startswith("float")
-        if (integral and function in ("divide", "power", "absolute")) or result.dtype not in graph.DTYPES:
+        kind = operands[-1].dtype.kind
+        if (function in _FOR_FLOATS and kind != "f") or (function in LOGICAL and kind != "b"):
             return None
+        if result.dtype not in graph.DTYPES:
+            return None
+        if function == "where":  # Relay takes a condition of any type
+            operands = operands[0].astype(bool), *operands[1:]
         return graph.Elementwise(function)(*operands) if len({x.dtype for x in operands[-2:]}) == 1 else None
 
     return read
@@ -112,6 +118,8 @@ READERS: dict[str, Reader] = {
     **{name: _reduction_reader(function) for function, name in REDUCTION_NAMES.items()},
     **dict.fromkeys(("reshape", "squeeze", "expand_dims"), _read_reshape),
     "broadcast_to": lambda attributes, result, value: np.broadcast_to(value, result.shape),
+    **dict.fromkeys(("zeros", "zeros_like"), lambda attributes, result, *_: np.zeros(result.shape, result.dtype)),
+    **dict.fromkeys(("ones", "ones_like"), lambda attributes, result, *_: np.ones(result.shape, result.dtype)),
     "take": _read_take,
     "nn.relu": lambda attributes, result, value: np.maximum(value, 0),
     "nn.conv2d": read_convolution,

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Branch, Control, Graph, Node, TensorType, While
+from relay_qext.host.graph import Array, Branch, Broadcast, Control, Graph, MatrixProduct, Node, Reduce, TensorType, While, identity
 from relay_qext.host.names import name_in_module
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.host.safeguards import Stored
@@ -92,4 +94,12 @@ def _call(node: Node, arguments: list[Any]) -> Any:
         return expressions.stored(arguments[0])
     if isinstance(node.operation, Foreign):
         return expressions.with_tensor_arguments(node.operation.call, arguments)
+    if isinstance(node.operation, Reduce | MatrixProduct) and not node.operands[0].size:
+        return _fold_of_nothing(getattr(node.operation, "function", "add"), node.results[0].type)
     return stock.write(node, arguments)
+
+
+def _fold_of_nothing(function: str, type: TensorType) -> Any:
+    """Relax gives 0 for the maximum of no elements, and Relay cannot build a product of depth 0."""
+    start = np.array(identity(function, type.dtype), type.dtype)
+    return stock.write(Broadcast(type.shape).record(start).node, [expressions.constant(start)])

@@ -93,11 +93,13 @@ def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
     keys: dict[Key, None] = {}
     pending, seen = list(indices), set(indices)
     while pending:
-        for operator in context.model.subgraphs[pending.pop()].operators:
-            for tensor in filter(None, operator.inputs):
-                if tensor.is_variable:
-                    context.state.variable(tensor)
-                    keys[tensor] = None
+        subgraph = context.model.subgraphs[pending.pop()]
+        used = [tensor for operator in subgraph.operators for tensor in (*operator.inputs, *operator.outputs)]
+        for tensor in filter(None, (*used, *subgraph.outputs)):
+            if tensor.is_variable:
+                context.state.variable(tensor)
+                keys[tensor] = None
+        for operator in subgraph.operators:
             if operator.name == "ASSIGN_VARIABLE":
                 keys |= dict.fromkeys(key for key in context.state.values if isinstance(key, int))
             pending += set(called_subgraphs(operator)) - seen

@@ -38,6 +38,8 @@ class Elementwise(Operation):
         return TensorType(broadcast_shape(*(operand.shape for operand in operands)), dtype)
 
     def evaluate(self, *operands: Array) -> Array:
+        if self.function in ("minimum", "maximum"):  # generated code gives the second operand if either is NaN
+            return np.where((np.less if self.function == "minimum" else np.greater)(*operands), *operands)
         return getattr(np, self.function)(*operands)
 
 

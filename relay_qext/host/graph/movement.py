@@ -223,8 +223,10 @@ def _broadcast_to(value: Tensor, shape: Sequence[int]) -> Array:
 
 def take(source: Array, indices: Array, axis: int = 0) -> Array:
     """`np.take` with clamped indices, where either operand may be a tensor."""
-    indices = np.asarray(indices, np.int32) if is_constant(indices) else indices
-    return Take(normalize_axis(axis, source.ndim))(source, indices)
+    axis, indices = normalize_axis(axis, source.ndim), np.asarray(indices) if is_constant(indices) else indices
+    if not np.can_cast(indices.dtype, np.int32):  # both hosts would narrow such an index first, and clamp it afterwards
+        indices = np.clip(indices, 0, max(source.shape[axis] - 1, 0)).astype(np.int32)
+    return Take(axis)(source, indices.astype(np.int32, copy=False) if is_constant(indices) else indices)
 
 
 @numpy_rule(np.concatenate)

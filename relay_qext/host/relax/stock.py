@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from tvm.ir import PrimType
 from tvm.relax import op
 
 from relay_qext.host import forms, graph, stock_names
 from relay_qext.host.graph import Array, Node, ResultType, TensorType
+from relay_qext.host.relax.expressions import constant
 from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 
 
@@ -33,7 +35,11 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.Concatenate(axis):
             return op.concat(list(arguments), axis)
         case graph.Pad(widths, fill):
-            return op.nn.pad(first, [width for pair in widths for width in pair], pad_value=float(fill))
+            sides = [width for pair in widths for width in pair]
+            if isinstance(fill, int) and float(fill) != fill:  # the attribute is a double
+                bits = constant(np.array(fill, node.results[0].dtype))
+                return op.bitwise_xor(op.nn.pad(op.bitwise_xor(first, bits), sides), bits)
+            return op.nn.pad(first, sides, pad_value=float(fill))
         case graph.Reduce(function, axes):
             return getattr(op, REDUCTION_NAMES[function])(first, list(axes), keepdims=True)
         case graph.MatrixProduct():
@@ -50,6 +56,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
 def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
     """The call in primitives, or None if it has no such form."""
     name = call.name.removeprefix("relax.")
+    if any(isinstance(argument.ty, PrimType) for argument in call.arguments):  # a bare number in a tensor's place
+        return None
     if name == "strided_slice":
         axes, starts, stops, *steps = (integers(argument.fields) for argument in call.arguments[1:])
         return stock_names.read_slice(operands[0], axes, starts, stops, *steps)

@@ -17,14 +17,15 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
     match node.operation:
         case graph.Elementwise("floor_divide") if _is_positive_table(node.operands[1]):
             # Relay cannot see a table's signs, and its vectorized floor division by unknown signs is invalid in
-            # LLVM 21. `divide` truncates, so negative dividends are moved down first.
-            zero, slack = (constant(value) for value in (np.zeros((), node.results[0].dtype), node.operands[1] - 1))
-            is_negative = relay.cast(relay.less(first, zero), node.results[0].type.dtype)
-            return relay.divide(relay.subtract(first, relay.multiply(is_negative, slack)), arguments[1])
+            # LLVM 21. `divide` truncates, so a quotient that it rounded up is lowered by one.
+            quotient = relay.divide(*arguments)
+            rounded_up = relay.greater(relay.multiply(quotient, arguments[1]), first)
+            return relay.subtract(quotient, relay.cast(rounded_up, node.results[0].type.dtype))
         case graph.Elementwise(function):
             return getattr(relay, ELEMENTWISE_NAMES[function])(*arguments)
         case graph.Cast(dtype):
-            return relay.cast(first, dtype)
+            cast = relay.cast(first, dtype)
+            return relay.copy(cast) if _only_seems_to_widen(node.operands[0].dtype, np.dtype(dtype)) else cast
         case graph.Reshape(new_shape):
             return relay.reshape(first, new_shape)
         case graph.Transpose(axes):
@@ -54,6 +55,13 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.WindowMaximum(size, strides, dilation):
             return relay.nn.max_pool2d(first, size, strides, dilation, layout="NHWC")
     raise TypeError(f"{node.operation} is no primitive")
+
+
+def _only_seems_to_widen(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
+    """SimplifyExpr would drop these casts ahead of another, although they wrap or round."""
+    if source.kind == "i" and result.kind == "u":
+        return source.itemsize <= result.itemsize
+    return source.kind in "iu" and result.kind == "f" and source.itemsize == result.itemsize
 
 
 def _is_positive_table(value: Array) -> bool:
