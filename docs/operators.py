@@ -33,7 +33,8 @@ A model that needs anything else gets one error, which lists every such operator
 ## Converted ({converted_count})
 
 The types are those of the data input. "Any" means that the converter sets no limit of its own. Shapes, axes and
-paddings must be constants, or follow from constants and the shapes of the inputs.
+paddings must be constants, or follow from constants and the shapes of the inputs. In float16, only functions with an
+exact result are converted: the interpreter's SIN, COS, LOGISTIC, TANH, GELU and SOFTMAX of that type are refused.
 
 | Operator | Types | Note |
 |---|---|---|

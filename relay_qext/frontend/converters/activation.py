@@ -44,7 +44,13 @@ def leaky_relu(layer: Layer) -> Array:
     return activation.LeakyRelu(source, output, alpha)(data)
 
 
-@converts("PRELU", types=_ALL, inputs=2)
+@converts(
+    "PRELU",
+    types=_ALL,
+    inputs=2,
+    note="a per-channel alpha counts as 0, as in the interpreter; an int16 alpha is refused, where it takes each byte "
+    "for a value",
+)
 def prelu(layer: Layer) -> Array:
     data, alpha = layer.inputs[:2]
     require(
@@ -53,7 +59,9 @@ def prelu(layer: Layer) -> Array:
     )
     if data.dtype == "float32":
         return np.where(data >= 0, data, np.multiply(*alike(layer, 0, 1)))
-    return activation.Prelu(*quantizations(layer, 2))(data, alpha)
+    source, slope, output = quantizations(layer, 2)
+    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
+    return activation.Prelu(source, Quantization.of(0, 0) if slope.per_channel else slope, output)(data, alpha)
 
 
 @converts("HARD_SWISH", types="float32 int8 uint8")

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import alike, is_quantized, quantizations
+from relay_qext.frontend.converters.operands import alike, is_quantized, quantizations, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array, broadcast_shape, is_constant
@@ -16,9 +16,12 @@ from relay_qext.quant.output_stage import ACTIVATIONS, clamp_real
 from relay_qext.quant.parameters import Quantization, power_of_two
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
+_SUM_NOTE = "int16 with power-of-two scales may broadcast too; 8-bit operands need scales, or the interpreter aborts"
 
 
-@converts("ADD", "SUB", types=_NUMBERS, inputs=2, note="int16 with power-of-two scales may broadcast too")
+@converts("ADD", types=f"{_NUMBERS} float16", inputs=2, note=_SUM_NOTE)
+@converts("SUB", types=_NUMBERS, inputs=2, note=_SUM_NOTE)
+@through_float32
 def add_or_subtract(layer: Layer) -> Array:
     (lhs, rhs), adds = alike(layer, 0, 1), layer.name == "ADD"
     if not is_quantized(layer):
@@ -31,8 +34,13 @@ def add_or_subtract(layer: Layer) -> Array:
 
 
 @converts(
-    "MUL", types=f"{_NUMBERS} uint32", inputs=2, note="a per-channel operand gives real zeros, as in the interpreter"
+    "MUL",
+    types=f"{_NUMBERS} uint32 float16",
+    inputs=2,
+    note="a per-channel operand gives real zeros, as in the interpreter; 8-bit operands without scales are refused, "
+    "where it gives zeros",
 )
+@through_float32
 def multiply(layer: Layer) -> Array:
     lhs, rhs = alike(layer, 0, 1)
     if not is_quantized(layer):
@@ -49,7 +57,8 @@ def multiply(layer: Layer) -> Array:
     "DIV",
     types="float32 int8 uint8 int16 int32",
     inputs=2,
-    note="an integer divisor of 0 counts as one step; very small quantized quotients overflow as in the interpreter",
+    note="an integer divisor of 0 counts as one step; very small quantized quotients overflow as in the interpreter; "
+    "8 and 16-bit operands without scales are refused, where it gives zeros",
 )
 def divide(layer: Layer) -> Array:
     lhs, rhs = alike(layer, 0, 1)
@@ -71,7 +80,10 @@ def squared_difference(layer: Layer) -> Array:
     return difference * difference
 
 
-@converts("MAXIMUM", "MINIMUM", types=_NUMBERS, inputs=2, note="raw integers are compared, whatever their scales")
+@converts(
+    "MAXIMUM", "MINIMUM", types=f"{_NUMBERS} float16", inputs=2, note="raw integers are compared, whatever their scales"
+)
+@through_float32
 def extreme(layer: Layer) -> Array:
     return (np.maximum if layer.name == "MAXIMUM" else np.minimum)(*alike(layer, 0, 1))
 
@@ -132,6 +144,6 @@ def _activated(result: Array, layer: Layer) -> Array:
     result, (low, high) = clamp_real(result, layer.activation), ACTIVATIONS[layer.activation]
     if result.dtype != "float32":
         return result
-    largest = np.finfo(np.float32).max
+    largest = np.float32(np.finfo(layer.tensor(0).dtype).max)
     result = np.maximum(-largest, result) if low is None else result
     return np.minimum(largest, result) if high is None else result

@@ -31,7 +31,8 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     types="float32 int8 uint8 int16",
     inputs=2,
     note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; as "
-    "in the interpreter, a dynamic-range weight of -128 counts as 128 beside a negative input, in whole blocks of 16",
+    "in the interpreter, a dynamic-range weight of -128 counts as 128 beside a negative input, in whole blocks of 16; "
+    "an input that does not divide into rows is refused, where the interpreter drops the remainder",
 )
 def fully_connected(layer: Layer) -> Array:
     data, weight = layer.inputs[:2]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import alike
+from relay_qext.frontend.converters.operands import alike, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
 from relay_qext.op.comparison import Compare
 
-_NUMBERS = "float32 int8 uint8 int16 int32 int64"
+_NUMBERS = "float32 int8 uint8 int16 int32 int64 float16"
 _WORDS = "int8 uint8 int16 uint16 int32 uint32"
 _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in the interpreter"
 
@@ -24,6 +24,7 @@ _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in
 @converts(
     "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"int16 is raw; 8-bit {_ROUNDED}"
 )
+@through_float32
 def compare(layer: Layer) -> Array:
     (lhs, rhs), relation = alike(layer, 0, 1), layer.name.lower()
     left, right = layer.tensor(0).quantization, layer.tensor(1).quantization

@@ -10,8 +10,10 @@ from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum
 from relay_qext.op.arguments import check_rank, read_pair, require
 
+_OVERSIZED = "a VALID filter larger than the input is refused, unless the file declares the output empty"
 
-@converts("MAX_POOL_2D", types="float32 int8 uint8 int16", note="never rescales")
+
+@converts("MAX_POOL_2D", types="float32 int8 uint8 int16", note=f"never rescales; {_OVERSIZED}")
 def max_pool(layer: Layer) -> Array:
     data, (size, strides, padding) = layer.inputs[0], _window(layer)
     if data.dtype == "float32":
@@ -21,7 +23,7 @@ def max_pool(layer: Layer) -> Array:
     return op.max_pool2d(data, *quantization, size, strides, sides_of(padding), activation=layer.activation)
 
 
-@converts("AVERAGE_POOL_2D", types="float32 int8 uint8 int16", note="never rescales")
+@converts("AVERAGE_POOL_2D", types="float32 int8 uint8 int16", note=f"never rescales; {_OVERSIZED}")
 def average_pool(layer: Layer) -> Array:
     data, (size, strides, padding) = layer.inputs[0], _window(layer)
     if data.dtype == "float32":
@@ -32,7 +34,7 @@ def average_pool(layer: Layer) -> Array:
     )
 
 
-@converts("L2_POOL_2D", types="float32")
+@converts("L2_POOL_2D", types="float32", note=_OVERSIZED)
 def l2_pool(layer: Layer) -> Array:
     data = layer.inputs[0]
     return finish_float(layer, np.sqrt(_window_means(data * data, *_window(layer))))
@@ -48,7 +50,7 @@ def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:
     check_rank(data, 4, "the input")
     padding = padding_of(layer, data.shape, size)
     fits = all(taps <= extent + sum(sides) for taps, extent, sides in zip(size, data.shape[1:3], padding, strict=True))
-    require(fits, f"the filter {list(size)} is larger than the input {list(data.shape)}")
+    require(fits or 0 in layer.output.shape, f"the filter {list(size)} is larger than the input {list(data.shape)}")
     return size, read_pair(strides_of(layer), "the stride"), padding
 
 

@@ -13,9 +13,10 @@ from relay_qext.op.reduction import Mean, Product, Reduction, Sum
 from relay_qext.quant.fixed_point import divide_truncating
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
+_UNSCALED = "8 and 16-bit data without a scale is refused, where the interpreter gives zeros"
 
 
-@converts("MEAN", types=_NUMBERS, inputs=2)
+@converts("MEAN", types=_NUMBERS, inputs=2, note=_UNSCALED)
 def mean(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     if data.dtype in QUANTIZED:
@@ -26,13 +27,19 @@ def mean(layer: Layer) -> Array:
     return divide_truncating(np.sum(data, axes, np.int64, keepdims=keep), max(count, 1)).astype(data.dtype)
 
 
-@converts("SUM", types=_NUMBERS, inputs=2)
+@converts("SUM", types=_NUMBERS, inputs=2, note=f"{_UNSCALED}; so is bool, for which there is REDUCE_ANY")
 def total(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     return _quantized(Sum, layer) if data.dtype in QUANTIZED else np.sum(data, axes, data.dtype, keepdims=keep)
 
 
-@converts("REDUCE_PROD", types=_NUMBERS, inputs=2)
+@converts(
+    "REDUCE_PROD",
+    types=_NUMBERS,
+    inputs=2,
+    note="a quantized product of no elements is a raw 0, where the interpreter leaves the output unwritten; bool is "
+    "refused, for which there is REDUCE_ALL",
+)
 def product(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     if data.dtype in QUANTIZED and layer.tensor(0).quantization:

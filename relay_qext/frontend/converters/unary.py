@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import is_quantized, quantizations
+from relay_qext.frontend.converters.operands import is_quantized, quantizations, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.host.graph import Array
@@ -27,9 +27,11 @@ _FLOAT: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@converts("CEIL", "COS", "FLOOR", "ROUND", "SIN", "SQUARE", types="float32")
+@converts("CEIL", "COS", "SIN", "SQUARE", types="float32")
+@converts("FLOOR", "ROUND", types="float32 float16")
 @converts("EXP", "LOG", types=_SIGNED)
 @converts("SQRT", "RSQRT", types=_SIGNED, note="a negative quantized value counts as 0")
+@through_float32
 def function(layer: Layer) -> Array:
     data = layer.inputs[0]
     return _FLOAT[layer.name](data) if data.dtype == "float32" else _QUANTIZED[layer.name](*quantizations(layer))(data)
@@ -43,7 +45,8 @@ def absolute(layer: Layer) -> Array:
     return np.abs(data) if data.dtype == "float32" else np.maximum(data, -data)
 
 
-@converts("NEG", types=f"{_SIGNED} int32 int64")
+@converts("NEG", types=f"{_SIGNED} int32 int64 float16")
+@through_float32
 def negative(layer: Layer) -> Array:
     return -layer.inputs[0]
 

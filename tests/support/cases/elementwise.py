@@ -95,6 +95,25 @@ def powers(rng):
     ]
 
 
+def per_channel_slopes(rng):
+    x = Tensor("int8", (9, 7, 4), rng.uniform(0.02, 0.03), -60)
+    alpha = Tensor("int8", (1, 4), rng.uniform(0.001, 0.004, 4), data=random_values(rng, "int8", (1, 4)), axis=1)
+    return Op("PRELU", [x, alpha], Tensor("int8", x.shape, 0.03, -100))
+
+
+def half_precision(rng):
+    """The last product passes the largest float16."""
+    left, right, shape = _pair(rng, "float16")
+    total = Op("ADD", [left, right], left.like(shape))
+    return [
+        total,
+        *_apply(["MUL", ("ADD", _RELU6), "MAXIMUM", "MINIMUM"], [total.output, right], total.output),
+        *_apply(_COMPARISONS, [left, right], Tensor("bool", shape)),
+        *_apply(["NEG", "FLOOR", "ROUND"], [left], left),
+        Op("MUL", [left, constant(60000, "float16")], left.like()),
+    ]
+
+
 def same_shape(rng, dtype, code, count):
     x = Tensor(dtype, random_shape(rng, 3))
     return Op(code, [x.like() for _ in range(count)], x)
@@ -189,7 +208,9 @@ CASES = {
     **_rows("elu", "int8", quantized_unary, -1, 1.5, "ELU"),
     "prelu_int16": partial(rectifier, code="PRELU", source="int16"),
     "prelu_float32": lambda rng: Op("PRELU", [x := Tensor("float32", (2, 5, 6)), x.like((6,))], x.like()),
+    "prelu_per_channel_alpha": per_channel_slopes,
     "ties_float32": ties,
+    "float16": half_precision,
     **_rows("arithmetic", "float32 int32 int64", plain_binary, *_ARITHMETIC),
     **_rows("unscaled_arithmetic", "int16", plain_binary, "ADD", "MUL"),
     **_rows("mul", "uint32", plain_binary, "MUL"),

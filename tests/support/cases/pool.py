@@ -28,6 +28,10 @@ CASES = {
         pool(rng, code, Tensor(dtype, (1, 7, 8, 3)), (2, 2), (2, 1))
         for code, dtype in [(_AVERAGE, "int16"), (_MAX, "uint8")]
     ],
+    "larger_than_the_input": lambda rng: [
+        pool(rng, code, dtype, (4, 2), (1, 1), "VALID", shape=(1, 3, 5, 16))
+        for code, dtype in [(_MAX, "int8"), (_AVERAGE, "int8"), (_MAX, "float32"), (_AVERAGE, "float32")]
+    ],
     "max_int8_same": lambda rng: pool(rng, _MAX, "int8", (3, 3), (2, 2)),
     "max_uint8_valid_relu6": lambda rng: pool(rng, _MAX, "uint8", (2, 2), (1, 2), "VALID", activation="RELU6"),
 }
