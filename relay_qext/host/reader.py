@@ -11,7 +11,8 @@ from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
+from relay_qext.host.graph import DTYPES, Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
+from relay_qext.host.layouts import result_types
 from relay_qext.host.registered import PREFIX, REGISTERED, decode
 from relay_qext.host.tail_recursion import Loop, Pairs, as_loop
 
@@ -31,6 +32,7 @@ def read_module(module: Any, entry: str = "main") -> Graph:
         type, name = expressions.type_of(parameter), expressions.name_of(parameter)
         if not isinstance(type, TensorType):
             raise UnsupportedError(f"parameter {name!r} of {entry!r} must be a tensor of static shape")
+        _check_dtype(type, f"parameter {name!r} of {entry!r}")
         inputs.append(Tensor(type, name=name))
     result = _Reader(module, functions, (entry,)).call(form, inputs)
     attributes = dict(functions[entry].attrs or {})
@@ -146,12 +148,20 @@ class _Reader:
         result_type = expressions.type_of(call)
         if result_type is None:
             raise UnsupportedError(f"{form.name} gives no tensor of static shape; build it with TVM's own pipeline")
+        for type in result_types(result_type):
+            _check_dtype(type, f"the result of {form.name}")
         with suppress(OperatorError):  # a stock operator may allow more than its primitive, such as negative padding
             value = stock.read(form, operands, result_type)
             if value is not None and TensorType.of(value) == result_type:
                 return value
         with originating(form.origin or form.name):
             return Foreign(form.name, call, self.module, result_type)(*operands)
+
+
+def _check_dtype(type: TensorType, what: str) -> None:
+    """A type such as bfloat16 crashes the code generator, unless the host's own passes have replaced it."""
+    if type.dtype not in (*DTYPES, "uint64"):
+        raise UnsupportedError(f"{what} is {type.dtype}; build the module with TVM's own pipeline")
 
 
 def _strict_parts(form: forms.Form) -> Sequence[Any]:

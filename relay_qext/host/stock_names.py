@@ -61,6 +61,8 @@ def _read_max_pool(attributes: Any, result: TensorType, data: Array) -> Array:
 def _elementwise_reader(function: str) -> Reader:
     def read(attributes: Any, result: TensorType, *operands: Array) -> Array:
         kind = operands[-1].dtype.kind
+        if function == "divide" and kind in "iu":
+            return _truncated_quotient(*operands)
         if (function in _FOR_FLOATS and kind != "f") or (function in LOGICAL and kind != "b"):
             return None
         if result.dtype not in graph.DTYPES:
@@ -70,6 +72,11 @@ def _elementwise_reader(function: str) -> Reader:
         return graph.Elementwise(function)(*operands) if len({x.dtype for x in operands[-2:]}) == 1 else None
 
     return read
+
+
+def _truncated_quotient(dividend: Array, divisor: Array) -> Array:
+    quotient = graph.Elementwise("floor_divide")(dividend, divisor)
+    return quotient + np.logical_and(quotient < 0, quotient * divisor != dividend).astype(quotient.dtype)
 
 
 def _reduction_reader(function: str) -> Reader:

@@ -7,7 +7,20 @@ import numpy as np
 
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Branch, Broadcast, Control, Graph, MatrixProduct, Node, Reduce, TensorType, While, identity
+from relay_qext.host.graph import (
+    Array,
+    Branch,
+    Broadcast,
+    Control,
+    Graph,
+    MatrixProduct,
+    Node,
+    Reduce,
+    TensorType,
+    While,
+    identity,
+    is_constant,
+)
 from relay_qext.host.names import name_in_module
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.host.safeguards import Stored
@@ -37,7 +50,13 @@ def write_expression(
         call = writer.emit(call, name_in_module(node.origin))
         for index, result in enumerate(node.results):
             written[id(result)] = writer.emit(expressions.item(call, index), "") if node.returns_tuple else call
-    outputs = [expression(output) for output in graph.outputs]
+
+    def output(value: Array) -> Any:
+        if value.size or not is_constant(value):
+            return expression(value)
+        return writer.emit(_filled(TensorType.of(value), 0), "")  # Relax's VM cannot load an empty constant
+
+    outputs = list(map(output, graph.outputs))
     return expressions.tuple_of(outputs) if as_tuple or len(outputs) != 1 else outputs[0]
 
 
@@ -95,11 +114,12 @@ def _call(node: Node, arguments: list[Any]) -> Any:
     if isinstance(node.operation, Foreign):
         return expressions.with_tensor_arguments(node.operation.call, arguments)
     if isinstance(node.operation, Reduce | MatrixProduct) and not node.operands[0].size:
-        return _fold_of_nothing(getattr(node.operation, "function", "add"), node.results[0].type)
+        # Relax gives 0 for the maximum of no elements, and Relay cannot build a product of depth 0.
+        type = node.results[0].type
+        return _filled(type, identity(getattr(node.operation, "function", "add"), type.dtype))
     return stock.write(node, arguments)
 
 
-def _fold_of_nothing(function: str, type: TensorType) -> Any:
-    """Relax gives 0 for the maximum of no elements, and Relay cannot build a product of depth 0."""
-    start = np.array(identity(function, type.dtype), type.dtype)
-    return stock.write(Broadcast(type.shape).record(start).node, [expressions.constant(start)])
+def _filled(type: TensorType, value: float) -> Any:
+    scalar = np.array(value, type.dtype)
+    return stock.write(Broadcast(type.shape).record(scalar).node, [expressions.constant(scalar)])

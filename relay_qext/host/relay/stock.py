@@ -15,8 +15,8 @@ from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCAT
 def write(node: Node, arguments: Sequence[Any]) -> Any:
     first, shape = arguments[0], node.operands[0].shape
     match node.operation:
-        case graph.Elementwise("floor_divide") if _is_positive_table(node.operands[1]):
-            # Relay cannot see a table's signs, and its vectorized floor division by unknown signs is invalid in
+        case graph.Elementwise("floor_divide") if _is_positive_tensor(node.operands[1]):
+            # Relay cannot see a stored tensor's signs, and its vectorized floor division by unknown signs is invalid in
             # LLVM 21. `divide` truncates, so a quotient that it rounded up is lowered by one.
             quotient = relay.divide(*arguments)
             rounded_up = relay.greater(relay.multiply(quotient, arguments[1]), first)
@@ -64,7 +64,10 @@ def _only_seems_to_widen(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
     return source.kind in "iu" and result.kind == "f" and source.itemsize == result.itemsize
 
 
-def _is_positive_table(value: Array) -> bool:
+def _is_positive_tensor(value: Array) -> bool:
+    """A table of positive integers, or a maximum with a positive one."""
+    if graph.producer(value) == graph.Elementwise("maximum"):
+        value = value.node.operands[1].reshape(-1)
     return is_constant(value) and value.ndim > 0 and value.dtype.kind == "i" and bool((value > 0).all())
 
 
