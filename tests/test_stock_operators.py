@@ -105,3 +105,10 @@ def test_bare_numbers_and_negative_padding():
 def test_bfloat16_is_refused_by_name():
     with pytest.raises(qext.UnsupportedError, match="bfloat16"):
         qext.compile(module_of(lambda x: cast(cast(x, "bfloat16"), "float32"), REALS))
+
+
+@only_relax
+def test_a_stock_call_without_operands_is_refused_by_name():
+    module = module_of(lambda x: stock.add(x, stock.arange(0, 8, 1, "int64")), WIDE)
+    with pytest.raises(qext.UnsupportedError, match="arange"):
+        qext.compile(module)

@@ -8,7 +8,7 @@ from typing import Any
 from relay_qext.errors import UnsupportedError
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Graph, Node, Operation, as_tuple, is_constant
+from relay_qext.host.graph import Array, Graph, Node, as_tuple
 from relay_qext.host.lowering import expand, lower_to_kernels
 from relay_qext.host.reader import read_module
 from relay_qext.host.target import Target, parse_target
@@ -42,20 +42,10 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
 def choose_kernels(graph: Graph, target: Target) -> Graph:
     """The same computation as kernels, aliases and foreign operators."""
     if target.is_device:
-        return lower_to_kernels(graph, False, partial(expand, preferred=_truncating_division))
+        return lower_to_kernels(graph, False)
     instructions = instruction_set_for(target) if is_enabled("TunedKernels", opt_level=1) else None
     prepare = partial(tune, instructions=instructions) if instructions else expand
     return lower_to_kernels(graph, target.has_vector_unit, prepare)
-
-
-def _truncating_division(operation: Operation, operands: list[Array]) -> Array:
-    """A module may hold a floor division by a table as the stock `divide`, which only a CPU can take from the host."""
-    if not isinstance(operation, Foreign) or operation.name != "divide":
-        return None
-    dividend, divisor = operands
-    if divisor.dtype.kind not in "iu" or not is_constant(divisor) or not (divisor > 0).all():
-        return None
-    return (dividend + (dividend < 0).astype(divisor.dtype) * (divisor - 1)) // divisor
 
 
 class _FunctionWriter:

@@ -97,7 +97,7 @@ def _paths_to(node: Node, position: int, arrivals: set[tuple[object, bool]]) -> 
 def _cheap_nodes(nodes: list[Node]) -> set[Node]:
     """Widening and removing a zero point cost less than storing the wider tensor."""
     cheap: set[Node] = set()
-    for node in nodes:
+    for node in (node for node in nodes if isinstance(node.operation, PRIMITIVES)):
         operation, first = node.operation, node.operands[0]
         if isinstance(operation, graph.Cast) and node.results[0].dtype.itemsize > node.operands[0].dtype.itemsize:
             cheap.add(node)
