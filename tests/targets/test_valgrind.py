@@ -9,7 +9,8 @@ from tests.support.cross import Platform
 from tests.support.exactness import runs_natively
 
 NAMES = list(CASES)[:: 1 if os.environ.get("QEXT_EXHAUSTIVE") else 59]
-VALGRIND = "valgrind --quiet --error-exitcode=9 --max-stackframe=4200000"
+# Valgrind runs out of its own memory on long runs of vector instructions, unless it translates few at a time.
+VALGRIND = "valgrind --quiet --error-exitcode=9 --max-stackframe=4200000 --vex-guest-max-insns=10"
 
 
 @pytest.mark.parametrize("target", ["llvm -mcpu=haswell", "c"])  # valgrind has no AVX-512
