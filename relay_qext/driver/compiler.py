@@ -10,7 +10,7 @@ from relay_qext import transform
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
-from relay_qext.host import opencl
+from relay_qext.host import cuda, opencl
 from relay_qext.host.c_source import generate_packed
 from relay_qext.host.code_generation import generate_code
 from relay_qext.host.dialect import statements
@@ -18,8 +18,8 @@ from relay_qext.host.interruption import interruptible
 from relay_qext.host.target import Target, parse_target
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
-from relay_qext.runtime.manifest import EXACT_DIVISION
-from relay_qext.runtime.model import OpenCLModel
+from relay_qext.runtime.manifest import EXACT_DIVISION, TENSOR_CORES
+from relay_qext.runtime.model import DeviceModel
 from relay_qext.transform.link import linked_data
 from relay_qext.transform.passes import Module
 from relay_qext.transform.select_kernels import Progress
@@ -57,7 +57,7 @@ def compile_with(source: Any, options: CompileOptions) -> Model:
     dump_code(options, ("tir",), lambda _: str(linked))
     progress("generating machine code", 0, 1)
     if target.is_device:
-        return _opencl_model(linked, target, options)
+        return _device_model(linked, target, options)
     library = (generate_packed if target.kind == "c" else generate_code)(linked, target.native)
     dump_code(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
     manifest, constants = linked_data(linked)
@@ -74,11 +74,16 @@ def prepare_module(source: Any, options: CompileOptions) -> Module:
     return module
 
 
-def _opencl_model(linked: Module, target: Target, options: CompileOptions) -> Model:
-    source, (manifest, constants) = opencl.generate_source(linked, target.native), linked_data(linked)
-    dump_code(options, ("cl",), lambda _: source)
-    features = sorted(opencl.extensions_of(source)) + [EXACT_DIVISION] * opencl.divides_floats(source)
-    return OpenCLModel(replace(manifest, device_features=tuple(features)), source, constants)
+def _device_model(linked: Module, target: Target, options: CompileOptions) -> Model:
+    manifest, constants = linked_data(linked)
+    if target.kind == "cuda":
+        source, language = cuda.generate_source(linked), "cu"
+        features = [TENSOR_CORES] * cuda.uses_tensor_cores(source)
+    else:
+        source, language = opencl.generate_source(linked, target.native), "cl"
+        features = sorted(opencl.extensions_of(source)) + [EXACT_DIVISION] * opencl.divides_floats(source)
+    dump_code(options, (language,), lambda _: source)
+    return DeviceModel(replace(manifest, device_features=tuple(features)), source, constants)
 
 
 def _as_module(source: Any, options: CompileOptions) -> Module:

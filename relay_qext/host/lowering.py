@@ -7,11 +7,12 @@ from typing import Any
 from relay_qext.host.graph import Array, Control, Graph, Node, Operation
 from relay_qext.host.registered import RegisteredOperation
 from relay_qext.host.tir import Builder, Pointer, group_into_nests
-from relay_qext.host.tir.inline import ControlKernel, Inlined, copy
+from relay_qext.host.tir.inline import ControlKernel, Inlined
 from relay_qext.host.tir.strips import run_in_strips
 
 # Gives an operation's results by other means, or None.
 Rule = Callable[[Operation, list[Array]], Array]
+Preparation = Callable[[Graph], Graph]
 
 
 def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
@@ -32,13 +33,18 @@ def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
     return graph
 
 
-def lower_to_kernels(graph: Graph, vectorizes: bool, prepare: Callable[[Graph], Graph] = expand) -> Graph:
-    """The same computation as kernels, aliases and foreign operators. `prepare` must leave no registered operator."""
+def lower_to_kernels(
+    graph: Graph, vectorizes: bool, prepare: Preparation = expand, prepare_bodies: Preparation | None = None
+) -> Graph:
+    """The same computation as kernels, aliases and foreign operators.
+
+    `prepare` must leave no registered operator. It also serves loops and branches, unless `prepare_bodies` is given.
+    """
 
     def lower_control(node: Node, operands: list[Array]) -> Array:
         if not isinstance(node.operation, Control):
             return None
-        graphs = tuple(lower_to_kernels(part, vectorizes, prepare) for part in node.operation.graphs)
+        graphs = tuple(lower_to_kernels(part, vectorizes, prepare_bodies or prepare) for part in node.operation.graphs)
         return ControlKernel(replace(node.operation, graphs=graphs), operands).apply()
 
     kernels = group_into_nests(prepare(graph).rewrite(lower_control), vectorizes)
@@ -70,5 +76,5 @@ class PortableCode:
             builder, pointers(inputs, graph.inputs), pointers(constants, self.constants), temporaries
         )
         for source, target, value in zip(results, pointers(outputs, graph.outputs), graph.outputs, strict=True):
-            copy(builder, source, target, value.size)
+            builder.copy(source, target, value.size)
         return builder.body()

@@ -27,7 +27,8 @@ _EXTENSIONS = {
 LLVM_VERSION: int = codegen.llvm_version_major(allow_none=True) or 0
 
 _LIST_OPTIONS = ("mattr", "keys", "libs", "cl-opt")
-_KINDS = ("llvm", "c", "opencl")
+_KINDS = ("llvm", "c", "opencl", "cuda")
+_FIRST_WITH_TENSOR_CORES = 80
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Target:
     @property
     def is_device(self) -> bool:
         """Whether kernels are launched over many work items, and not called."""
-        return self.kind == "opencl"
+        return self.kind in ("opencl", "cuda")
 
     @property
     def has_vector_unit(self) -> bool:
@@ -59,12 +60,16 @@ def parse_target(target: Any = None) -> Target:
     if isinstance(target, Target):
         return target
     options = _read_options("llvm -mcpu=native" if target is None else target)
+    if isinstance(target, str) and target.startswith("nvidia/") and target in tvm.target.list_tags():
+        options = {"kind": "cuda", "arch": str(tvm.target.Target(target).attrs["arch"])}
     kind = options.get("kind")
     if kind not in _KINDS:
         raise TargetError(f"cannot compile for target kind {kind!r}{_suggestion(kind, _KINDS)}; use one of {_KINDS}")
     if kind == "opencl":
         native = _construct(options)
         return Target(_as_text(options), kind, kind, frozenset(), native)
+    if kind == "cuda":
+        return _cuda_target(options)
     triple = str(options.get("mtriple") or codegen.llvm_get_system_triple())
     architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(triple.split("-")[0], triple.split("-")[0])
     if options.get("mcpu") == "native":
@@ -77,6 +82,15 @@ def parse_target(target: Any = None) -> Target:
     native = _construct(options)
     features = frozenset(map(str, codegen.llvm_get_cpu_features(native))) if kind == "llvm" else frozenset()
     return Target(_as_text(options), str(kind), architecture, features, native)
+
+
+def _cuda_target(options: dict[str, Any]) -> Target:
+    """The code is source for any GPU, so `arch` only says whether the tuned kernels may be used."""
+    arch = str(options.get("arch", f"sm_{_FIRST_WITH_TENSOR_CORES}"))
+    if not (match := re.fullmatch(r"sm_(\d+)[af]?", arch)):
+        raise TargetError(f"unknown CUDA architecture {arch!r}; expected one such as sm_90")
+    features = frozenset({"mma"} if int(match[1]) >= _FIRST_WITH_TENSOR_CORES else ())
+    return Target(_as_text(options), "cuda", "cuda", features, _construct(options | {"arch": arch}))
 
 
 def _read_options(target: Any) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from relay_qext.host.graph import Array
 from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value
+from relay_qext.kernel.band import Band
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.filters import Filters
 from relay_qext.kernel.finishing import Finishing, Output
@@ -39,15 +39,15 @@ class SlidingDepthwise(Finishing):
         heights = (1, 2) if window.positions[0] > 1 else (1,)
         self.rows = min(heights, key=self._instructions_per_output)
         self.columns = min(_CELLS // self.rows, window.positions[1])
-        self.row_groups = self._row_groups(self.rows)
-        self.terms = self._terms(self.rows)
-        self.window_vectors = len(self.row_groups) * max(window.span(1, self.columns), window.size[1] * self.rows)
+        self.band = Band(window, self.rows, filters.dot.depth)
+        self.window_vectors = len(self.band.groups) * max(window.span(1, self.columns), window.size[1] * self.rows)
         outputs = self.multiply_adds / filters.weights[0].size / filters.instructions.lanes
         self.parallel = outputs * self._instructions_per_output(self.rows) > PARALLEL_INSTRUCTIONS
 
     def apply(self, data: Array) -> Array:
         padding_row = np.full(data.shape[2:], self.filters.padding_value, data.dtype)
-        return self(data, self._packed_weights(), self.filters.table(self.channels), padding_row)
+        weights = self.band.pack(self.filters.weights)[self.channels].transpose(0, 2, 1, 3)
+        return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels), padding_row)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         (batch, *image_shape), (out_height, out_width) = self.window.data_shape, self.window.positions
@@ -63,7 +63,7 @@ class SlidingDepthwise(Finishing):
         (data, weights, table, padding_row), window, filters = operands[:4], self.window, self.filters
         (_, height, width, channels), lanes = window.data_shape, filters.instructions.lanes
         rows = {}
-        for offset in sum(self.row_groups, ()):
+        for offset in sum(self.band.groups, ()):
             row = y * window.strides[0] + offset - window.padding[0]
             rows[offset] = data + row * (width * channels)
             if row.bounds()[0] < 0 or row.bounds()[1] >= height:
@@ -73,7 +73,7 @@ class SlidingDepthwise(Finishing):
             self._sweep(
                 builder,
                 {offset: pointer + channel for offset, pointer in rows.items()},
-                weights + block * (len(self.terms) * lanes * filters.dot.depth),
+                weights + block * (len(self.band.terms) * lanes * filters.dot.depth),
                 table + block * filters.epilogue.entry_bytes,
                 self.output(operands, result),
                 first + channel,
@@ -90,8 +90,8 @@ class SlidingDepthwise(Finishing):
 
         def read(x: Offset, exists: bool) -> Column:
             if not exists:
-                return [Value.constant(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.row_groups)
-            loads = [[rows[row] + (x - left) * channels for row in group] for group in self.row_groups]
+                return [Value.constant(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.band.groups)
+            loads = [[rows[row] + (x - left) * channels for row in group] for group in self.band.groups]
             parts = [[load_partly(builder, row, channels, instructions.lanes) for row in group] for group in loads]
             return [builder.bind(instructions.interleave(builder, group, dot)) for group in parts]
 
@@ -127,7 +127,7 @@ class SlidingDepthwise(Finishing):
         window, instructions, epilogue = self.window, self.filters.instructions, self.filters.epilogue
         width, channels = instructions.lanes * self.filters.dot.depth, window.data_shape[3]
         sums = dict.fromkeys(np.ndindex(self.rows, count), builder.bind(epilogue.start(table)))
-        for number, (tap, group, y) in enumerate(self.terms):
+        for number, (tap, group, y) in enumerate(self.band.terms):
             factors = builder.bind((weights + number * width).load(width))
             for x in range(count):
                 vector = column_at(x * window.strides[1] + tap * window.dilation[1])[group]
@@ -151,35 +151,7 @@ class SlidingDepthwise(Finishing):
     def _exists(self, padded_column: int) -> bool:
         return 0 <= padded_column - self.window.padding[1] < self.window.data_shape[2]
 
-    def _tap_rows(self, y: int) -> list[int]:
-        return [y * self.window.strides[0] + tap * self.window.dilation[0] for tap in range(self.window.size[0])]
-
-    def _row_groups(self, rows: int) -> list[tuple[int, ...]]:
-        """The data rows that a band reads, cut into groups that share a vector."""
-        needed, depth = sorted({row for y in range(rows) for row in self._tap_rows(y)}), self.filters.dot.depth
-        return [tuple(needed[first : first + depth]) for first in range(0, len(needed), depth)]
-
-    def _terms(self, rows: int) -> list[tuple[int, int, int]]:
-        """Each dot instruction of a column of outputs: its horizontal tap, its group of rows, and its output row."""
-        groups = self._row_groups(rows)
-        triples = np.ndindex(self.window.size[1], len(groups), rows)
-        return [(tap, group, y) for tap, group, y in triples if set(groups[group]) & set(self._tap_rows(y))]
-
     def _instructions_per_output(self, rows: int) -> float:
-        loads = sum(len(group) + 1 for group in self._row_groups(rows)) * self.window.strides[1]
-        height = self.window.positions[0]
-        return (
-            (len(self._terms(rows)) * self.filters.dot.instructions + loads + 4 * rows)
-            * count_tiles(height, rows)
-            / height
-        )
-
-    def _packed_weights(self) -> NDArray[Any]:
-        """[vector of channels, term, channel, row of the group], with zero for a row outside the output's window."""
-        weights = self.filters.weights
-        packed = np.zeros((len(weights), len(self.terms), self.filters.dot.depth), weights.dtype)
-        for number, (tap, group, y) in enumerate(self.terms):
-            for slot, row in enumerate(self.row_groups[group]):
-                if row in self._tap_rows(y):
-                    packed[:, number, slot] = weights[:, self._tap_rows(y).index(row), tap, 0]
-        return np.ascontiguousarray(packed[self.channels].transpose(0, 2, 1, 3))
+        band, height = Band(self.window, rows, self.filters.dot.depth), self.window.positions[0]
+        loads = sum(len(group) + 1 for group in band.groups) * self.window.strides[1]
+        return (len(band.terms) * self.filters.dot.instructions + loads + 4 * rows) * count_tiles(height, rows) / height

@@ -13,8 +13,6 @@ from relay_qext.host.tir import Builder, Index, Kernel, Pointer, Value
 from relay_qext.kernel.epilogue import Cell, Epilogue
 from relay_qext.kernel.loops import load_partly
 
-_GROUP = 4  # vectors of sums that narrow into one vector of bytes
-
 
 class Step(Protocol):
     """Maps a vector of outputs to another. `extra` is the one further operand that it may have."""
@@ -73,7 +71,7 @@ class Output:
     steps: Sequence[tuple[Step, Pointer]] = ()
 
     def store(self, builder: Builder, cells: Sequence[Cell]) -> None:
-        size = _GROUP if self.epilogue.narrows else 1
+        size = self.epilogue.instructions.narrowed_vectors if self.epilogue.narrows else 1
         for first in range(0, len(cells), size):
             group = cells[first : first + size]
             outputs = builder.bind(self.epilogue.results(builder, group))

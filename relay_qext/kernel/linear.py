@@ -1,22 +1,58 @@
 """Chooses and shapes the kernel for a convolution, a dense layer or a matrix product."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Pad, producer
+from relay_qext.host.graph import Array, Pad, is_constant, producer
 from relay_qext.kernel import winograd
 from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
 from relay_qext.kernel.depthwise import MOST_WINDOW_VECTORS, SlidingDepthwise
 from relay_qext.kernel.filters import Filters, Needs
 from relay_qext.kernel.window import Window
+from relay_qext.op.arguments import permutation
+from relay_qext.op.convolution import Conv2D
+from relay_qext.op.matrix import Dense
 
 _FEW_PIXELS = 4  # up to here a layer waits for its weights, so they stay 8 bits wide
 
 # Prepares a layer's filters from OHWI weights.
 Preparation = Callable[[Array, Needs], Filters | None]
+
+
+@dataclass(frozen=True)
+class ImageLayer:
+    """A dense layer or a convolution in any layout, as a convolution of NHWC data by OHWI weights."""
+
+    kind: str
+    data: Array
+    window: Window
+    weights: Array
+    restore: Callable[[Array], Array]  # from the NHWC result to the layer's
+
+
+def as_image(layer: Conv2D | Dense, operands: Sequence[Array]) -> ImageLayer:
+    data, weight = operands[:2]
+    if isinstance(layer, Dense):
+        rows, shape = data.reshape(1, -1, 1, data.shape[-1]), (*data.shape[:-1], len(weight))
+        return ImageLayer("dense", rows, Window(rows.shape, (1, 1)), weight[:, None, None], lambda y: y.reshape(shape))
+    data, order = data.transpose(permutation(layer.data_layout, "NHWC")), permutation("NHWC", layer.data_layout)
+    weights = layer.filters(weight, data.shape[3])
+    window = Window(data.shape, weights.shape[1:3], layer.strides, layer.dilation, layer.padding)
+    data, window = absorb_padding(data, window, layer.input.zero_point)
+    kind = "1x1 convolution" if window.is_pointwise else "convolution"
+    return ImageLayer(kind, data, window, weights, lambda y: y.transpose(order))
+
+
+def has_constant_weights(operands: Sequence[Array]) -> bool:
+    return bool(operands[0].size) and all(map(is_constant, operands[1:]))
+
+
+def repeat_channels(data: Array, count: int) -> Array:
+    """With a depth multiplier, each channel of the data is first repeated for its filters."""
+    return np.broadcast_to(data[..., None], (*data.shape, count // data.shape[3])).reshape(*data.shape[:3], -1)
 
 
 def absorb_padding(data: Array, window: Window, fill: float) -> tuple[Array, Window]:
@@ -46,8 +82,7 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     if filters is None:
         return None
     if is_depthwise:
-        # With a depth multiplier, each channel of the data is first repeated for its filters.
-        spread = np.broadcast_to(data[..., None], (*data.shape, len(weights) // channels)).reshape(*data.shape[:3], -1)
+        spread = repeat_channels(data, len(weights))
         depthwise = SlidingDepthwise(replace(window, data_shape=spread.shape), filters)
         if depthwise.window_vectors <= MOST_WINDOW_VECTORS:
             return depthwise.apply(spread)

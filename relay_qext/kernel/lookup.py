@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from relay_qext.host.graph import TensorType
-from relay_qext.host.tir import Builder, Kernel, Pointer, Value
+from relay_qext.host.tir import Builder, Kernel, Part, Pointer, Value
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, load_partly, tiles
@@ -21,7 +21,7 @@ class TableStep:
     name, has_operand = "table", True
 
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
-        width = 4 * self.instructions.lanes
+        width = self.instructions.narrowed_vectors * self.instructions.lanes
         indices = builder.bind(outputs.view("int8").pick(lane % outputs.lanes for lane in range(width)))
         return (
             self.instructions.look_up(builder, indices, extra.view("int8")).view(extra.dtype).pick(range(outputs.lanes))
@@ -37,8 +37,11 @@ class Lookup(Kernel):
     def infer(self, data: TensorType, table: TensorType) -> TensorType:
         return TensorType(data.shape, table.dtype)
 
+    def part(self, count: int) -> Part | None:
+        return None if self.size % count else (Lookup(self.step.instructions, self.size // count), [True, False])
+
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        width = 4 * self.step.instructions.lanes
+        width = self.step.instructions.narrowed_vectors * self.step.instructions.lanes
         count = min(width, 1 << (self.size.bit_length() - 1))
         parallel = self.size / width * _INSTRUCTIONS_PER_VECTOR > PARALLEL_INSTRUCTIONS
         with tiles(builder, self.size, count, parallel) as (_, offset):

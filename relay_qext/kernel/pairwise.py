@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from relay_qext.host.graph import TensorType
-from relay_qext.host.tir import Builder, Kernel, Pointer
+from relay_qext.host.tir import Builder, Kernel, Part, Pointer
 from relay_qext.kernel.finishing import Formula
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, load_partly, tiles
@@ -38,14 +38,20 @@ class Pairwise(Kernel):
         has_rows: Sequence[bool],
     ) -> None:
         self.formula, self.result, self.shape, self.has_rows = formula, result, shape, has_rows
-        self.lanes, self.name = instructions.lanes, f"{formula.name} {instructions.name}"
+        self.instructions, self.name = instructions, f"{formula.name} {instructions.name}"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.result
 
+    def part(self, count: int) -> Part | None:
+        if not all(self.has_rows) or self.result.size % count:
+            return None
+        result = TensorType((self.result.size // count,), self.result.dtype)
+        return Pairwise(self.instructions, self.formula, result, (1, 1, result.size), self.has_rows), [True, True]
+
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (blocks, rows, length), lanes = self.shape, self.lanes
-        vectors = max(1, min(4, length // lanes))
+        (blocks, rows, length), lanes = self.shape, self.instructions.lanes
+        vectors = max(1, min(self.instructions.narrowed_vectors, length // lanes))
         parallel = self.result.size / lanes * _INSTRUCTIONS_PER_VECTOR > PARALLEL_INSTRUCTIONS
         with (
             builder.loop(blocks * rows, parallel and blocks * rows > 1) as row,

@@ -29,7 +29,7 @@ from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
 from relay_qext.kernel.filters import Filters, prepare_filters
 from relay_qext.kernel.fusion import fuse
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.kernel.linear import absorb_padding, convolve
+from relay_qext.kernel.linear import absorb_padding, as_image, convolve, has_constant_weights
 from relay_qext.kernel.multiplication import Product
 from relay_qext.kernel.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.pooling import AveragePool, MaxPool, WindowSum
@@ -63,37 +63,19 @@ def select(operation: Operation, operands: Sequence[Array], instructions: Instru
 
 
 @select.register
-def _dense(layer: Dense, operands: Sequence[Array], instructions: InstructionSet) -> Array:
-    data, weight, bias = operands
-    if not _has_constant_weights(operands):
+def _linear(layer: Conv2D | Dense, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+    if not has_constant_weights(operands):
         return None
-    rows, prepare = (
-        data.reshape(1, -1, 1, data.shape[-1]),
-        partial(prepare_filters, instructions, layer, data.dtype.name, bias),
-    )
-    result = convolve("dense", rows, Window(rows.shape, (1, 1)), weight[:, None, None], prepare)
-    return None if result is None else result.reshape(*data.shape[:-1], len(weight))
-
-
-@select.register
-def _convolution(layer: Conv2D, operands: Sequence[Array], instructions: InstructionSet) -> Array:
-    if not _has_constant_weights(operands):
-        return None
-    data = operands[0].transpose(permutation(layer.data_layout, "NHWC"))
-    weights, prepare = (
-        layer.filters(operands[1], data.shape[3]),
-        partial(prepare_filters, instructions, layer, data.dtype.name, operands[2]),
-    )
-    window = Window(data.shape, weights.shape[1:3], layer.strides, layer.dilation, layer.padding)
-    data, window = absorb_padding(data, window, layer.input.zero_point)
-    result = convolve("1x1 convolution" if window.is_pointwise else "convolution", data, window, weights, prepare)
-    return None if result is None else result.transpose(permutation("NHWC", layer.data_layout))
+    image = as_image(layer, operands)
+    prepare = partial(prepare_filters, instructions, layer, image.data.dtype.name, operands[2])
+    result = convolve(image.kind, image.data, image.window, image.weights, prepare)
+    return None if result is None else image.restore(result)
 
 
 @select.register
 def _float_convolution(operation: Convolution, operands: Sequence[Array], instructions: InstructionSet) -> Array:
     data, weights = operands
-    if data.dtype != "float32" or not _has_constant_weights(operands):
+    if data.dtype != "float32" or not has_constant_weights(operands):
         return None
     data, window = absorb_padding(
         data, Window(data.shape, weights.shape[1:3], operation.strides, operation.dilation), 0
@@ -187,10 +169,6 @@ def _resize(layer: ResizeBilinear, operands: Sequence[Array], instructions: Inst
     if image.dtype != "int8" or kernel.stack_bytes > MOST_STAGED_BYTES:
         return None
     return kernel.apply(image).transpose(permutation("NHWC", layer.layout))
-
-
-def _has_constant_weights(operands: Sequence[Array]) -> bool:
-    return bool(operands[0].size) and all(map(is_constant, operands[1:]))
 
 
 def _fits_int16(value: Array) -> bool:

@@ -1,6 +1,6 @@
 """The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants).
 
-For OpenCL the code is source text, in `mod.cl`.
+For a device the code is source text: OpenCL C in `mod.cl`, or CUDA C++ in `mod.cu`.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import ArchiveError
 from relay_qext.host import runtime as host
 from relay_qext.runtime.files import write_atomically
-from relay_qext.runtime.manifest import OPENCL, Launch, Manifest, Slot, Step, TensorInfo
+from relay_qext.runtime.manifest import CUDA, OPENCL, Launch, Manifest, Slot, Step, TensorInfo
 
 __all__ = ["Archive", "read_archive", "write_archive", "write_tar"]
 
@@ -28,14 +28,14 @@ FORMAT = "relay_qext"
 VERSION = 1
 
 _MEMBERS = ("mod.so", "mod.json", "mod.params")
-_OPENCL_MEMBERS = ("mod.cl", *_MEMBERS[1:])
+_SOURCE_MEMBERS = {OPENCL: "mod.cl", CUDA: "mod.cu"}
 _TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
 
 
 @dataclass(frozen=True)
 class Archive:
     manifest: Manifest
-    shared_object: bytes  # or OpenCL source
+    shared_object: bytes  # or a device's source
     constants: NDArray[np.uint8]
 
 
@@ -84,7 +84,7 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
 
 
 def _members_for(architecture: object) -> tuple[str, ...]:
-    return _OPENCL_MEMBERS if architecture == OPENCL else _MEMBERS
+    return _SOURCE_MEMBERS.get(str(architecture), _MEMBERS[0]), *_MEMBERS[1:]
 
 
 def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
@@ -95,7 +95,11 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
         with tarfile.open(path) as tar:
             for member in tar:
                 name = member.name.removeprefix("./")
-                if name in _MEMBERS + _OPENCL_MEMBERS and member.isfile() and (file := tar.extractfile(member)):
+                if (
+                    name in (*_MEMBERS, *_SOURCE_MEMBERS.values())
+                    and member.isfile()
+                    and (file := tar.extractfile(member))
+                ):
                     members[name] = file.read()
             # A compressed archive's checksum comes last, and tarfile stops before it.
             while tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
@@ -145,9 +149,14 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         outputs=tuple(map(_decode_slot, fields["outputs"])),
         states=tuple(map(_decode_slot, fields["states"])),
         steps=tuple(Step(**step) for step in fields["steps"]),
-        launches=tuple(Launch(**launch) for launch in fields.get("launches", ())),
+        launches=tuple(map(_decode_launch, fields.get("launches", ()))),
         device_features=tuple(map(str, fields.get("device_features", ()))),
     )
+
+
+def _decode_launch(fields: dict[str, Any]) -> Launch:
+    launch = Launch(**fields)
+    return dataclasses.replace(launch, arguments=tuple((str(name), int(offset)) for name, offset in launch.arguments))
 
 
 def _decode_slot(fields: dict[str, Any]) -> Slot:
@@ -160,7 +169,7 @@ def _decode_slot(fields: dict[str, Any]) -> Slot:
 def _check_extents(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
     if constants_bytes != expected_constants_bytes:
         raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
-    if manifest.architecture == OPENCL and len(manifest.launches) != len(manifest.steps):
+    if manifest.is_for_a_device and len(manifest.launches) != len(manifest.steps):
         raise ValueError(f"it has {len(manifest.launches)} launches for {len(manifest.steps)} steps")
     for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
         tensor = slot.tensor

@@ -1,7 +1,7 @@
 """The memory of one inference, with everything that a call needs prepared in advance."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -11,7 +11,7 @@ from relay_qext.host import runtime as host
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest, Slot
 
-__all__ = ["Arena", "aligned_copy"]
+__all__ = ["Arena", "Workspace", "aligned_copy"]
 
 Inference: TypeAlias = Callable[[Sequence[Any]], list[NDArray[Any]]]
 
@@ -19,12 +19,29 @@ Inference: TypeAlias = Callable[[Sequence[Any]], list[NDArray[Any]]]
 _SMALL_INPUT_BYTES = 2048
 
 
-class Arena:
-    """Inputs, activations, outputs and state for one thread at a time.
+class Workspace(Protocol):
+    """Inputs, activations, outputs and state for one thread at a time."""
 
-    `infer(arrays)` checks and stores the inputs, runs the model and returns copies of the outputs.
-    `execute()` is the native call alone.
-    """
+    @property
+    def infer(self) -> Inference:
+        """Checks and stores the inputs, runs the model and returns copies of the outputs."""
+
+    @property
+    def execute(self) -> Callable[[], object]:
+        """The run alone."""
+
+    @property
+    def states(self) -> list[NDArray[Any]]: ...
+
+    def store(self, arrays: Sequence[NDArray[Any]]) -> None: ...
+
+    def reset(self) -> None: ...
+
+    def bind_steps(self) -> list[Callable[[], object]]: ...
+
+
+class Arena:
+    """A workspace in this process's memory."""
 
     def __init__(self, manifest: Manifest, library: host.Library, constants: NDArray[np.uint8]) -> None:
         self._manifest = manifest
@@ -38,6 +55,10 @@ class Arena:
         is_simple = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
         self.infer = self._prepare_one_to_one() if is_simple else self._prepare_many_to_many()
         self.reset()
+
+    def store(self, arrays: Sequence[NDArray[Any]]) -> None:
+        for view, array in zip(self.inputs, arrays, strict=True):
+            view[...] = array
 
     def reset(self) -> None:
         for state, slot in zip(self.states, self._manifest.states, strict=True):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.manifest import OPENCL, Manifest
+from relay_qext.runtime.manifest import Manifest
 
 __all__ = ["architecture", "check_runs_here", "differs_from_code", "features", "is_native", "name"]
 
@@ -42,7 +42,7 @@ def differs_from_code(triple_architecture: str, binary: bytes) -> bool:
 
 def check_runs_here(manifest: Manifest) -> None:
     """Refuse code that would end the process with an illegal instruction."""
-    if manifest.architecture == OPENCL:
+    if manifest.is_for_a_device:
         return  # source text, which is checked against the device when it is built
     if not is_native(manifest.architecture):
         raise TargetError(

@@ -9,13 +9,20 @@ from numpy.typing import NDArray
 from relay_qext.errors import InputError
 from relay_qext.runtime.manifest import TensorInfo
 
-__all__ = ["match_inputs"]
+__all__ = ["check_type", "conform", "match_inputs", "order_inputs"]
 
 
 def match_inputs(
     tensors: Sequence[TensorInfo], arrays: Sequence[Any], by_name: Mapping[str, Any] | None = None
 ) -> tuple[NDArray[Any], ...]:
     """One array of the right type and shape for each of `tensors`. `arrays` may also be a single dict of names."""
+    return tuple(map(conform, tensors, order_inputs(tensors, arrays, by_name)))
+
+
+def order_inputs(
+    tensors: Sequence[TensorInfo], arrays: Sequence[Any], by_name: Mapping[str, Any] | None = None
+) -> tuple[Any, ...]:
+    """The value that was given for each of `tensors`, unchecked."""
     named = list(by_name.items()) if by_name else []
     if len(arrays) == 1 and isinstance(arrays[0], Mapping):
         named += arrays[0].items()
@@ -34,10 +41,10 @@ def match_inputs(
     if len(given) < len(names):
         missing = [name for index, name in enumerate(names) if index not in given]
         raise InputError(f"no value was given for input {_listed(missing)}")
-    return tuple([_conform(tensor, given[index]) for index, tensor in enumerate(tensors)])
+    return tuple([given[index] for index in range(len(tensors))])
 
 
-def _conform(tensor: TensorInfo, value: Any) -> NDArray[Any]:
+def conform(tensor: TensorInfo, value: Any) -> NDArray[Any]:
     dtype = np.dtype(tensor.dtype)
     if type(value) is np.ndarray and value.dtype == dtype and value.shape == tensor.shape:
         return value
@@ -47,11 +54,17 @@ def _conform(tensor: TensorInfo, value: Any) -> NDArray[Any]:
         raise InputError(f"input {tensor.name!r} is not an array: {error}") from None
     if _is_plain_numbers(value) and _fits(array, dtype):
         array = array.astype(dtype)
-    if array.dtype.newbyteorder("=") != dtype:
-        raise InputError(f"input {tensor.name!r} must be {dtype}, got {array.dtype.name}{_advice(tensor, array)}")
+    check_type(tensor, array)
+    return array.astype(dtype, copy=False)
+
+
+def check_type(tensor: TensorInfo, array: Any) -> None:
+    if array.dtype.newbyteorder("=") != tensor.dtype:
+        raise InputError(
+            f"input {tensor.name!r} must be {tensor.dtype}, got {array.dtype.name}{_advice(tensor, array)}"
+        )
     if array.shape != tensor.shape:
         raise InputError(f"input {tensor.name!r} must have shape {list(tensor.shape)}, got {list(array.shape)}")
-    return array.astype(dtype, copy=False)
 
 
 def _is_plain_numbers(value: Any) -> bool:

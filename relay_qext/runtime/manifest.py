@@ -7,16 +7,20 @@ The library exports two TVM functions over flat uint8 tensors, both aligned to 6
 
 Inputs, outputs and state all lie in the arena. A run may overwrite the inputs, and leaves the new state in place.
 
-For OpenCL the code is the source of kernels over the same two buffers, and a run is the `launches`, in order.
+For OpenCL and CUDA the code is the source of kernels over the same two buffers, and a run is the `launches`, in order.
 """
 
 from dataclasses import dataclass
 
 __all__ = [
+    "ARENA",
+    "CONSTANTS",
+    "CUDA",
     "EXACT_DIVISION",
     "OPENCL",
     "RUN_FUNCTION",
     "STEP_FUNCTION",
+    "TENSOR_CORES",
     "Launch",
     "Manifest",
     "Slot",
@@ -26,8 +30,10 @@ __all__ = [
 
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
-OPENCL = "opencl"  # as an architecture
+OPENCL, CUDA = "opencl", "cuda"  # as architectures
+ARENA, CONSTANTS = "arena", "constants"  # as the buffer of a launch's argument
 EXACT_DIVISION = "correctly rounded float32 division"  # as a device feature
+TENSOR_CORES = "the int8 tensor cores of sm_80"  # as another
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,16 @@ class Step:
 
 @dataclass(frozen=True)
 class Launch:
-    """One step on a device: `function(arena, constants, table)`, over a one-dimensional grid."""
+    """One step on a device, over a one-dimensional grid.
+
+    OpenCL calls `function(arena, constants, table)`, and CUDA passes the address of each of `arguments`.
+    """
 
     function: str
     groups: int
     group_size: int
-    table: int  # where, among the constants read as int32, the offsets of the step's tensors begin
+    table: int = 0  # where, among the constants read as int32, the offsets of the step's tensors begin
+    arguments: tuple[tuple[str, int], ...] = ()  # a buffer, and an offset in it
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,11 @@ class Manifest:
     states: tuple[Slot, ...]
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...] = ()  # on a device, one for each step
-    device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, and EXACT_DIVISION
+    device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, EXACT_DIVISION or TENSOR_CORES
+
+    @property
+    def is_for_a_device(self) -> bool:
+        return self.architecture in (OPENCL, CUDA)
 
     @property
     def is_c_source(self) -> bool:

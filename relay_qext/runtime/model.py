@@ -12,9 +12,10 @@ from relay_qext.errors import TargetError
 from relay_qext.host import runtime as host
 from relay_qext.runtime import cpu
 from relay_qext.runtime.archive import Archive, read_archive, write_archive
-from relay_qext.runtime.arena import Arena, aligned_copy
-from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import OPENCL, Manifest, TensorInfo
+from relay_qext.runtime.arena import Arena, Workspace, aligned_copy
+from relay_qext.runtime.cuda import CudaArena, CudaProgram
+from relay_qext.runtime.inputs import order_inputs
+from relay_qext.runtime.manifest import CUDA, Manifest, TensorInfo
 from relay_qext.runtime.opencl import DeviceArena, DeviceProgram
 from relay_qext.runtime.shared_object import link_shared_object, open_shared_object
 
@@ -37,8 +38,8 @@ class Model:
         self._input_count = len(manifest.inputs)
         self._is_stateful = bool(manifest.states)
         # Arenas are made on first use, so that a model for another machine can still be built and saved.
-        self._idle_arenas: list[Arena] = []
-        self._state_arena: Arena | None = None
+        self._idle_arenas: list[Workspace] = []
+        self._state_arena: Workspace | None = None
         self._state_lock = threading.Lock()
         self._library_lock = threading.Lock()
 
@@ -54,6 +55,7 @@ class Model:
         """Run once on inputs given by position, by keyword or as one dict, and return new arrays in the file's order.
 
         Each input must have exactly the model's dtype and shape. Its memory layout and byte order are free.
+        A CUDA model also takes DLPack tensors on its GPU, and then returns CuPy arrays.
         """
         if by_name or len(arrays) != self._input_count:
             arrays = self._put_in_order(arrays, by_name)
@@ -112,9 +114,9 @@ class Model:
         named = by_name if not arrays else arrays[0] if len(arrays) == 1 and not by_name else None
         if type(named) is dict and len(named) == self._input_count and named.keys() == self._input_names:
             return tuple(map(named.__getitem__, self._input_names))
-        return match_inputs(self.inputs, arrays, by_name)
+        return order_inputs(self.inputs, arrays, by_name)
 
-    def _new_arena(self) -> Arena:
+    def _new_arena(self) -> Workspace:
         cpu.check_runs_here(self.manifest)
         with self._library_lock:
             if self.manifest.is_c_source and self._shared_object is None:
@@ -123,12 +125,12 @@ class Model:
                 )
             return Arena(self.manifest, self._compiled or self._library, self._constants)
 
-    def _open_state_arena(self) -> Arena:
+    def _open_state_arena(self) -> Workspace:
         self._state_arena = self._new_arena()
         return self._state_arena
 
 
-class OpenCLModel(Model):
+class DeviceModel(Model):
     """Kernels as source text, which the device's driver builds at the first run."""
 
     def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
@@ -142,11 +144,14 @@ class OpenCLModel(Model):
         cross_compiler_options: str | Sequence[str] = (),
     ) -> None:
         if cross_compiler or cross_compiler_options:
-            raise TargetError("an OpenCL archive holds source text, so it takes no cross compiler")
+            raise TargetError("an archive for a device holds source text, so it takes no cross compiler")
         write_archive(path, Archive(self.manifest, self.source.encode(), self._constants))
 
-    def _new_arena(self) -> Arena:
+    def _new_arena(self) -> Workspace:
         with self._library_lock:
+            if self.manifest.architecture == CUDA:
+                self._library = self._library or CudaProgram(self.manifest, self.source, self._constants)
+                return CudaArena(self.manifest, self._library)
             self._library = self._library or DeviceProgram(self.manifest, self.source, self._constants)
             return DeviceArena(self.manifest, self._library, self._constants)
 
@@ -154,8 +159,8 @@ class OpenCLModel(Model):
 def load(path: str | os.PathLike[str]) -> Model:
     """Open an archive. It holds native code, so trust it as you would a shared library."""
     archive = read_archive(path)
-    if archive.manifest.architecture == OPENCL:
-        return OpenCLModel(archive.manifest, archive.shared_object.decode(errors="replace"), archive.constants)
+    if archive.manifest.is_for_a_device:
+        return DeviceModel(archive.manifest, archive.shared_object.decode(errors="replace"), archive.constants)
     cpu.check_runs_here(archive.manifest)
     model = Model(archive.manifest, open_shared_object(archive.shared_object), archive.constants)
     model._shared_object = archive.shared_object

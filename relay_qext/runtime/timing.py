@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from relay_qext.runtime.arena import Arena
+from relay_qext.runtime.arena import Workspace
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.model import Model
 
@@ -34,17 +34,15 @@ def time_steps(model: Model, inputs: Sequence[NDArray[Any]], *, repeat: int) -> 
     return [statistics.median(step_samples) for step_samples in zip(*samples, strict=True)]
 
 
-def _warm_arena(model: Model, inputs: Sequence[NDArray[Any]]) -> tuple[Arena, Sequence[NDArray[Any]]]:
+def _warm_arena(model: Model, inputs: Sequence[NDArray[Any]]) -> tuple[Workspace, Sequence[NDArray[Any]]]:
     arrays = match_inputs(model.inputs, inputs)
     arena = model._new_arena()
     arena.infer(arrays)
     return arena, arrays
 
 
-def _time_calls(arena: Arena, arrays: Sequence[NDArray[Any]], calls: Sequence[Callable[[], object]]) -> list[float]:
-    # The previous run may have overwritten the inputs.
-    for view, array in zip(arena.inputs, arrays, strict=True):
-        view[...] = array
+def _time_calls(arena: Workspace, arrays: Sequence[NDArray[Any]], calls: Sequence[Callable[[], object]]) -> list[float]:
+    arena.store(arrays)  # the previous run may have overwritten them
     seconds = []
     for call in calls:
         start = perf_counter()

@@ -45,7 +45,7 @@ def Link(target: Any = None) -> Pass:
             tuple(entry.step for entry in program.steps),
         )
         if parsed.is_device:
-            linked, launches, constants = link_for_device(program, module)
+            linked, launches, constants = link_for_device(program, module, parsed)
             return _with_data(linked, replace(manifest, launches=launches), constants)
         called = dict.fromkeys(entry.function for entry in program.steps if isinstance(entry, Call))
         kernels = {name: module.get_global_var(name) for name in called}

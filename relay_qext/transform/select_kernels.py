@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from relay_qext.errors import UnsupportedError
+from relay_qext.host.cuda import cuda_function
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.graph import Array, Graph, Node, as_tuple
@@ -15,7 +16,7 @@ from relay_qext.host.target import Target, parse_target
 from relay_qext.host.tir import Builder, Kernel
 from relay_qext.host.tir.device import device_function
 from relay_qext.host.writer import write_module
-from relay_qext.kernel import instruction_set_for, tune
+from relay_qext.kernel import instruction_set_for, tune, tune_for_cuda
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
@@ -41,9 +42,12 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
 
 def choose_kernels(graph: Graph, target: Target) -> Graph:
     """The same computation as kernels, aliases and foreign operators."""
+    is_tuned = is_enabled("TunedKernels", opt_level=1)
     if target.is_device:
-        return lower_to_kernels(graph, False)
-    instructions = instruction_set_for(target) if is_enabled("TunedKernels", opt_level=1) else None
+        return lower_to_kernels(
+            graph, False, tune_for_cuda if is_tuned and "mma" in target.features else expand, expand
+        )
+    instructions = instruction_set_for(target) if is_tuned else None
     prepare = partial(tune, instructions=instructions) if instructions else expand
     return lower_to_kernels(graph, target.has_vector_unit, prepare)
 
@@ -80,7 +84,7 @@ class _FunctionWriter:
 
     def _emit(self, kernel: Kernel, node: Node) -> Any:
         if self.target.is_device:
-            return device_function(kernel, node)
+            return (cuda_function if self.target.kind == "cuda" else device_function)(kernel, node)
         builder = Builder(self.threads)
         operands = [builder.parameter("operand", operand.dtype.name) for operand in node.operands]
         kernel.emit(builder, operands, [builder.parameter("result", result.dtype.name) for result in node.results])
@@ -91,6 +95,6 @@ class _FunctionWriter:
         for name in alike:
             if statements.structural_equal(self.functions[name], function):
                 return name
-        alike.append(re.sub(r"\W+", "_", f"{kernel_name}_{len(self.functions)}"))
+        alike.append(re.sub(r"^(?=\d)|\W+", "_", f"{kernel_name}_{len(self.functions)}"))
         self.functions[alike[-1]] = function
         return alike[-1]

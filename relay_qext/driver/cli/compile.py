@@ -12,7 +12,7 @@ from relay_qext.errors import ArchiveError, Error, UnsupportedError
 
 SUMMARY = "compile a TFLite model into an archive"
 
-_DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm", "cl")
+_DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm", "cl", "cu")
 _DEFAULT_LAYOUT_OPERATORS = ["qext.conv2d"]
 _LAYOUT = re.compile(r"([A-Z][A-Za-z0-9]*)(?::([A-Z][A-Za-z0-9]*|default))?")
 _OPERATOR = re.compile(r"(relax\.)?(image|nn|qext|qnn|vision)\.\w+")
@@ -83,11 +83,12 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from relay_qext.driver.compiler import CompileOptions, compile_with
     from relay_qext.driver.standalone import compile_standalone
+    from relay_qext.host.target import parse_target
     from relay_qext.runtime.files import write_atomically
     from relay_qext.runtime.shared_object import find_compiler
 
     # A compile can take a minute, so first find the mistakes that would only show at its end.
-    if arguments.cross_compiler or not (is_standalone or str(target).startswith("opencl")):
+    if arguments.cross_compiler or not (is_standalone or parse_target(target).is_device):
         find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
 

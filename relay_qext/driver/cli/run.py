@@ -16,13 +16,14 @@ from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.runtime import TensorInfo, load
 from relay_qext.runtime.archive import read_archive
 from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import OPENCL, Manifest
+from relay_qext.runtime.manifest import CUDA, OPENCL, Manifest
 from relay_qext.runtime.remote import Board, Farm, check_is_for_a_cpu
 from relay_qext.runtime.timing import time_runs, time_steps
 
 SUMMARY = "run a compiled archive"
 
 _SECONDS_PER_SAMPLE = 0.01
+_DEVICES = {OPENCL: "cl", CUDA: "cuda"}
 
 _Timer: TypeAlias = Callable[..., list[float]]
 _Results: TypeAlias = tuple[list[NDArray[Any]], list[str]]  # the outputs, and the tables of times
@@ -33,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE", help="the output of tvmc compile")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz keyed by tensor name, or one input's .npy")
     parser.add_argument("-o", "--outputs", metavar="FILE", help="an .npz to write, keyed output_0, output_1, ...")
-    parser.add_argument("--device", type=_device, metavar="DEVICE", help="cpu or cl; the archive's target decides")
+    parser.add_argument(
+        "--device", type=_device, metavar="DEVICE", help="cpu, cl or cuda; the archive's target decides"
+    )
     parser.add_argument(
         "--fill-mode", choices=("zeros", "ones", "random"), help="for inputs that are not given (default: random)"
     )
@@ -126,11 +129,11 @@ def _time(manifest: Manifest, runs: _Timer, steps: _Timer, arguments: argparse.N
 
 
 def _device(device: str) -> str:
-    if device not in ("cpu", "cl"):
-        raise UnsupportedError(f"--device {device} is not supported: the devices are cpu and cl")
+    if device not in ("cpu", *_DEVICES.values()):
+        raise UnsupportedError(f"--device {device} is not supported: the devices are cpu, cl and cuda")
     return device
 
 
 def _check_device(device: str | None, manifest: Manifest) -> None:
-    if device and (device == "cl") != (manifest.architecture == OPENCL):
+    if device and device != _DEVICES.get(manifest.architecture, "cpu"):
         raise UnsupportedError(f"--device {device} cannot run an archive that was compiled for {manifest.target!r}")

@@ -54,6 +54,8 @@ def literal(number: float, dtype: str) -> str:
 class Helpers:
     """Gives calls of the functions, and collects the definitions of those in use."""
 
+    qualifiers = "static inline"
+
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
 
@@ -95,5 +97,5 @@ class Helpers:
         return self._call(f"store_{dtype}", "void", f"uint8_t *p, {c_type(dtype)} a", body, address, value)
 
     def _call(self, name: str, result: str, parameters: str, body: str, *arguments: str) -> str:
-        self.definitions[name] = f"static inline {result} {name}({parameters}) {{ {body} }}"
+        self.definitions[name] = f"{self.qualifiers} {result} {name}({parameters}) {{ {body} }}"
         return f"{name}({', '.join(arguments)})"

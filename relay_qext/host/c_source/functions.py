@@ -9,7 +9,6 @@ from relay_qext.host.c_source.arithmetic import BINARY, Helpers, c_type, literal
 from relay_qext.host.tir.value import size_of
 
 _INCLUDES = "".join(f"#include <{name}.h>\n" for name in ("math", "stddef", "stdint", "stdlib", "string"))
-_LARGEST_ON_STACK = 1024  # bytes of a stock operator's temporary, as in TVM's own lowering
 # TVM 0.19 has calls where 0.27 has nodes.
 _CALLED = {
     "shift_left": "LShift",
@@ -24,7 +23,7 @@ _MATHEMATICAL = "floor ceil trunc round nearbyint sqrt exp exp2 log log2 log10 s
 def print_module(functions: dict[str, Any]) -> str:
     """Static functions named `tir_<name>`, over byte pointers. Each returns 0 on success, and follows its callees."""
     helpers = Helpers()
-    texts = [_Printer(helpers).function(name, function) for name, function in functions.items()]
+    texts = [Printer(helpers).function(name, function) for name, function in functions.items()]
     return "\n".join([_INCLUDES, *helpers.definitions.values(), "", *texts])
 
 
@@ -36,7 +35,9 @@ def _is_address(variable: Any) -> bool:
     return "handle" in _dtype(variable)
 
 
-class _Printer:
+class Printer:
+    largest_on_stack = 1024  # bytes of a stock operator's temporary, as in TVM's own lowering
+
     def __init__(self, helpers: Helpers) -> None:
         self.helpers = helpers
         self.names: dict[Any, str] = {}
@@ -86,7 +87,7 @@ class _Printer:
             name = self._declare(node.buffer_var if kind == "Allocate" else buffer)
             dtype, count = str(buffer.dtype), math.prod(map(int, node.extents if kind == "Allocate" else buffer.shape))
             type = c_type(dtype)
-            if count * size_of(dtype) <= _LARGEST_ON_STACK:
+            if count * size_of(dtype) <= self.largest_on_stack:
                 self.arrays[name] = dtype
                 yield f"{type} {name}[{max(count, 1)}] = {{0}}; (void){name};"
             else:
@@ -96,7 +97,7 @@ class _Printer:
     def _action(self, kind: str, node: Any) -> Iterator[str]:
         if kind == "BufferStore":
             value, (place, is_array) = self._expression(node.value), self._element(node.buffer, node.indices)
-            yield f"{place} = {value};" if is_array else f"{self.helpers.store(str(node.buffer.dtype), place, value)};"
+            yield f"{place} = {value};" if is_array else f"{self._store(node.buffer, place, value)};"
         elif kind == "For":
             start, extent, name = (
                 self._expression(node.min),
@@ -119,11 +120,26 @@ class _Printer:
 
     def _element(self, buffer: Any, indices: Any, as_address: bool = False) -> tuple[str, bool]:
         """An element of a local array, or else an address."""
-        (index,) = map(self._expression, indices)
-        base, dtype = self.names[buffer if buffer in self.names else buffer.data], str(buffer.dtype)
+        (index,) = map(self._index, indices)
+        base, dtype = self._base(buffer), str(buffer.dtype)
         if self.arrays.get(base) == dtype and not as_address:
             return f"{base}[{index}]", True
         return f"({'(uint8_t *)' * (base in self.arrays)}{base} + (ptrdiff_t){index} * {size_of(dtype)})", False
+
+    def _base(self, buffer: Any) -> str:
+        return self.names[buffer if buffer in self.names else buffer.data]
+
+    def _is_local(self, buffer: Any) -> bool:
+        return self._base(buffer) in self.arrays
+
+    def _index(self, node: Any) -> str:
+        return self._expression(node)
+
+    def _load(self, buffer: Any, address: str) -> str:
+        return self.helpers.load(str(buffer.dtype), address)
+
+    def _store(self, buffer: Any, address: str, value: str) -> str:
+        return self.helpers.store(str(buffer.dtype), address, value)
 
     def _address(self, node: Any) -> str:
         return self.names[node] if node in self.names else self._expression(node)
@@ -137,7 +153,7 @@ class _Printer:
             return literal(node.value, _dtype(node))
         if kind in ("BufferLoad", "TensorLoad"):
             place, is_array = self._element(_buffer_of(node), node.indices)
-            return place if is_array else self.helpers.load(_dtype(node), place)
+            return place if is_array else self._load(_buffer_of(node), place)
         if kind in BINARY:
             return self.helpers.binary(kind, _dtype(node.a), self._expression(node.a), self._expression(node.b))
         if kind == "Not":

@@ -112,6 +112,7 @@ class Builder:
         self.parameters: list[Any] = []
         self._frames = [_Frame()]
         self._blocks: list[list[Any]] = [[]]
+        self._loop_kind = nodes.ForKind.SERIAL
         self._lowered: dict[frozenset[tuple[Atom, int]], Any] = {}
 
     def parameter(self, name: str, dtype: str) -> Pointer:
@@ -218,7 +219,7 @@ class Builder:
         parallel = parallel and self._may_fork
         with self._block(new_frame=parallel) as body:
             yield Index(0, {counter: 1})
-        self.append(_for(counter, self.lower(count), body[0], parallel))
+        self.append(self._for(counter, self.lower(count), body[0], parallel))
 
     @contextmanager
     def nest(self, shape: Sequence[int], parallel: bool = False) -> Iterator[tuple[Index, ...]]:
@@ -237,7 +238,7 @@ class Builder:
                 outer = remaining.pop()
                 statement = statements.sequence([statements.let(outer.expression, integer(0)), statement])
                 extent *= outer.limit
-            statement = _for(inner, integer(extent), statement, parallel and not remaining)
+            statement = self._for(inner, integer(extent), statement, parallel and not remaining)
         self.append(statement)
 
     @contextmanager
@@ -260,6 +261,15 @@ class Builder:
         with self._block() as body:
             yield
         self.append(nodes.While(condition.expression, body[0]))
+
+    def run(self, kernel: Any, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        """Write a kernel as one step of this function."""
+        kernel.emit(self, operands, results)
+
+    def copy(self, source: Pointer, target: Pointer, count: int) -> None:
+        if source != target:
+            with self.loop(count) as index:
+                (target + index).store((source + index).load())
 
     def body(self) -> Any:
         return statements.sequence(self._frames[0].declarations + self._blocks[0])
@@ -292,7 +302,6 @@ class Builder:
             return atom.expression
         return (nodes.Mod if atom.is_remainder else nodes.Div)(self.lower(atom.dividend), integer(atom.divisor))
 
-
-def _for(counter: Unknown, extent: Any, body: Any, parallel: bool) -> Any:
-    kind = nodes.ForKind.PARALLEL if parallel else nodes.ForKind.SERIAL
-    return nodes.For(counter.expression, integer(0), extent, kind, body)
+    def _for(self, counter: Unknown, extent: Any, body: Any, parallel: bool) -> Any:
+        kind = nodes.ForKind.PARALLEL if parallel else self._loop_kind
+        return nodes.For(counter.expression, integer(0), extent, kind, body)

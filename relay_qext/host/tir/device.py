@@ -1,8 +1,4 @@
-"""Kernels for a device that runs many work items at once. Nothing here depends on the device's language.
-
-Every kernel is `kernel(arena, constants, table)`. A device takes whole buffers and few arguments, so the byte offsets
-of a kernel's tensors are int32 values in the constants, from index `table` on. Layers of one shape share a kernel.
-"""
+"""Kernels for a device that runs many work items at once. Nothing here depends on the device's language."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,28 +17,22 @@ from relay_qext.host.tir.kernel import Kernel
 from relay_qext.host.tir.loop_nest import LoopNest
 from relay_qext.host.tir.value import Value, integer, nodes, size_of
 
-_GROUP_SIZE = 64
-_WORK_ITEMS = "qext.work_items"
+_GROUPS, _GROUP_SIZE = "qext.groups", "qext.group_size"
 
 
 class DeviceBuilder(Builder):
     """Collects the code of one work item."""
 
+    group_size = 64
+
     def __init__(self) -> None:
         super().__init__()
-        self._arena, self._constants = map(statements.pointer_variable, ("arena", "constants"))
-        self.parameters += [self._arena, self._constants]
-        self._table = self.pointer(self._constants, "int32") + self.index(
-            self.scalar_parameter("table", "int32"), 2**31
-        )
         self._group, self._member, self._item = (nodes.Var(name, "int32") for name in ("group", "member", "item"))
         self._item_count = 0
 
     def tensor(self, dtype: str, constant: bool = False) -> Pointer:
-        """The tensor whose offset is next in the table."""
-        offset = self._table.load() >> (size_of(dtype).bit_length() - 1)
-        self._table += 1
-        return self.pointer(self._constants if constant else self._arena, dtype) + self.index(offset, 2**31)
+        """The kernel's next tensor."""
+        raise NotImplementedError
 
     @contextmanager
     def work_items(self, shape: Sequence[int]) -> Iterator[Position]:
@@ -53,30 +43,60 @@ class DeviceBuilder(Builder):
             yield unflatten(self.index(item, max(count, 1)), shape)
 
     def function(self) -> Any:
-        groups, group_size = _grid(self._item_count)
+        groups, group_size = self._grid()
         item = Value(self._group, "int32") * group_size + Value(self._member, "int32")
-        body = statements.sequence([statements.let(self._item, item.expression), self.body()])
+        body = self._bind_position(statements.sequence([statements.let(self._item, item.expression), self.body()]))
+        return nodes.PrimFunc(self.parameters, body).with_attr({_GROUPS: groups, _GROUP_SIZE: group_size})
+
+    def _grid(self) -> tuple[int, int]:
+        group_size = self.group_size if self._item_count > 1 else 1
+        return max(1, -(-self._item_count // group_size)), group_size
+
+    def _bind_position(self, body: Any) -> Any:
+        """Give the numbers of the group, and of the member within it, their values."""
+        raise NotImplementedError
+
+
+class TableBuilder(DeviceBuilder):
+    """For a device that takes whole buffers and few arguments: every kernel is `kernel(arena, constants, table)`.
+
+    The byte offsets of its tensors are int32 values in the constants, from index `table` on.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._arena, self._constants = map(statements.pointer_variable, ("arena", "constants"))
+        self.parameters += [self._arena, self._constants]
+        table = self.index(self.scalar_parameter("table", "int32"), 2**31)
+        self._table = self.pointer(self._constants, "int32") + table
+
+    def tensor(self, dtype: str, constant: bool = False) -> Pointer:
+        offset = self._table.load() >> (size_of(dtype).bit_length() - 1)
+        self._table += 1
+        return self.pointer(self._constants if constant else self._arena, dtype) + self.index(offset, 2**31)
+
+    def _bind_position(self, body: Any) -> Any:
+        groups, group_size = self._grid()
         for variable, tag, extent in (self._member, "threadIdx.x", group_size), (self._group, "blockIdx.x", groups):
             axis = nodes.IterVar((0, extent), variable, nodes.IterVar.ThreadIndex, tag)
             body = nodes.AttrStmt(axis, "thread_extent", integer(extent), body)
-        return nodes.PrimFunc(self.parameters, body).with_attr(_WORK_ITEMS, self._item_count)
+        return body
 
 
 def device_function(kernel: Kernel, node: Node) -> Any:
     """A loop nest's positions become work items. A loop or branch, whose steps depend on each other, gets one."""
-    builder = DeviceBuilder()
+    builder = TableBuilder()
     operands = [builder.tensor(operand.dtype.name, is_constant(operand)) for operand in node.operands]
     results = [builder.tensor(result.dtype.name) for result in node.results]
     if isinstance(kernel, LoopNest):
-        _spread(kernel, Elements(builder, dict(zip(map(id, kernel.body.inputs), operands, strict=True))), results[0])
+        spread(kernel, Elements(builder, dict(zip(map(id, kernel.body.inputs), operands, strict=True))), results[0])
     else:
         with builder.work_items(()):
             kernel.emit(builder, operands, results)
     return builder.function()
 
 
-def copy_function(size: int, from_constants: bool) -> Any:
-    builder = DeviceBuilder()
+def copy_function(builder: DeviceBuilder, size: int, from_constants: bool) -> Any:
     source, destination = builder.tensor("uint8", from_constants), builder.tensor("uint8")
     with builder.work_items((size,)) as (byte,):
         (destination + byte).store((source + byte).load())
@@ -85,15 +105,11 @@ def copy_function(size: int, from_constants: bool) -> Any:
 
 def grid_of(function: Any) -> tuple[int, int]:
     """How many work groups a device function is launched with, and their size."""
-    return _grid(int(function.attrs[_WORK_ITEMS]))
+    return int(function.attrs[_GROUPS]), int(function.attrs[_GROUP_SIZE])
 
 
-def _grid(work_items: int) -> tuple[int, int]:
-    group_size = _GROUP_SIZE if work_items > 1 else 1
-    return max(1, -(-work_items // group_size)), group_size
-
-
-def _spread(nest: LoopNest, code: Elements, target: Pointer) -> None:
+def spread(nest: LoopNest, code: Elements, target: Pointer) -> None:
+    """Give each element of the result a work item."""
     builder, result, operation = code.builder, nest.result, graph.producer(nest.result)
     assert isinstance(builder, DeviceBuilder)
     if not result.size:

@@ -42,7 +42,7 @@ class Inlined:
             if (offset := shared_offset(node)) is not None:
                 memory[id(node.results[0])] = operands[-1] + offset // size_of(operands[-1].dtype)
             if isinstance(node.operation, Kernel):
-                node.operation.emit(builder, operands, [memory[id(result)] for result in node.results])
+                builder.run(node.operation, operands, [memory[id(result)] for result in node.results])
             elif offset is None:
                 raise UnsupportedError("a loop or branch holds a stock operator that only TVM's own pipeline can build")
         return [memory[id(output)] for output in self.graph.outputs]
@@ -106,7 +106,7 @@ class ControlKernel(Kernel):
                 slices = [sequence + step * size for sequence, size in zip(sequences, sizes, strict=False)]
                 new = run(0, [*carried, *slices, *inputs[self.carried + control.sequences :]])
                 for index, value in enumerate(control.graphs[0].outputs[self.carried :], self.carried):
-                    copy(builder, new[index], outputs[index] + step * value.size, value.size)
+                    builder.copy(new[index], outputs[index] + step * value.size, value.size)
                 self._carry(builder, new[: self.carried], spares, carried)
         elif isinstance(control, While):
             arguments, running = [*carried, *inputs[self.carried :]], builder.variable(Value.constant(1, "int32"))
@@ -133,13 +133,7 @@ class ControlKernel(Kernel):
 
     def _copy_all(self, builder: Builder, sources: Sequence[Pointer], targets: Sequence[Pointer]) -> None:
         for source, target, type in zip(sources, targets, self.outputs, strict=False):
-            copy(builder, source, target, type.size)
-
-
-def copy(builder: Builder, source: Pointer, target: Pointer, count: int) -> None:
-    if source != target:
-        with builder.loop(count) as index:
-            (target + index).store((source + index).load())
+            builder.copy(source, target, type.size)
 
 
 def _take(pointers: Iterator[Pointer], count: int) -> list[Pointer]:

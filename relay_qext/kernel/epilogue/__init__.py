@@ -38,6 +38,8 @@ def requantizing_epilogue(
         epilogue = RoundingFloat.prove(instructions, stage, stairs, most_gains)
     if epilogue is None and truncates:
         epilogue = TruncatingFloat.prove(instructions, stage, stairs)
-    if epilogue is None and rounding == "DOUBLE":
+    if epilogue is None and rounding == "DOUBLE" and instructions.lanes == 1:
+        epilogue = NativeDouble.of(instructions, stage, stairs)
+    elif epilogue is None and rounding == "DOUBLE":
         epilogue = IntegerDouble.of(instructions, stage, stairs, bool(most_gains.min() >= 2))
     return epilogue

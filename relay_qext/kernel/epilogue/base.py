@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,17 @@ class Epilogue:
 
     @property
     def entry_bytes(self) -> int:
-        return self.instructions.lanes * (4 + sum(row.itemsize for row in self.rows))
+        return self._entry.itemsize
 
     def pack(self, channels: NDArray[Any], corrections: NDArray[Any]) -> NDArray[np.uint8]:
         """The table for vectors of `channels`. `corrections` is added to each channel's sum of products."""
-        starts = self.starts + self.gains * corrections
-        rows = starts.astype(np.float32 if starts.dtype.kind == "f" else np.int32), *self.rows
-        return np.hstack([row[channels.reshape(-1, self.instructions.lanes)].view(np.uint8) for row in rows])
+        vectors = channels.reshape(-1, self.instructions.lanes)
+        table = np.zeros(len(vectors), self._entry)
+        for name, row in zip(
+            self._entry.names or (), (self.starts + self.gains * corrections, *self.rows), strict=True
+        ):
+            table[name] = row[vectors].astype(self._entry[name].base)
+        return table.view(np.uint8).reshape(len(vectors), -1)
 
     def start(self, table: Pointer) -> Value:
         return table.view("float32" if self.starts.dtype.kind == "f" else "int32").load(self.instructions.lanes)
@@ -63,8 +68,15 @@ class Epilogue:
         lanes = self.instructions.lanes
         if table is None:
             return Value.constant(self.rows[row][0], self.rows[row].dtype.name, lanes)
-        offset = lanes * (4 + sum(earlier.itemsize for earlier in self.rows[:row]))
+        assert self._entry.fields is not None
+        offset: int = self._entry.fields[str(row)][1]
         return (table + offset).view(self.rows[row].dtype.name).load(lanes)
+
+    @cached_property
+    def _entry(self) -> np.dtype[np.void]:
+        start = "start", "float32" if self.starts.dtype.kind == "f" else "int32"
+        fields = [start, *((str(number), row.dtype.name) for number, row in enumerate(self.rows))]
+        return np.dtype([(name, dtype, (self.instructions.lanes,)) for name, dtype in fields], align=True)
 
 
 @dataclass(frozen=True, eq=False)

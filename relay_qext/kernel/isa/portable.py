@@ -39,6 +39,7 @@ class InstructionSet:
     matrix_dot: Dot | None = None
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
+    narrowed_vectors: int = 4  # of 32-bit lanes, that narrow into one vector of bytes
 
     def twin(self) -> "InstructionSet":
         """The same shapes with plain primitives, which any CPU can run."""

@@ -15,7 +15,7 @@ from relay_qext.host.rpc import Session
 from relay_qext.runtime.archive import Archive
 from relay_qext.runtime.board_support import CPU_FUNCTION, CPU_TEXT_BYTES, TIME_FUNCTION
 from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import OPENCL, RUN_FUNCTION, Manifest, Slot, TensorInfo
+from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest, Slot, TensorInfo
 from relay_qext.runtime.remote.tracker import Address
 
 __all__ = ["Board", "RemoteModel", "check_is_for_a_cpu", "last_line"]
@@ -125,7 +125,7 @@ class RemoteModel:
 
 
 def check_is_for_a_cpu(manifest: Manifest) -> None:
-    if manifest.architecture == OPENCL:
+    if manifest.is_for_a_device:
         raise TargetError(f"only code for a CPU runs over RPC, and the model was compiled for {manifest.target!r}")
 
 
