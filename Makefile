@@ -7,7 +7,7 @@ SEED ?= 0
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets conformance fuzz docs bench lint clean
+.PHONY: demo test test-relay test-targets test-cuda conformance fuzz docs bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -24,6 +24,10 @@ test-relay: $(RELAY_VENV)/.ready
 # Every other target, in full. It needs the Debian packages in tests/targets/debian-packages.txt, and skips without them.
 test-targets: $(VENV)/.has-test
 	QEXT_EXHAUSTIVE=1 $(BIN)/python -m pytest -n 2 tests/targets $(ARGS)
+
+# make test-cuda [MODELS=folder]: every case and pure-integer model on this machine's GPU, or skipped without one.
+test-cuda: $(VENV)/.has-test $(VENV)/.has-cuda
+	QEXT_EXHAUSTIVE=1 QEXT_MODELS="$(MODELS)" $(BIN)/python -m pytest -n 2 tests/cuda $(ARGS)
 
 # make conformance [MODELS=folder] [SEED=1] [ARGS="parts of names"]: every real model and every case, on both hosts.
 conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready

@@ -1,0 +1,1 @@
+"""The CUDA target: its source anywhere, and its results on a GPU."""
