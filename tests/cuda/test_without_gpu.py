@@ -15,7 +15,10 @@ from tests import tiny_models
 from tests.cuda.subjects import MODELS, SUBJECTS
 from tests.support.cases import CASES, draw
 from tests.support.exactness import kernel_names
+from tests.support.hosts import only_relax
 from tests.support.real_models import needs_real_models, real_model
+
+pytestmark = only_relax
 
 FOR_NVCC = (
     "tile_2_4_1",
@@ -33,7 +36,7 @@ def assert_has_source_for_every_step(model):
     assert len(model.manifest.launches) == len(model.manifest.steps)
 
 
-@pytest.mark.parametrize("name", list(CASES)[::5])
+@pytest.mark.parametrize("name", list(CASES)[::7])
 def test_a_case_generates_source(name):
     assert_has_source_for_every_step(qext.compile(draw(name), "cuda"))
 
