@@ -1,5 +1,7 @@
 """Runs a model's CUDA kernels through CuPy, which has what TVM's runtime lacks: graphs, and pooled DLPack arrays."""
 
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -45,7 +47,7 @@ class CudaArena:
     def __init__(self, manifest: Manifest, program: CudaProgram) -> None:
         self._manifest, self._program = manifest, program
         self._tensors = [slot.tensor for slot in manifest.inputs]
-        self._last_inputs: list[Any] = []  # kept until the next run, since their copies may still be queued
+        self._borrowed: deque[tuple[Any, list[Any]]] = deque()  # inputs, with the event that ends their copies
         with _cuda("prepare the model") as cupy, program.device:
             self._cupy, self._memory = cupy, cupy.cuda.alloc(manifest.arena_bytes)
             self._inputs, self._outputs, self._states = (
@@ -58,6 +60,7 @@ class CudaArena:
             for launch in self._launches:
                 launch(stream=recorder)
             self._graph, self._idle = recorder.end_capture(), cupy.cuda.Event(disable_timing=True)
+        weakref.finalize(self, self._idle.synchronize).atexit = False  # queued work outlives no memory that it uses
         self.reset()
 
     @property
@@ -77,9 +80,9 @@ class CudaArena:
         """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed."""
         arrays = order_inputs(self._tensors, arrays)
         with self._queue("run the model") as stream:
-            self._send(arrays, stream)
+            is_resident = self._send(arrays, stream)
             self._graph.launch(stream)
-            if all(isinstance(source, np.ndarray) for source in self._last_inputs):
+            if not is_resident:
                 return [output.get() for output in self._outputs]
             copies = [self._cupy.ndarray(output.shape, output.dtype) for output in self._outputs]
             for copy, output in zip(copies, self._outputs, strict=True):
@@ -111,8 +114,9 @@ class CudaArena:
             finally:
                 self._idle.record(stream)
 
-    def _send(self, arrays: Sequence[Any], stream: Any) -> None:
-        self._last_inputs = sources = list(map(self._checked, self._tensors, arrays))
+    def _send(self, arrays: Sequence[Any], stream: Any) -> bool:
+        """Returns whether any input lies on the GPU. Such a one is held until it is copied, or it might be reused."""
+        sources = list(map(self._checked, self._tensors, arrays))
         for view, source in zip(self._inputs, sources, strict=True):
             if isinstance(source, np.ndarray):
                 view.set(np.asarray(source, order="C"))
@@ -120,6 +124,11 @@ class CudaArena:
                 view.data.copy_from_device_async(source.data, view.nbytes, stream)
             else:
                 view[...] = source
+        while self._borrowed and self._borrowed[0][0].done:
+            self._borrowed.popleft()
+        if resident := [source for source in sources if not isinstance(source, np.ndarray)]:
+            self._borrowed.append((stream.record(), resident))
+        return bool(resident)
 
     def _checked(self, tensor: TensorInfo, value: Any) -> Any:
         kind, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)

@@ -1,8 +1,7 @@
-"""Writes the fixture of the current format version for this host. An existing one is never replaced."""
+"""Writes the fixtures of the current format version for this host. An existing one is never replaced."""
 
 import gzip
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 
 import relay_qext as qext
 from relay_qext.runtime.archive import VERSION
-from tests.archives import archive_path, results_path
+from tests.archives import DEVICES, archive_path, results_path
 from tests.support.exactness import seeded_feeds
 from tests.support.model_builder import Graph, Op, Tensor, serialize
 from tests.support.oracle import run_reference
@@ -37,14 +36,21 @@ def model():
     return serialize(Graph(layers, outputs=[scaled.output, total.output]), initializer)
 
 
-def write_fixture():
-    if archive_path(VERSION).exists():
-        sys.exit(f"{archive_path(VERSION).name} exists, and every later release must open it as it is")
-    content = model()
+def write_archive(content, device):
     with tempfile.TemporaryDirectory() as folder:
-        # Stripping drops the debug information, which would name the folders of the build.
-        qext.compile(content, "llvm -mtriple=x86_64-linux-gnu").save(path := Path(folder, "model.tar"), "cc", "-s")
-        archive_path(VERSION).write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+        path = Path(folder, "model.tar")
+        if device:
+            qext.compile(content, device).save(path)
+        else:  # stripping drops the debug information, which would name the folders of the build
+            qext.compile(content, "llvm -mtriple=x86_64-linux-gnu").save(path, "cc", "-s")
+        archive_path(VERSION, device=device).write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+
+
+def write_fixtures():
+    content = model()
+    for device in None, *DEVICES:
+        if not archive_path(VERSION, device=device).exists():
+            write_archive(content, device)
     if not results_path(VERSION).exists():
         feeds = seeded_feeds(content)
         runs = [
@@ -55,4 +61,4 @@ def write_fixture():
 
 
 if __name__ == "__main__":
-    write_fixture()
+    write_fixtures()

@@ -1,7 +1,6 @@
 """Every release opens the archives of all earlier ones."""
 
 import gzip
-import json
 import re
 import sys
 
@@ -11,7 +10,7 @@ import relay_qext as qext
 from relay_qext.host import runtime as host
 from relay_qext.runtime import TensorInfo, cpu
 from relay_qext.runtime.archive import VERSION
-from tests.archives import archive_path, results_path
+from tests.archives import DEVICES, archive_path, assert_gives_the_interpreters_results
 
 pytestmark = pytest.mark.parametrize("version", range(1, VERSION + 1))
 
@@ -32,10 +31,15 @@ def test_it_is_read_on_any_machine(archive):
 def test_it_gives_the_interpreters_results(archive, version):
     model = qext.load(archive)
     assert model.inputs[0] == TensorInfo("x", (1, 16), "int8", 0.25, -1)
-    for _ in range(2):
-        for run in json.loads(results_path(version).read_text()):
-            assert [output.tolist() for output in model.run(*run["inputs"])] == run["outputs"]
-        model.reset()
+    assert_gives_the_interpreters_results(model, version)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_that_of_a_device_opens_without_one(version, device):
+    """The tests of each device run it."""
+    model = qext.load(archive_path(version, device=device))
+    assert all(launch.function in model.source for launch in model.manifest.launches)
+    assert [slot.tensor.name for slot in model.manifest.states] == ["total"]
 
 
 def test_that_of_the_other_host_is_refused_by_name(version):

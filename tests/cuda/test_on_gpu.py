@@ -10,6 +10,8 @@ import pytest
 
 import relay_qext as qext
 from relay_qext.driver.cli import main
+from relay_qext.runtime.archive import VERSION
+from tests.archives import archive_path, assert_gives_the_interpreters_results
 from tests.cuda.trial import Trial
 
 cupy = pytest.importorskip("cupy", reason="the tests on a GPU need the extra 'cuda'")
@@ -60,6 +62,20 @@ def test_pytorch_tensors_on_a_stream_of_their_own(pair):
     pair.check(run)
 
 
+def test_an_input_that_its_owner_drops_is_not_reused_before_it_is_read(pair):
+    torch = pytest.importorskip("torch")
+    pair.check()
+    feeds = [[torch.from_numpy(array).cuda() for array in feed] for feed in pair.feeds]
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        warm = [tensor.clone() for feed in feeds for tensor in feed]  # so that allocating below waits for nothing
+    del warm
+    torch.cuda.synchronize()
+    torch.cuda._sleep(10**9)  # holds up the default stream, on which the model runs
+    with torch.cuda.stream(side):
+        results = [pair.model.run(*(tensor.clone() for tensor in feed)) for feed in feeds]
+    pair.check(lambda *_: [output.get() for output in results.pop(0)])
+
+
 def test_a_wrong_gpu_tensor_is_refused_by_name(pair):
     first, second = map(cupy.asarray, pair.feeds[0])
     with pytest.raises(qext.InputError, match="got float32"):
@@ -90,6 +106,11 @@ def test_state_stays_on_the_gpu_and_resets():
     assert [state.tolist() for state in model.read_state().values()] == [(step * 3).tolist()]
     model.reset()
     assert not model.run(step)[0].any()
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_an_archive_of_each_format_version_runs(version):
+    assert_gives_the_interpreters_results(qext.load(archive_path(version, device="cuda")), version)
 
 
 def test_command_line(pair, tmp_path, monkeypatch, capfd):

@@ -13,6 +13,8 @@ from numpy.testing import assert_array_equal
 import relay_qext as qext
 from relay_qext.driver.cli import main
 from relay_qext.runtime import opencl
+from relay_qext.runtime.archive import VERSION
+from tests.archives import archive_path, assert_gives_the_interpreters_results
 from tests.support.cases import CASES, draw
 from tests.support.exactness import assert_runs_like_interpreter
 from tests.support.hosts import module_of
@@ -118,6 +120,11 @@ def test_threads_share_a_model(device):
     model, feeds = qext.compile(chain(), "opencl"), [noise(seed=seed) for seed in range(16)]
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(model.run, feeds)), [expected(chain(), feed) for feed in feeds])
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_an_archive_of_each_format_version_runs(device, version):
+    assert_gives_the_interpreters_results(qext.load(archive_path(version, device="opencl")), version)
 
 
 def test_command_line(device, chain_path, tmp_path, monkeypatch, capfd):
