@@ -127,7 +127,7 @@ def _main(libraries, feeds_of_each):
     sizes = [[byte_count(slot.tensor) for slot in program.inputs + program.outputs] for program in programs]
     lines = [f'#include "net{index}.h"' for index in range(len(programs))]
     lines += [
-        f"#define ARENA_BYTES {max(program.arena_bytes for program in programs)}",
+        f"#define ARENA_BYTES {max(program.arena_bytes for program in programs) + 64}",
         f"#define TENSOR_BYTES {max(map(sum, sizes)) + 1}",
         f"#define MOST_TENSORS {max(map(len, sizes))}",
         _PROLOGUE,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from relay_qext.runtime.manifest import TensorInfo
-from relay_qext.transform.memory_plan import ALIGNMENT
+from relay_qext.transform.memory_plan import ALIGNMENT, aligned
 from relay_qext.transform.program import Program
 
 _TEMPLATE = """\
@@ -59,7 +59,7 @@ def write_header(name: str, target: str, program: Program) -> str:
         name=name,
         macro=name.upper(),
         target=target,
-        arena_bytes=program.arena_bytes,
+        arena_bytes=aligned(program.arena_bytes),  # so that arenas may form an array, or come from aligned_alloc
         alignment=ALIGNMENT,
         tensors="\n".join(lines),
     )
