@@ -26,7 +26,7 @@ def test_the_table_has_a_row_for_each_check_and_a_failure_fails(tmp_path, capsys
     (tmp_path / "refused").mkdir()
     for name, content in {"tiny_good": chain(), "tiny_bad": mystery, "refused/tiny_mystery": mystery}.items():
         (tmp_path / f"{name}.tflite").write_bytes(content)
-    names = ["tiny_", "concat__int8_equal_axis0", "concat__int8_scale_differs"]
+    names = ["tiny_good", "tiny_bad", "tiny_mystery", "concat__int8_equal_axis0", "concat__int8_scale_differs"]
     assert main(["--models", str(tmp_path), "--jobs", "1", "--seed", "3", *names]) == 1
     printed = capsys.readouterr().out
     rows = {row[0]: row[2:4] for row in map(str.split, printed.partition("\n\n")[0].splitlines()[1:])}
