@@ -11,7 +11,8 @@ from relay_qext.host.target import parse_target
 from relay_qext.host.tir import Builder, Value
 from relay_qext.runtime.arena import aligned_copy
 from tests.support.cases.conv import conv
-from tests.support.exactness import EVERY_SET_NAME, instruction_set, runs_natively
+from tests.support.cases.lstm import lstm
+from tests.support.exactness import EVERY_SET_NAME, instruction_set, kernel_names, runs_natively
 from tests.support.model_builder import serialize
 
 _TRIALS, _SLOT = 200, 256
@@ -116,3 +117,10 @@ def test_assembly_has_the_sets_dot_instruction(cpu, dtype, instruction, register
     compile_with(content, CompileOptions(target, dump=dumps.__setitem__, dump_formats=("asm",)))
     assert sum(instruction in line and register in line for line in dumps["asm"].splitlines()) > 20
     assert "vpmaddubsw" not in dumps["asm"]
+
+
+def test_a_strip_that_fits_one_vector_survives_llvm():
+    """The projection's strip ends in a vector that holds data and slack, whose stores LLVM merges."""
+    layer = lstm(np.random.default_rng(5), "time", sizes=(8, 3, 5, 6), projection=True)
+    model = compile_with(serialize([layer]), CompileOptions("llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"))
+    assert any("scan of dense avx512-vnni" in name for name in kernel_names(model))

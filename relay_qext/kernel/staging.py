@@ -29,7 +29,7 @@ class Strip:
 
     def stage(self, builder: Builder, data: Pointer, image: Index, first_row: Index) -> Pointer:
         """The data that output rows from `first_row` on read."""
-        window, pitch, lanes = self.window, self.pitch, self.vector_bytes // size_of(self.dtype)
+        window, pitch = self.window, self.pitch
         (_, height, width, channels), (top, left, bottom, _) = window.data_shape, window.padding
         rows, first = window.span(0, self.rows), first_row * window.strides[0] - top
         source = data + (image * height + first) * (width * channels)
@@ -37,14 +37,25 @@ class Strip:
         if is_contiguous and data.dtype == self.dtype and not self.reads_past_runs:
             return source
         staged = builder.stack(self.dtype, rows * pitch + _SLACK)
-        padding = self.padding_value + conversion_offset(data.dtype, self.dtype)
-        fill(builder, staged + rows * pitch, _SLACK, 0, lanes)
         if is_contiguous:
             self._copy(builder, source, staged, rows * pitch)
-            return staged
+        else:
+            self._copy_padded(builder, source, staged, first)
+        fill(builder, staged + rows * pitch, _SLACK, 0, self._lanes)
+        return staged
+
+    @property
+    def _lanes(self) -> int:
+        return self.vector_bytes // size_of(self.dtype)
+
+    def _copy_padded(self, builder: Builder, source: Pointer, staged: Pointer, first: Index) -> None:
+        """`source` is row `first` of the image, which may lie above it."""
+        (_, height, width, channels), (top, left, bottom, _) = self.window.data_shape, self.window.padding
+        padding = self.padding_value + conversion_offset(source.dtype, self.dtype)
+        pitch, lanes = self.pitch, self._lanes
         before = min(left * channels, pitch)
         copied = min(width * channels, pitch - before)
-        with builder.loop(rows) as row:
+        with builder.loop(self.window.span(0, self.rows)) as row:
             target, position = staged + row * pitch, builder.value(first + row)
             with builder.when((position >= 0) & (position < height)):
                 fill(builder, target, before, padding, lanes)
@@ -53,8 +64,7 @@ class Strip:
             if top or bottom:
                 with builder.otherwise():
                     fill(builder, target, pitch, padding, lanes)
-        return staged
 
     def _copy(self, builder: Builder, source: Pointer, target: Pointer, count: int) -> None:
-        for offset, width in vectors(builder, count, self.vector_bytes // size_of(self.dtype)):
+        for offset, width in vectors(builder, count, self._lanes):
             (target + offset).store(convert((source + offset).load(width), self.dtype))

@@ -146,7 +146,11 @@ class Builder:
         return pointer
 
     def stack(self, dtype: str, count: int) -> Pointer:
-        """Uninitialized memory of this thread, aligned to a cache line."""
+        """Uninitialized memory of this thread, aligned to a cache line.
+
+        Fill a small one in the order of its addresses. LLVM 22 merges vector stores that one load reads, in the place
+        of the highest, and fails if another's value is not computed by then.
+        """
         declarations = self._frames[-1].declarations
         lines = -(-count * size_of(dtype) // _CACHE_LINE)
         buffer, allocation = statements.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
