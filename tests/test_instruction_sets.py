@@ -12,7 +12,7 @@ from relay_qext.host.tir import Builder, Value
 from relay_qext.runtime.arena import aligned_copy
 from tests.support.cases.conv import conv
 from tests.support.cases.lstm import lstm
-from tests.support.exactness import EVERY_SET_NAME, instruction_set, kernel_names, runs_natively
+from tests.support.exactness import EVERY_SET_NAME, instruction_set, runs_natively
 from tests.support.model_builder import serialize
 
 _TRIALS, _SLOT = 200, 256
@@ -119,8 +119,13 @@ def test_assembly_has_the_sets_dot_instruction(cpu, dtype, instruction, register
     assert "vpmaddubsw" not in dumps["asm"]
 
 
-def test_a_strip_that_fits_one_vector_survives_llvm():
-    """The projection's strip ends in a vector that holds data and slack, whose stores LLVM merges."""
-    layer = lstm(np.random.default_rng(5), "time", sizes=(8, 3, 5, 6), projection=True)
-    model = compile_with(serialize([layer]), CompileOptions("llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"))
-    assert any("scan of dense avx512-vnni" in name for name in kernel_names(model))
+@pytest.mark.parametrize(
+    ("cpu", "sizes", "width"),
+    [("cascadelake", (8, 3, 5, 6), None), ("alderlake", (8, 2, 33, 17), 12)],
+    ids=["stores that LLVM merges", "two strips in one function"],
+)
+def test_small_strips_on_the_stack_survive_llvm(cpu, sizes, width):
+    layer, dumps = lstm(np.random.default_rng(5), "time", sizes=sizes, width=width, projection=True), {}
+    target = f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}"
+    compile_with(serialize([layer]), CompileOptions(target, dump=dumps.__setitem__, dump_formats=("asm",)))
+    assert "vpdpbusd" in dumps["asm"]

@@ -40,10 +40,9 @@ class CudaBuilder(DeviceBuilder):
 
     def registers(self, dtype: str, count: int) -> Pointer:
         """They stay registers only if every index is a constant once loops are unrolled."""
-        declarations = self._frames[0].declarations
-        buffer, allocation = statements.allocate("uint32", -(-count * size_of(dtype) // 4))
-        declarations.append(allocation)
-        return Pointer(self, Memory(buffer.data, declarations), dtype)
+        frame = self._frames[0]
+        buffer = frame.allocate("uint32", -(-count * size_of(dtype) // 4))
+        return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
     @contextmanager
     def unrolling(self) -> Iterator[None]:

@@ -24,9 +24,9 @@ def declare(address: Any, dtype: str) -> tuple[Any, Any]:
     return buffer, tirx.DeclBuffer(buffer, data=address)
 
 
-def allocate(dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
+def allocate(name: str, dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
     """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
-    buffer = tirx.decl_buffer((count,), dtype, "local", scope="local" if on_stack else "global", layout=None)
+    buffer = tirx.decl_buffer((count,), dtype, name, scope="local" if on_stack else "global", layout=None)
     return buffer, tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.const(True, "bool")} if on_stack else {})
 
 

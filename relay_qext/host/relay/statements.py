@@ -36,9 +36,9 @@ def declare(address: Any, dtype: str) -> tuple[Any, Any]:
     return buffer, partial(tir.DeclBuffer, buffer)
 
 
-def allocate(dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
+def allocate(name: str, dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
     """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
-    buffer = tir.decl_buffer((count,), dtype, "own", scope="local" if on_stack else "global")
+    buffer = tir.decl_buffer((count,), dtype, name, scope="local" if on_stack else "global")
     always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(on_stack)}
     return buffer, partial(tir.Allocate, buffer.data, dtype, [count], always, annotations=annotations)
 

@@ -103,6 +103,12 @@ class _Frame:
     declarations: list[Any] = field(default_factory=list)
     register_files: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
+    def allocate(self, dtype: str, count: int, on_stack: bool = True) -> Any:
+        """Buffers of one name would be one variable in LLVM's debug information, whose two places can abort it."""
+        buffer, allocation = statements.allocate(f"local{len(self.declarations)}", dtype, count, on_stack)
+        self.declarations.append(allocation)
+        return buffer
+
 
 class Builder:
     """Collects the body of one function. `threads` says whether parallel loops may use TVM's pool."""
@@ -151,19 +157,15 @@ class Builder:
         Fill a small one in the order of its addresses. LLVM 22 merges vector stores that one load reads, in the place
         of the highest, and fails if another's value is not computed by then.
         """
-        declarations = self._frames[-1].declarations
-        lines = -(-count * size_of(dtype) // _CACHE_LINE)
-        buffer, allocation = statements.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
-        declarations.append(allocation)
-        return Pointer(self, Memory(buffer.data, declarations), dtype)
+        frame, lines = self._frames[-1], -(-count * size_of(dtype) // _CACHE_LINE)
+        buffer = frame.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
+        return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
     def temporary(self, dtype: str, count: int) -> Pointer:
         """Memory that the host's own lowering provides, for the whole function."""
-        declarations = self._frames[0].declarations
-        stored = "int8" if dtype == "bool" else dtype
-        buffer, allocation = statements.allocate(stored, max(1, count), on_stack=False)
-        declarations.append(allocation)
-        return Pointer(self, Memory(buffer.data, declarations, {stored: buffer}), dtype)
+        frame, stored = self._frames[0], "int8" if dtype == "bool" else dtype
+        buffer = frame.allocate(stored, max(1, count), on_stack=False)
+        return Pointer(self, Memory(buffer.data, frame.declarations, {stored: buffer}), dtype)
 
     def variable(self, initial: Value) -> Variable:
         """Variables are slots of small arrays, which every back end promotes to registers.
@@ -173,8 +175,7 @@ class Builder:
         frame = self._frames[-1]
         buffer, slot = frame.register_files.get(initial.type, (None, _SLOTS_PER_FILE))
         if slot == _SLOTS_PER_FILE:
-            (buffer, allocation), slot = statements.allocate(initial.type, _SLOTS_PER_FILE), 0
-            frame.declarations.append(allocation)
+            buffer, slot = frame.allocate(initial.type, _SLOTS_PER_FILE), 0
         frame.register_files[initial.type] = buffer, slot + 1
         value = Value(nodes.BufferLoad(buffer, [integer(slot)]), initial.dtype, initial.lanes)
         variable = Variable(self, buffer, slot, value)
