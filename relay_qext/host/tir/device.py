@@ -150,8 +150,9 @@ def _scatter(code: Elements, function: str, operands: Sequence[Array], column: I
     """Updates may meet in one row, so a work item applies them all to its column, in order."""
     builder, (source, indices, updates) = code.builder, operands
     rows, width = source.shape
-    with builder.loop(rows) as row:
-        (target + row * width + column).store(code.scope().at(source, (row, column)))
+    if not code.lies_at(source, target):
+        with builder.loop(rows) as row:
+            (target + row * width + column).store(code.scope().at(source, (row, column)))
     with builder.loop(indices.size) as update:
         row = builder.index(code.scope().at(indices, (update,)).clamp(0, rows - 1), rows)
         element, value = target + row * width + column, code.scope().at(updates, (update, column))

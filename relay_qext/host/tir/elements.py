@@ -134,6 +134,9 @@ class Elements:
         self.builder, self.memory = builder, memory
         self._known: dict[tuple[int, Position], Value] = {}
 
+    def lies_at(self, tensor: Array, address: Pointer) -> bool:
+        return self.memory.get(id(tensor)) == address
+
     def scope(self) -> "Elements":
         """For an inner block: it sees the values computed so far, and its own do not leak out."""
         inner = Elements(self.builder, self.memory)

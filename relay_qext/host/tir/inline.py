@@ -7,23 +7,27 @@ from relay_qext.host.graph import Array, Branch, Control, Graph, Scan, TensorTyp
 from relay_qext.host.tir.builder import Builder, Pointer
 from relay_qext.host.tir.kernel import Kernel
 from relay_qext.host.tir.storage import Storage, shared_offset
+from relay_qext.host.tir.updates import updates_in_place, with_late_updates
 from relay_qext.host.tir.value import Value, size_of
 
 
 class Inlined:
     """A graph of kernels and aliases. Its caller supplies memory for the constants and the temporaries.
 
-    With `outputs_are_given`, each output is the result of a kernel, and the caller supplies its memory too.
+    With `outputs_are_given`, each output is the result of a kernel, and the caller supplies its memory too. The first
+    `writable` inputs may be overwritten.
     """
 
-    def __init__(self, graph: Graph, outputs_are_given: bool = False) -> None:
-        self.graph, self.nodes = graph, graph.nodes()
+    def __init__(self, graph: Graph, outputs_are_given: bool = False, writable: int = 0) -> None:
+        self.graph, self.nodes = graph, with_late_updates(graph.nodes())
         self.kernels = [node.operation for node in self.nodes if isinstance(node.operation, Kernel)]
         used = [*(operand for node in self.nodes for operand in node.operands), *graph.outputs]
         self.constants = list({id(value): value for value in used if is_constant(value)}.values())
         self.temporaries: list[TensorType] = []
         self._slots: dict[int, int] = {}  # by the `id` of a tensor, its temporary
-        self._share_temporaries(set(map(id, graph.outputs)) if outputs_are_given else set())
+        storage = Storage(self.nodes, graph.outputs)
+        self._updates = updates_in_place(self.nodes, storage, graph.inputs[:writable])
+        self._share_temporaries(storage, {*self._updates, *map(id, graph.outputs if outputs_are_given else ())})
 
     def emit(
         self,
@@ -41,15 +45,17 @@ class Inlined:
             operands = [memory[id(operand)] for operand in node.operands]
             if (offset := shared_offset(node)) is not None:
                 memory[id(node.results[0])] = operands[-1] + offset // size_of(operands[-1].dtype)
+            elif id(node.results[0]) in self._updates:
+                memory[id(node.results[0])] = operands[self._updates[id(node.results[0])]]
             if isinstance(node.operation, Kernel):
                 builder.run(node.operation, operands, [memory[id(result)] for result in node.results])
             elif offset is None:
                 raise UnsupportedError("a loop or branch holds a stock operator that only TVM's own pipeline can build")
         return [memory[id(output)] for output in self.graph.outputs]
 
-    def _share_temporaries(self, given: set[int]) -> None:
+    def _share_temporaries(self, storage: Storage, given: set[int]) -> None:
         """A tensor takes over a temporary whose tensor is dead. Their types match, as TVM's alias analysis assumes."""
-        storage, busy_until = Storage(self.nodes, self.graph.outputs), list[int]()
+        busy_until: list[int] = []
         for position, node in enumerate(self.nodes):
             for result in (x for x in node.results if shared_offset(node) is None and id(x) not in given):
                 dtype, known = result.dtype.name, self.temporaries
@@ -68,16 +74,16 @@ class ControlKernel(Kernel):
 
     def __init__(self, control: Control, operands: Sequence[Array]) -> None:
         self.control, self.operands = control, operands
-        self.parts = [Inlined(graph) for graph in control.graphs]
         outputs = control.infer(*map(TensorType.of, operands))
         assert isinstance(outputs, tuple)
         self.outputs: tuple[TensorType, ...] = outputs
+        self.carried = control.carried if isinstance(control, Scan) else len(self.outputs) * isinstance(control, While)
+        self.parts = [*map(Inlined, control.graphs[:-1]), Inlined(control.graphs[-1], writable=self.carried)]
         kernels = [kernel for part in self.parts for kernel in part.kernels]
         heaviest = max(kernels, key=lambda kernel: kernel.multiply_adds, default=None)
         self.name = type(control).__name__.lower() + (f" of {heaviest.name}" if heaviest else "")
         self.tuned = bool(heaviest and heaviest.tuned)
         self.multiply_adds = sum(kernel.multiply_adds for kernel in kernels) * getattr(control, "length", 1)
-        self.carried = control.carried if isinstance(control, Scan) else len(self.outputs) * isinstance(control, While)
 
     def apply(self) -> tuple[Array, ...]:
         constants = [constant for part in self.parts for constant in part.constants]

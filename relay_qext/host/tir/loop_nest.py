@@ -30,6 +30,14 @@ class LoopNest(Kernel):
         self.multiply_adds = sum(count for node, count in work.items() if isinstance(node.operation, products))
         self.parallel = sum(work.values()) > _PARALLEL_WORK
 
+    @property
+    def updated_operand(self) -> int | None:
+        """The operand that a scatter starts from, if it is read for nothing else. The result may then lie in it."""
+        if not isinstance(graph.producer(self.result), graph.Scatter):
+            return None
+        base, inputs = self.result.node.operands[0], list(map(id, self.body.inputs))
+        return inputs.index(id(base)) if id(base) in inputs and len(self.body.consumers()[id(base)]) == 1 else None
+
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType.of(self.result)
 
@@ -50,7 +58,8 @@ class LoopNest(Kernel):
                 (target + offset).store(Value.constant(operation.fill, target.dtype))
             self._copy(code, node.operands[0], target, [before for before, _ in operation.widths])
         elif isinstance(operation, graph.Scatter):
-            self._copy(code, node.operands[0], target, corner)
+            if not code.lies_at(node.operands[0], target):
+                self._copy(code, node.operands[0], target, corner)
             self._scatter(code, operation.function, node.operands[1], node.operands[2], target)
         elif node and (fold := fold_of(node)) and self.vectorizes and not fold.reads_rows:
             self._fold_rows(code, node, fold, target)
