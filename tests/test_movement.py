@@ -16,7 +16,13 @@ from tests.support.oracle import run_reference
 
 
 @pytest.mark.parametrize(
-    "name", ["movement__paddings_float32", "indexing__segments_int32", "detection__fast_several_classes"]
+    "name",
+    [
+        "movement__paddings_float32",
+        "indexing__segments_int32",
+        "detection__fast_several_classes",
+        "detection__suppression_ties",
+    ],
 )
 def test_the_hosts_own_pipeline_builds_it(name):
     content = draw(name)

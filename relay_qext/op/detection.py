@@ -1,13 +1,14 @@
-"""Non-maximum suppression. Each round picks the best box left and strikes out its overlaps, so nothing is sorted."""
+"""Non-maximum suppression, with the interpreter's order among equal scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, identity, is_constant, scan, take
+from relay_qext.host.graph import Array, TensorType, identity, is_constant, scan, take, while_loop
 from relay_qext.op.arguments import EIGHT_BIT, check_dtype, check_quantization, require
 from relay_qext.op.conversion import Dequantize
 from relay_qext.op.operator import Operator
+from relay_qext.op.priority_queue import PriorityQueue, element, replaced
 from relay_qext.op.sorting import first_true, heap_selected, pick
 from relay_qext.quant.fixed_point import every_value
 from relay_qext.quant.parameters import Quantization
@@ -100,6 +101,7 @@ class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
     def _suppress(self, corners: Array, scores: Array, limit: int) -> tuple[Array, ...]:
         """For scores by [anchor, class]: whether each round finds a box, and its anchor and class.
 
+        A round picks the best box left and strikes out its overlaps, so nothing is sorted.
         Only the winning class changes in a round, so each class's best score is carried rather than sought again.
         `struck` has a bit for each box of each class, 32 classes to a row.
         """
@@ -141,7 +143,8 @@ class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
 class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
     """The positions and scores of up to `count` boxes, and how many there are. A positive `sigma` makes it soft.
 
-    A chosen box is struck out by its overlap with itself, so one without area is chosen again, as in the interpreter.
+    The best box leaves a queue and meets those chosen since its last turn, and is chosen if they leave its score as it
+    is. It then returns to the queue, until an overlap removes it. So one without area is chosen again and again.
     """
 
     count: int
@@ -157,28 +160,52 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
         require(self.count > 0, f"the number of boxes to keep must be positive, got {self.count}")
         return TensorType((self.count,), "int32"), TensorType((self.count,), "float32"), TensorType((), "int32")
 
+    def evaluate(self, *operands: Array) -> Array:
+        """A loop of unknown length is not folded."""
+        return NotImplemented
+
     def canonicalize(
         self, boxes: Array, scores: Array, overlap_threshold: Array, score_threshold: Array, sigma: Array
     ) -> tuple[Array, ...]:
         first, second = boxes.transpose()[:2], boxes.transpose()[2:]
         corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)])
-        absent, is_soft = np.float32(identity("maximum", "float32")), sigma > 0
-        decay = np.where(is_soft, np.float32(-0.5) / np.where(is_soft, sigma, np.float32(1)), _ZERO)
+        decay = np.where(sigma > 0, np.float32(-0.5) / np.where(sigma > 0, sigma, np.float32(1)), _ZERO)
+        is_hard, ranks = is_constant(decay) and decay == 0, np.arange(self.count, dtype=np.int32)
+        candidates = PriorityQueue.of(scores[:, None], scores > score_threshold)
+        wanted = np.minimum(candidates.size, self.count)
 
-        def above_threshold(scores: Array) -> Array:
-            return np.where(scores > score_threshold, scores, absent)
+        def step(
+            slots: Array, size: Array, found: Array, chosen: Array, chosen_scores: Array, scores: Array, met: Array
+        ) -> tuple[Array, ...]:
+            """`met` holds, for each box, how many of the chosen ones have already had their effect on it."""
+            queue = PriorityQueue(slots, size)
+            box = queue.first
+            score = element(scores, box)
+            is_new = (ranks >= element(met, box)) & (ranks < found)
+            overlaps = _overlaps(take(corners, chosen[:, 0], 1), take(corners, box, 1))
+            survives = np.sum((is_new & (overlaps >= overlap_threshold)).astype(np.int32), dtype=np.int32) == 0
+            queue, decayed = queue.popped(scores), score
+            if not is_hard:
+                factors = np.where(is_new & (sigma > 0), np.exp(decay * overlaps * overlaps), np.float32(1))
+                decayed = np.prod(np.concatenate([score[None], factors[::-1]]))
+                scores = replaced(scores, box, decayed)
+            is_chosen = survives & (decayed == score)
+            return (
+                *queue.pushed(scores, box, survives & (decayed > score_threshold)),
+                found + is_chosen.astype(np.int32),
+                replaced(chosen, found, np.where(is_chosen, box, 0)),
+                replaced(chosen_scores, found, np.where(is_chosen, score, _ZERO)),
+                scores,
+                replaced(met, box, found),
+            )
 
-        def step(scores: Array) -> tuple[Array, ...]:
-            best = _maximum(scores)
-            chosen, found = first_true(scores == best), best > absent
-            overlaps = _overlaps(corners, take(corners, chosen, 1))
-            is_hard = is_constant(decay) and decay == 0
-            decayed = scores if is_hard else above_threshold(scores * np.exp(decay * overlaps * overlaps))
-            remaining = np.where((overlaps >= overlap_threshold) | (scores == absent), absent, decayed)
-            return remaining, np.where(found, chosen, 0), np.where(found, best, _ZERO), found.astype(np.int32)
-
-        _, positions, kept_scores, found = scan(step, [above_threshold(scores)], length=self.count)
-        return positions, kept_scores, np.sum(found, dtype=np.int32)
+        nothing = np.broadcast_to(np.int32(0), (self.count, 1))
+        met = np.broadcast_to(np.int32(0), (scores.size, 1))
+        initial = *candidates, np.int32(0), nothing, nothing.astype(np.float32), scores[:, None], met
+        _, _, found, chosen, chosen_scores, *_ = while_loop(
+            lambda _, size, found, *rest: (size > 0) & (found < wanted), step, initial
+        )
+        return chosen[:, 0], chosen_scores[:, 0], found
 
 
 def _maximum(values: Array) -> Array:

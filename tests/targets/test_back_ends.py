@@ -60,6 +60,7 @@ FAMILIES = """
     movement__slices_int8 pad__int8 pool__average_int8_same pool__max_uint8_valid_relu6 quantize__int16_to_int8
     recurrent__svdf_int8_ties recurrent__basic_lstm_uint8 reduce__mean_int8_spatial reduce__prod_int8
     reduce__log_softmax_and_l2_int8 resize__bilinear_int8_half_pixel resize__bilinear_uint8_half_pixel
+    detection__suppression_ties
 """
 MODELS = ("mlperf_tiny_kws_int8", "mlperf_tiny_resnet8_int8", "mnist_lstm_int8")
 

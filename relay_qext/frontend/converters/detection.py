@@ -56,8 +56,7 @@ def detection_postprocess(layer: Layer) -> Array:
     "NON_MAX_SUPPRESSION_V5",
     types="float32",
     inputs=5,
-    note="among equal scores the earlier box comes first; the interpreter's order is that of its C++ library's "
-    "priority queue, which the language leaves unspecified",
+    note="equal scores come in the order of the interpreter on Linux, which depends on its C++ library",
 )
 def non_max_suppression(layer: Layer) -> Array:
     (count,) = checked_shape([one_integer(layer, 2, "number of boxes")], np.int32)

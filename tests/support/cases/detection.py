@@ -24,8 +24,17 @@ def postprocess(rng, dtype, *, anchors=150, classes=12, background=1, coordinate
     return Op("TFLite_Detection_PostProcess", inputs, outputs, defaults | options, custom=True)
 
 
-def suppression(rng):
-    boxes, scores = Tensor("float32", (60, 4)), Tensor("float32", (60,))
+def suppression(rng, size=60, tied=False):
+    """`tied` scores are dequantized from few levels. Those boxes' corners are too, so that some have no area."""
+
+    def source(*shape):
+        if not tied:
+            return [], Tensor("float32", shape)
+        coarse = Op("QUANTIZE", [Tensor("int8", shape, 1 / 32, 0)], Tensor("int8", shape, 1 / 2, 0))
+        real = Op("DEQUANTIZE", [coarse.output], Tensor("float32", shape))
+        return [coarse, real], real.output
+
+    (box_layers, boxes), (score_layers, scores) = source(size, 4), source(size)
 
     def layer(version, count, *numbers):
         kept_scores = [Tensor("float32", (count,))] if version == 5 else []
@@ -34,7 +43,8 @@ def suppression(rng):
             f"NON_MAX_SUPPRESSION_V{version}", inputs, [Tensor("int32", (count,)), *kept_scores, Tensor("int32", ())]
         )
 
-    return [layer(4, 40, 0.2, 0.5), layer(5, 8, 0.4, -1.0, 0.0), layer(5, 30, 0.6, 1.0, 0.3)]
+    hard = [layer(4, 40, 0.2, 0.5), layer(4, 90, 0.6, -9.0), layer(5, 8, 0.4, -1.0, 0.0)]
+    return [*box_layers, *score_layers, *hard, layer(5, 30, 0.6, 1.0, 0.3), layer(5, 70, 0.9, -2.0, 0.5)]
 
 
 _regular = partial(postprocess, use_regular_nms=True)
@@ -46,6 +56,7 @@ CASES = {
     "regular_uint8": partial(_regular, dtype="uint8", classes=40, max_detections=70, detections_per_class=2),
     "regular_with_unused_slots": partial(_regular, dtype="float32", max_detections=40, nms_score_threshold=3.9),
     "suppression": suppression,
+    "suppression_ties": partial(suppression, tied=True),
 }
 
 REFUSED = {
