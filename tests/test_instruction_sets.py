@@ -119,6 +119,14 @@ def test_assembly_has_the_sets_dot_instruction(cpu, dtype, instruction, register
     assert "vpmaddubsw" not in dumps["asm"]
 
 
+def test_weights_of_nine_bits_go_through_the_byte_dot_product():
+    layer, dumps = conv(np.random.default_rng(0), "uint8", 64, 64), {}
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"
+    compile_with(serialize(layer), CompileOptions(target, dump=dumps.__setitem__, dump_formats=("asm",)))
+    assert np.ptp(layer.inputs[1].data) == 255 and layer.inputs[1].zero_point != 128
+    assert "vpdpbusd" in dumps["asm"] and "vpdpwssd" not in dumps["asm"]
+
+
 @pytest.mark.parametrize(
     ("cpu", "sizes", "width"),
     [("cascadelake", (8, 3, 5, 6), None), ("alderlake", (8, 2, 33, 17), 12)],

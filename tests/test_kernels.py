@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.cases.binary import binary
-from tests.support.cases.conv import conv
+from tests.support.cases.conv import conv, with_a_constant_channel
 from tests.support.cases.dense import dense
 from tests.support.cases.pool import pool
 from tests.support.cases.reduce import reduction
@@ -41,6 +41,16 @@ def check(layer, instruction_set, kernel):
 @given(generators, dtypes, channels, channels, pairs(3, 1, 2, 5), pairs(1, 2, 3), paddings, pairs(1, 2), activations)
 def test_convolution(instruction_set, rng, dtype, depth, filters, kernel, stride, padding, dilation, activation):
     layer = conv(rng, dtype, depth, filters, kernel, stride, padding, dilation, activation=activation)
+    check(layer, instruction_set, "convolution")
+
+
+@few
+@given(generators, st.sampled_from([70, 33, 64, 129]), pairs(1, 2, 3), pairs(1, 2), pairs(1, 2), st.data())
+def test_weights_of_nine_bits(instruction_set, rng, depth, kernel, stride, dilation, data):
+    size, zero_point = data.draw(st.tuples(pairs(7, 1, 2), st.sampled_from([97, 0, 255, 129])))
+    layer = with_a_constant_channel(conv(rng, "uint8", depth, 35, kernel, stride, "SAME", dilation, size=size))
+    layer.inputs[1].zero_point = zero_point
+    layer.output.scale *= 1 + abs(zero_point - 128) / 8
     check(layer, instruction_set, "convolution")
 
 

@@ -22,6 +22,7 @@ from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, count_tiles, tile_mem
 from relay_qext.kernel.staging import Strip
 from relay_qext.kernel.tiling import choose_strip, choose_tile
 from relay_qext.kernel.window import Window
+from relay_qext.kernel.window_sums import window_sum
 
 MOST_STAGED_BYTES = 2 << 20  # of a thread's stack
 _CACHE_LINE, _FEW_USES, _NEAR_WEIGHT_BYTES = 64, 12, 128 << 10
@@ -41,8 +42,8 @@ class TiledConvolution(Finishing):
         self.group_size = self.pitch // self.groups
         # A run is a stretch of the window that is contiguous in memory.
         self.runs_per_row = 1 if window.dilation[1] == 1 == self.groups else width
-        run_length = width * depth // self.runs_per_row
-        self.run_steps = count_tiles(run_length, dot.depth)
+        self.run_length = width * depth // self.runs_per_row
+        self.run_steps = count_tiles(self.run_length, dot.depth)
         self.sum_steps = height * self.runs_per_row * self.run_steps
         self.tile = choose_tile(instructions, dot, window.positions, self.group_size, self.sum_steps)
         self.panel = self.tile.vectors * instructions.lanes
@@ -53,7 +54,7 @@ class TiledConvolution(Finishing):
         row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
         rows = choose_strip(window, self.tile, row_bytes, self.weight_bytes, self.parallel)
-        vector_bytes, is_ragged = 4 * instructions.lanes, run_length % dot.depth != 0
+        vector_bytes, is_ragged = 4 * instructions.lanes, self.run_length % dot.depth != 0
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, is_ragged)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
         # Weights that are used only a few times arrive from far caches, so each panel's tiles fetch the next panel.
@@ -90,6 +91,7 @@ class TiledConvolution(Finishing):
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
             staged = self.strip.stage(builder, data, image, first_row)
+            shares = self._offset_shares(builder, staged) if self.filters.weight_offset else None
             weights += image * (panels * self.panel_weights * (self.weight_sets > 1))
             with builder.loop(panels, self.parallel and strips == 1) as panel:
                 group, number = divmod(panel, panels // self.groups)
@@ -102,8 +104,9 @@ class TiledConvolution(Finishing):
                         builder,
                         down * count_tiles(width, self.tile.columns) + across,
                         staged + self._corner(y, x) + group * self.filters.weights.shape[3],
+                        shares and shares + y * width + x,
                         weights + panel * self.panel_weights,
-                        table + panel * (self.tile.vectors * self.epilogue.entry_bytes),
+                        table + panel * (self.tile.vectors * self.filters.entry_bytes),
                         self.output(operands, results[0]),
                         ((image * height + first_row + y) * width + x) * self.pitch + channel,
                     )
@@ -113,24 +116,40 @@ class TiledConvolution(Finishing):
         strides = self.window.strides
         return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
 
+    @property
+    def _run_distances(self) -> tuple[int, int]:
+        """In the staged strip: between a window's rows, and between the runs of a row."""
+        return self.window.dilation[0] * self.strip.pitch, self.window.dilation[1] * self.window.data_shape[3]
+
+    def _offset_shares(self, builder: Builder, staged: Pointer) -> Pointer:
+        """For each pixel of a strip, what the offset of the weights takes from its sums."""
+        rows, width = self.strip.rows, self.shape[2]
+        shares = builder.stack("int32", rows * width)
+        runs = list(zip((self.window.size[0], self.runs_per_row), self._run_distances, strict=True))
+        with builder.nest((rows, width)) as (y, x):
+            total = window_sum(builder, self.filters.instructions, runs, staged + self._corner(y, x), self.run_length)
+            (shares + y * width + x).store(total * self.filters.weight_offset)
+        return shares
+
     def _emit_tile(
         self,
         builder: Builder,
         tile: Index,
         staged: Pointer,
+        shares: Pointer | None,
         weights: Pointer,
         table: Pointer,
         output: Output,
         first: Index,
     ) -> None:
         instructions, dot = self.filters.instructions, self.filters.dot
-        lanes, dilation, vectors = instructions.lanes, self.window.dilation, range(self.tile.vectors)
+        lanes, (row_distance, run_distance), vectors = instructions.lanes, self._run_distances, range(self.tile.vectors)
         pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
-        entries = [table + vector * self.epilogue.entry_bytes for vector in vectors]
+        entries = [table + vector * self.filters.entry_bytes for vector in vectors]
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
         sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps)
         with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.stride)) as (row, run, round):
-            tap = row * (dilation[0] * self.strip.pitch) + run * (dilation[1] * self.window.data_shape[3])
+            tap = row * row_distance + run * run_distance
             step = (row * self.runs_per_row + run) * self.run_steps + round * sums.stride
             sources = [staged + self._corner(*pixel) + tap + round * (sums.stride * dot.depth) for pixel in pixels]
             sums.advance(sources, weights + step * (self.panel * dot.depth))
@@ -139,7 +158,7 @@ class TiledConvolution(Finishing):
                 ((weights + self.panel_weights).view("uint8") + position * _CACHE_LINE).prefetch()
         cells = [
             Cell(
-                total,
+                self.filters.with_share(total, shares + y * self.shape[2] + x, entries[vector]) if shares else total,
                 entries[vector],
                 first + (y * self.shape[2] + x) * self.pitch + vector * lanes,
                 min(lanes, self.group_size - vector * lanes),

@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.host.graph import Array
+from relay_qext.host.tir import Pointer, Value
 from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
 from relay_qext.kernel.isa import FLOAT_DOT, Dot, InstructionSet, conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT, centred
 from relay_qext.op.linear import Linear
 from relay_qext.quant.fixed_point import limits
+
+_WINDOW_SUM_COST = 16  # for one pixel, in dot instructions
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +28,26 @@ class Filters:
     epilogue: Epilogue
     padding_value: int  # in the data's own type
     out_dtype: str
+    weight_offset: int = 0  # taken from every weight too, so the kernel adds it times the sum of a window's data
 
     def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
-        """Filters past the layer's own are copies of them."""
-        return self.epilogue.pack(channels % len(self.corrections), self.corrections)
+        """Filters past the layer's own are copies of them.
+
+        With a weight offset, each entry ends with a mask, which keeps its share from the channels whose gain is 0.
+        """
+        channels = channels % len(self.corrections)
+        table = self.epilogue.pack(channels, self.corrections)
+        masks = -self.epilogue.gains[channels].astype(np.int32).reshape(len(table), -1)
+        return np.hstack([table, masks.view(np.uint8)]) if self.weight_offset else table
+
+    @property
+    def entry_bytes(self) -> int:
+        return self.epilogue.entry_bytes + (4 * self.instructions.lanes if self.weight_offset else 0)
+
+    def with_share(self, sums: Value, share: Pointer, entry: Pointer) -> Value:
+        """A vector of sums, plus what the weight offset took from their pixel."""
+        mask = (entry + self.epilogue.entry_bytes).view("int32").load(sums.lanes)
+        return sums + (share.load().broadcast(sums.lanes) & mask)
 
     @classmethod
     def plain(cls, instructions: InstructionSet, weights: Array, channels: int) -> "Filters":
@@ -46,6 +65,7 @@ class Needs:
     sums: int = 1
     compact: bool = False  # keep the weights in 8 bits, where each is used too seldom to repay more
     pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
+    sums_windows: bool = False  # whether it can make up for a `weight_offset`
 
 
 def prepare_filters(
@@ -59,12 +79,15 @@ def prepare_filters(
     reach = positive * low + negative * high, positive * high + negative * low
     if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
         return None
-    fits_bytes = _fits(rows, "int8")
+    offset = _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT else 0
+    fits_bytes = _fits(rows - offset, "int8")
     byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
     dot = byte_dot if byte_dot and fits_bytes and data_dtype in EIGHT_BIT else instructions.word_dot
     weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
     most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)
-    if needs.sums > 1:
+    if offset:
+        most_gains = np.ones_like(most_gains)
+    elif needs.sums > 1:
         most_gains = np.minimum(most_gains, 2**31 // (needs.sums * 256 * (positive - negative + 1)))
         if most_gains.min() < 1:
             return None
@@ -78,10 +101,18 @@ def prepare_filters(
         return layer.finish(sums.astype(layer.accumulator_for(data_dtype)), bias, data_dtype)
 
     epilogue = epilogue or Definition.of(instructions, finish, channels)
-    scaled = (weights * epilogue.gains[:, None, None, None]).astype(weight_dtype)
+    scaled = ((weights - offset) * epilogue.gains[:, None, None, None]).astype(weight_dtype)
     corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
     out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
-    return Filters(instructions, dot, scaled, corrections, epilogue, layer.input.zero_point, out_dtype)
+    return Filters(instructions, dot, scaled, corrections, epilogue, layer.input.zero_point, out_dtype, offset)
+
+
+def _weight_offset(instructions: InstructionSet, rows: NDArray[Any]) -> int:
+    """What would bring weights of 9 bits within int8, or 0 where that cannot be done or does not pay."""
+    saved_dots = rows.size // (4 * instructions.lanes)
+    if instructions.byte_dot is None or _fits(rows, "int8") or np.ptp(rows) > 255 or saved_dots < _WINDOW_SUM_COST:
+        return 0
+    return int(rows.min()) + 128
 
 
 def _fits(values: Any, dtype: str) -> bool:

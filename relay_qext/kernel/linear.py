@@ -72,13 +72,14 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     shape, channels = (data.shape[0], *window.positions, len(weights)), data.shape[3]
     is_depthwise = weights.shape[3] == 1 and channels > 1
     if data.dtype.itemsize == 1 and winograd.suits(window, weights.shape[3]):
-        filters = prepare(weights, winograd.NEEDS)
+        filters = prepare(weights, replace(winograd.NEEDS, sums_windows=True))
         if filters and filters.dot.data_dtype == "int16":  # a byte dot product is as fast without it
             transformed = winograd.WinogradConvolution(window, filters)
             if transformed.strip.nbytes <= MOST_STAGED_BYTES:
                 return transformed.apply(data)
     is_small = math.prod(shape[:3]) <= _FEW_PIXELS
-    filters = prepare(weights, Needs() if is_depthwise else Needs(compact=is_small, pairs_pixels=not is_small))
+    needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=weights.shape[3] == channels)
+    filters = prepare(weights, Needs() if is_depthwise else needs)
     if filters is None:
         return None
     if is_depthwise:
@@ -97,7 +98,7 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
 def _pixel_counts(window: Window, filters: Filters) -> list[int]:
     """How many adjacent output pixels might count as one, so that few channels still fill a vector.
 
-    That multiplies data by zeros, which would spread a float's infinities.
+    That multiplies data by zeros, which would spread a float's infinities, and gives the pixels one window sum.
     """
     channels, lanes, is_grouped = (
         len(filters.weights),
@@ -110,6 +111,7 @@ def _pixel_counts(window: Window, filters: Filters) -> list[int]:
         or is_grouped
         or window.dilation[1] > 1
         or filters.out_dtype == "float32"
+        or filters.weight_offset
     ):
         return [1]
     width = math.prod(window.data_shape[:3]) if window.is_pointwise else window.positions[1]

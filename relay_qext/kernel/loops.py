@@ -4,7 +4,7 @@ The last tile is moved back to overlap its neighbour. Some outputs are computed 
 body, and no access leaves the tensor.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -62,3 +62,10 @@ def load_partly(builder: Builder, source: Pointer, count: int, lanes: int) -> Va
     if count >= lanes or count == 1:
         return loaded.broadcast(lanes)
     return builder.bind(loaded).pick(np.arange(lanes) % count)
+
+
+def fold_lanes(builder: Builder, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+    """Combine a vector's halves until one lane is left."""
+    while half := vector.lanes // 2:
+        vector = builder.bind(combine(vector.pick(range(half)), vector.pick(range(half, 2 * half))))
+    return vector

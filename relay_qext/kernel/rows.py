@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relay_qext.host.graph import TensorType, identity
 from relay_qext.host.tir import SCALAR_FUNCTIONS, Builder, Kernel, Part, Pointer, Value
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS
+from relay_qext.kernel.loops import PARALLEL_INSTRUCTIONS, fold_lanes
 
 _ACCUMULATORS = 4  # as many as hide an addition's latency
 
@@ -44,6 +44,4 @@ class RowFold(Kernel):
             folded = builder.bind(terms[0])
             for term in terms[1:]:
                 folded = builder.bind(combine(folded, term))
-            while (half := folded.lanes // 2) >= 1:
-                folded = builder.bind(combine(folded.pick(range(half)), folded.pick(range(half, 2 * half))))
-            (results[0] + row).store(folded)
+            (results[0] + row).store(fold_lanes(builder, combine, folded))

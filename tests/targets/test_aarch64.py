@@ -53,6 +53,7 @@ def test_the_target_selects_its_kernels(name):
 @every_set
 def test_kernels_equal_the_interpreter(name):
     models = {"int8": network("int8"), "dense": draw("dense__uint8_ties")}
+    models["window_sums"] = draw("conv__uint8_40_to_33_constant_channel")
     if EXHAUSTIVE:
         families = "binary", "conv", "dense", "matmul", "pool", "reduce"
         chosen = [case for case in CASES if case.startswith(families) and "int" in case]

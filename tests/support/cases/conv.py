@@ -82,6 +82,12 @@ def conv_3d(rng, kernel, stride, dilation, padding, transposed=False):
     return Op("CONV_3D", [wide, weights, bias], narrow, options)
 
 
+def with_a_constant_channel(layer):
+    """Its bias is beyond the reach of any sum."""
+    layer.inputs[2].data[1] = 2**27
+    return layer
+
+
 def _labelled_uint8(layer):
     layer.inputs[1].dtype = "uint8"
     return layer
@@ -107,6 +113,7 @@ CASES = {
     "uint8_groups2_dilation2_valid": lambda rng: conv(
         rng, "uint8", 4, 6, padding="VALID", dilation=(2, 2), groups=2, activation="RELU6"
     ),
+    "uint8_40_to_33_constant_channel": lambda rng: with_a_constant_channel(conv(rng, "uint8", 40, 33, (2, 3))),
     "int16_17_to_3": lambda rng: conv(rng, "int16", 17, 3),
     "int16_int32_bias_stride2_valid": lambda rng: conv(rng, "int16", 3, 8, (3, 3), (2, 2), "VALID", bias="int32"),
     "depthwise_int8_17_stride2": lambda rng: depthwise_conv(rng, "int8", 17, 17, stride=(2, 2), activation="RELU6"),
