@@ -7,8 +7,9 @@ from tests.support.cases.concat import concat
 from tests.support.cases.conv import conv
 from tests.support.cases.dense import dense
 from tests.support.cases.pool import pool
-from tests.support.exactness import SET_NAMES, assert_three_ways
-from tests.support.model_builder import Op, Tensor, serialize
+from tests.support.exactness import SET_NAMES, assert_three_ways, seeded_feeds
+from tests.support.model_builder import Graph, Op, Tensor, serialize
+from tests.support.oracle import run_reference
 
 EVERY_INT8 = np.arange(-128, 128, dtype="int8").reshape(1, 1, 256, 1)
 
@@ -118,3 +119,25 @@ def test_tensors_with_no_names(rng):
 @pytest.mark.parametrize("code", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
 def test_pooling_over_one_pixel_is_only_its_activation(rng, code):
     assert_three_ways(serialize(pool(rng, code, "int8", (1, 1), (1, 1), activation="RELU6")))
+
+
+@pytest.mark.parametrize("instruction_set", SET_NAMES)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rng: conv(rng, "float32", 3, 20),
+        lambda rng: conv(rng, "float32", 24, 40, kernel=(1, 1), activation="RELU"),
+        lambda rng: conv(rng, "float32", 20, 20, depthwise=True),
+        lambda rng: conv(rng, "float32", 8, 16, (5, 3), (2, 1), depthwise=True),
+        lambda rng: dense(rng, "float32", depth=300),
+    ],
+    ids=["stem", "pointwise", "depthwise", "strided depthwise", "dense"],
+)
+def test_float_sums_that_are_quantized_later_keep_their_last_bit(rng, build, instruction_set):
+    layer = build(rng)
+    steps = Tensor("int8", layer.output.shape, 0.05)
+    content = serialize(Graph([layer, Op("QUANTIZE", [layer.output], steps)], outputs=[layer.output, steps]))
+    feeds = seeded_feeds(content)
+    model = assert_three_ways(content, feeds, instruction_set)
+    for feed, (floats, _) in zip(feeds, run_reference(content, feeds), strict=True):
+        np.testing.assert_array_equal(model.run(*feed)[0], floats)

@@ -14,7 +14,7 @@ class Accumulators:
     """`steps` is the length of the loop that they will run in, of which `advance` takes `stride` at a time."""
 
     def __init__(self, builder: Builder, filters: Filters, pixels: int, starts: Sequence[Value], steps: int) -> None:
-        self.builder, self.instructions, self.dot = builder, filters.instructions, filters.dot
+        self.builder, self.filters, self.instructions, self.dot = builder, filters, filters.instructions, filters.dot
         self.pixels, self.stride = pixels, math.gcd(steps, self.dot.steps_per_load)
         rows: Sequence[Sequence[Value]]
         if self.dot.pixels == 1:
@@ -47,7 +47,7 @@ class Accumulators:
         for row, elements in zip(self.sums, data, strict=True):
             repeated = self.builder.bind(_in_every_lane(elements, self.instructions.lanes))
             for total, factor in zip(row, factors, strict=True):
-                total.assign(self.instructions.dot(self.builder, total.value, repeated, factor))
+                total.assign(self.filters.accumulate(self.builder, total.value, repeated, factor))
 
     def _multiply_pairs(self, data: list[Value], factors: list[Value]) -> None:
         for first in range(0, len(data), 2):

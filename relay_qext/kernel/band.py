@@ -17,6 +17,7 @@ class Band:
     window: Window
     rows: int
     depth: int
+    in_order: bool = False  # row by row, as the weights lie. Column by column keeps fewer vectors live
 
     @cached_property
     def groups(self) -> list[tuple[int, ...]]:
@@ -27,7 +28,9 @@ class Band:
     @cached_property
     def terms(self) -> list[tuple[int, int, int]]:
         """Each dot instruction of a column of outputs: its horizontal tap, its group of rows, and its output row."""
-        triples = np.ndindex(self.window.size[1], len(self.groups), self.rows)
+        triples = list(np.ndindex(self.window.size[1], len(self.groups), self.rows))
+        if self.in_order:
+            triples.sort(key=lambda triple: triple[1])
         return [(tap, group, y) for tap, group, y in triples if set(self.groups[group]) & set(self._tap_rows(y))]
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:

@@ -39,7 +39,7 @@ class SlidingDepthwise(Finishing):
         heights = (1, 2) if window.positions[0] > 1 else (1,)
         self.rows = min(heights, key=self._instructions_per_output)
         self.columns = min(_CELLS // self.rows, window.positions[1])
-        self.band = Band(window, self.rows, filters.dot.depth)
+        self.band = Band(window, self.rows, filters.dot.depth, filters.dot.in_order)
         self.window_vectors = len(self.band.groups) * max(window.span(1, self.columns), window.size[1] * self.rows)
         outputs = self.multiply_adds / filters.weights[0].size / filters.instructions.lanes
         self.parallel = outputs * self._instructions_per_output(self.rows) > PARALLEL_INSTRUCTIONS
@@ -131,7 +131,7 @@ class SlidingDepthwise(Finishing):
             factors = builder.bind((weights + number * width).load(width))
             for x in range(count):
                 vector = column_at(x * window.strides[1] + tap * window.dilation[1])[group]
-                sums[y, x] = builder.bind(instructions.dot(builder, sums[y, x], vector, factors))
+                sums[y, x] = builder.bind(self.filters.accumulate(builder, sums[y, x], vector, factors))
         targets = {(y, x): first + (y * window.positions[1] + x) * self.pitch for y, x in sums}
         output.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.host.graph import Array
-from relay_qext.host.tir import Pointer, Value
+from relay_qext.host.tir import Builder, Pointer, Value, rounded
 from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
-from relay_qext.kernel.isa import FLOAT_DOT, Dot, InstructionSet, conversion_offset
+from relay_qext.kernel.isa import FLOAT_DOT, ORDERED_FLOAT_DOT, Dot, InstructionSet, conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT, centred
 from relay_qext.op.linear import Linear
 from relay_qext.quant.fixed_point import limits
@@ -49,10 +49,16 @@ class Filters:
         mask = (entry + self.epilogue.entry_bytes).view("int32").load(sums.lanes)
         return sums + (share.load().broadcast(sums.lanes) & mask)
 
+    def accumulate(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        if self.dot.in_order:
+            return total + rounded(data * weights)
+        return self.instructions.dot(builder, total, data, weights)
+
     @classmethod
-    def plain(cls, instructions: InstructionSet, weights: Array, channels: int) -> "Filters":
+    def plain(cls, instructions: InstructionSet, weights: Array, channels: int, in_order: bool) -> "Filters":
         """For the bare sums of float32 or int16 products. The weights may be a tensor."""
-        dot, dtype = (FLOAT_DOT, "float32") if weights.dtype == "float32" else (instructions.word_dot, "int32")
+        float_dot = ORDERED_FLOAT_DOT if in_order else FLOAT_DOT
+        dot, dtype = (float_dot, "float32") if weights.dtype == "float32" else (instructions.word_dot, "int32")
         epilogue = Definition.of(instructions, lambda sums: sums, channels, dtype)
         return cls(instructions, dot, weights, np.zeros(channels, dtype), epilogue, 0, dtype)
 

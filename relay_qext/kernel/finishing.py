@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from relay_qext.host.graph import TensorType
 from relay_qext.host.tir import Builder, Index, Kernel, Pointer, Value
 from relay_qext.kernel.epilogue import Cell, Epilogue
+from relay_qext.kernel.filters import Filters
 from relay_qext.kernel.loops import load_partly
 
 
@@ -89,6 +90,7 @@ class Finishing(Kernel):
 
     tuned = True
     kind: str
+    filters: Filters
     epilogue: Epilogue
     shape: tuple[int, ...]  # NHWC
     dtype: str

@@ -60,7 +60,7 @@ def _fused(node: Node, operands: list[Array], host: Node, position: int) -> Arra
 
 def _is_bias(other: Array, outputs: Array, kernel: Finishing) -> bool:
     along_channels = is_constant(other) and other.shape[-1:] == (other.size,) == outputs.shape[-1:] == kernel.shape[3:]
-    return along_channels and other.dtype == "float32" and not kernel.steps
+    return along_channels and other.dtype == "float32" and not kernel.steps and not kernel.filters.dot.in_order
 
 
 def _as_step(node: Node, others: list[Array], position: int) -> Step | None:

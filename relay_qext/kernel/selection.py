@@ -80,9 +80,8 @@ def _float_convolution(operation: Convolution, operands: Sequence[Array], instru
     data, window = absorb_padding(
         data, Window(data.shape, weights.shape[1:3], operation.strides, operation.dilation), 0
     )
-    return convolve(
-        "float convolution", data, window, weights, lambda *_: Filters.plain(instructions, weights, len(weights))
-    )
+    filters = Filters.plain(instructions, weights, len(weights), operation.in_order)
+    return convolve("float convolution", data, window, weights, lambda *_: filters)
 
 
 @select.register
@@ -95,7 +94,7 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], instruc
     data, weights = (operand if is_float else operand.astype("int16") for operand in operands)
     data, filters = (
         data.reshape(-1, rows, 1, depth),
-        Filters.plain(instructions, weights.reshape(-1, 1, 1, depth), columns),
+        Filters.plain(instructions, weights.reshape(-1, 1, 1, depth), columns, operation.in_order),
     )
     kernel = TiledConvolution("matrix product", Window(data.shape, (1, 1)), filters, weight_sets=data.shape[0])
     return kernel.apply(data).reshape(*left.shape[:-1], columns) if kernel.strip.nbytes <= MOST_STAGED_BYTES else None

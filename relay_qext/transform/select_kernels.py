@@ -17,6 +17,7 @@ from relay_qext.host.tir import Builder, Kernel
 from relay_qext.host.tir.device import device_function
 from relay_qext.host.writer import write_module
 from relay_qext.kernel import instruction_set_for, tune, tune_for_cuda
+from relay_qext.transform.float_order import order_sums_before_quantization
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
@@ -42,7 +43,7 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
 
 def choose_kernels(graph: Graph, target: Target) -> Graph:
     """The same computation as kernels, aliases and foreign operators."""
-    is_tuned = is_enabled("TunedKernels", opt_level=1)
+    graph, is_tuned = order_sums_before_quantization(graph), is_enabled("TunedKernels", opt_level=1)
     if target.is_device:
         return lower_to_kernels(
             graph, False, tune_for_cuda if is_tuned and "mma" in target.features else expand, expand

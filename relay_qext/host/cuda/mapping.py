@@ -16,7 +16,7 @@ from relay_qext.host.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBuild
 from relay_qext.host.graph import Array, Node, is_constant
 from relay_qext.host.tir.builder import Pointer
 from relay_qext.host.tir.device import spread
-from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, Elements, Position, fold_of
+from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, Elements, Fold, Position, fold_of
 from relay_qext.host.tir.index import Index, flatten, unflatten
 from relay_qext.host.tir.inline import ControlKernel
 from relay_qext.host.tir.kernel import Kernel, Part
@@ -85,7 +85,7 @@ def _emit_runs(
 
 def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer], target: Pointer) -> None:
     memory, result = dict(zip(map(id, nest.body.inputs), operands, strict=True)), nest.result
-    folds = [fold for node in nest.body.nodes() if (fold := fold_of(node)) and math.prod(fold.steps) >= _LONG_FOLD]
+    folds = [fold for node in nest.body.nodes() if (fold := fold_of(node)) and _suits_a_warp(fold)]
     most_results = _MANY_THREADS if any(fold.reads_rows for fold in folds) else _MANY_THREADS // WARP
     by_regions = isinstance(graph.producer(result), graph.Concatenate | graph.Pad | graph.Scatter)
     if not folds or by_regions or result.size > most_results:
@@ -97,6 +97,10 @@ def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer]
             (target + flatten(position, result.shape)).store(value)
 
 
+def _suits_a_warp(fold: Fold) -> bool:
+    return math.prod(fold.steps) >= _LONG_FOLD and not fold.in_order
+
+
 class _WarpElements(Elements):
     """The lanes of a warp compute one element: each folds a share of the terms, and then they fold their totals."""
 
@@ -106,9 +110,9 @@ class _WarpElements(Elements):
 
     def compute(self, node: Node, position: Position) -> Value:
         builder, fold, dtype = self.builder, fold_of(node), node.results[0].dtype.name
-        if fold is None or (count := math.prod(fold.steps)) < _LONG_FOLD:
+        if fold is None or not _suits_a_warp(fold):
             return super().compute(node, position)
-        combine = SCALAR_FUNCTIONS[fold.function]
+        combine, count = SCALAR_FUNCTIONS[fold.function], math.prod(fold.steps)
         total = builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
         with (
             builder.loop(-(-count // WARP)) as round,

@@ -44,6 +44,8 @@ class Reduce(Operation):
 class MatrixProduct(Operation):
     """[..., rows, depth] by [..., columns, depth], with equal leading axes: both operands are read along rows."""
 
+    in_order: bool = False  # for floats: each product is rounded, and they are added one by one, starting from 0
+
     def infer(self, left: TensorType, right: TensorType) -> TensorType:
         if left.shape[:-2] != right.shape[:-2] or left.shape[-1] != right.shape[-1] or left.dtype != right.dtype:
             raise OperatorError(f"cannot multiply the rows of {left} and {right}")
@@ -59,6 +61,7 @@ class Convolution(Operation):
 
     strides: Pair
     dilation: Pair
+    in_order: bool = False  # as in `MatrixProduct`, and that order is the weights'
 
     def infer(self, data: TensorType, weights: TensorType) -> TensorType:
         channels, depth = data.shape[3], weights.shape[3]

@@ -1,7 +1,7 @@
 """Building TIR: a builder for hand-written kernels, and plain loops for any graph of primitives."""
 
 from relay_qext.host.tir.builder import Builder, Pointer, Variable
-from relay_qext.host.tir.elements import SCALAR_FUNCTIONS
+from relay_qext.host.tir.elements import SCALAR_FUNCTIONS, rounded
 from relay_qext.host.tir.grouping import PRIMITIVES, group_into_nests
 from relay_qext.host.tir.index import Index, Offset
 from relay_qext.host.tir.kernel import Kernel, Part, alias_offset
@@ -22,6 +22,7 @@ __all__ = [
     "group_into_nests",
     "intrinsic",
     "join",
+    "rounded",
     "shuffle",
     "size_of",
 ]

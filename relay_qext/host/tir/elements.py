@@ -13,6 +13,7 @@ from relay_qext.host.tir.index import Index, flatten, unflatten
 from relay_qext.host.tir.value import Value
 
 Position = tuple[Index, ...]
+Term = Callable[["Elements", Position, Position], Value]
 
 
 def _divide_safely(node: str) -> Callable[[Value, Value], Value]:
@@ -73,8 +74,9 @@ class Fold:
 
     function: str
     steps: tuple[int, ...]
-    term: Callable[["Elements", Position, Position], Value]
+    term: Term
     reads_rows: bool  # whether the last step walks along the operands' last axis
+    in_order: bool = False  # whether the steps may not be shared out
 
 
 def fold_of(node: Node) -> Fold | None:
@@ -96,7 +98,7 @@ def fold_of(node: Node) -> Fold | None:
             *batch, row, column = position
             return code.at(source, (*batch, row, *step)) * code.at(operands[1], (*batch, column, *step))
 
-        return Fold("add", operands[0].shape[-1:], product, True)
+        return _sum_of_products(operands[0].shape[-1:], product, True, operation.in_order)
     if isinstance(operation, graph.Convolution | graph.WindowMaximum):
         return _window_fold(operation, operands)
     return None
@@ -118,7 +120,16 @@ def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: S
         channel = position[3] // filters_per_group * depth + step[2]
         return tap(code, position, step, channel) * code.at(operands[1], (position[3], *step))
 
-    return Fold("add", (*window, depth), product, depth > 1)
+    return _sum_of_products((*window, depth), product, depth > 1, operation.in_order)
+
+
+def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in_order: bool) -> Fold:
+    return Fold("add", steps, (lambda *at: rounded(product(*at))) if in_order else product, reads_rows, in_order)
+
+
+def rounded(product: Value) -> Value:
+    """LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0."""
+    return product + 0
 
 
 def _is_product(tensor: Array) -> bool:
@@ -180,8 +191,7 @@ class Elements:
     def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
         values = [self._broadcast(operand, position) for operand in operands]
         if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
-            # LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0.
-            values = [value + 0 if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
+            values = [rounded(value) if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
         if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
             return INLINE_FUNCTIONS[operation.function](self.builder, *values)
         return SCALAR_FUNCTIONS[operation.function](*values)

@@ -2,12 +2,13 @@
 
 from relay_qext.host.target import Target
 from relay_qext.kernel.isa.arm import ARM_SETS
-from relay_qext.kernel.isa.portable import FLOAT_DOT, Dot, InstructionSet, conversion_offset, convert
+from relay_qext.kernel.isa.portable import FLOAT_DOT, ORDERED_FLOAT_DOT, Dot, InstructionSet, conversion_offset, convert
 from relay_qext.kernel.isa.x86 import X86_SETS
 
 __all__ = [
     "FLOAT_DOT",
     "INSTRUCTION_SETS",
+    "ORDERED_FLOAT_DOT",
     "Dot",
     "InstructionSet",
     "conversion_offset",

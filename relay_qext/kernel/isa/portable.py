@@ -24,9 +24,10 @@ class Dot:
     instructions: int  # per vector
     steps_per_load: int = 1  # more where the instruction picks its data from one lane of a register
     pixels: int = 1  # 2 for `matrix_product`
+    in_order: bool = False  # as in a graph's `MatrixProduct`, which rules out a fused multiply-add
 
 
-FLOAT_DOT = Dot(1, "float32", "float32", 1)
+FLOAT_DOT, ORDERED_FLOAT_DOT = Dot(1, "float32", "float32", 1), Dot(1, "float32", "float32", 2, in_order=True)
 
 
 @dataclass(frozen=True)
