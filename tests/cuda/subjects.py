@@ -147,6 +147,16 @@ def strict_floats():
     return Trial(qext.compile(content, "cuda"), [feed], [[result.view(np.int32)]])
 
 
+def ordered_sums():
+    """Float sums that a warp would share, were they not quantized later. They are compared as bits."""
+    rng, layers = np.random.default_rng(0), []
+    for layer in conv(rng, "float32", 32, 5, size=(4, 4)), dense(rng, "float32", depth=300):
+        sums = layer.output
+        layers += [layer, Op("QUANTIZE", [sums], Tensor("int8", sums.shape, 0.05))]
+        layers.append(Op("BITCAST", [sums], Tensor("int32", sums.shape)))
+    return of_file(serialize(layers))
+
+
 SUBJECTS = {f"case_{name}": lambda name=name: of_file(draw(name)) for name in CASES}
 SUBJECTS |= {
     f"tile_{across}_{down}_{deep}": partial(tiled, across, down, deep)
@@ -155,7 +165,7 @@ SUBJECTS |= {
 }
 SUBJECTS |= {f"awkward_{seed}": partial(awkward, seed) for seed in range(18)}
 SUBJECTS |= {"staged": partial(staged, False), "staged_at_an_odd_address": partial(staged, True)}
-SUBJECTS |= {"wide_elementwise": wide_elementwise, "strict_floats": strict_floats}
+SUBJECTS |= {"wide_elementwise": wide_elementwise, "strict_floats": strict_floats, "ordered_sums": ordered_sums}
 SUBJECTS |= {
     f"tiny_{name}": lambda name=name: of_file(getattr(tiny_models, name)()) for name in ("pair", "accumulator")
 }
