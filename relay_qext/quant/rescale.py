@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from relay_qext.errors import OperatorError
 from relay_qext.host.graph import Array
 from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away, shift_ties_up, widen, wrap_to_int32
-
-Rounding: TypeAlias = Literal["DOUBLE", "WIDE", "FLOAT", "UPWARD", "TONEAREST"]
 
 
 @dataclass(frozen=True, eq=False)
