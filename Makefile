@@ -4,10 +4,11 @@ VENV ?= .venv
 RELAY_VENV ?= .venv-relay
 MODELS ?= $(QEXT_MODELS)
 SEED ?= 0
+BASE ?= HEAD
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets test-cuda conformance fuzz docs bench lint clean
+.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -33,6 +34,10 @@ test-cuda: $(VENV)/.has-test $(VENV)/.has-cuda
 conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready
 	$(BIN)/python -m tests.conformance --models "$(MODELS)" --seed $(SEED) \
 		--host relax=$(BIN)/python --host relay=$(RELAY_VENV)/bin/python $(ARGS)
+
+# make replay [BASE=commit] [MODELS=folder] [ARGS="--target avx2 mobilenet"]: is the generated code still the same?
+replay: $(VENV)/.has-test
+	$(BIN)/python -m tests.replay --base "$(BASE)" --models "$(MODELS)" $(ARGS)
 
 # make fuzz [SEED=1] [ARGS="--minutes 60"]: damaged models, of which each finding is saved in build/fuzz.
 fuzz: $(VENV)/.has-test

@@ -1,0 +1,1 @@
+"""`make replay`: shows whether two commits generate the same code."""
