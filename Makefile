@@ -22,13 +22,13 @@ test: $(VENV)/.has-test
 test-relay: $(RELAY_VENV)/.ready
 	$(RELAY_VENV)/bin/python -m pytest -n 2 $(ARGS)
 
-# Every other target, in full. It needs the Debian packages in tests/targets/debian-packages.txt, and skips without them.
+# Every other target, in full. It needs the Debian packages in tests/backend/debian-packages.txt, and skips without them.
 test-targets: $(VENV)/.has-test
-	QEXT_EXHAUSTIVE=1 $(BIN)/python -m pytest -n 2 tests/targets $(ARGS)
+	QEXT_EXHAUSTIVE=1 $(BIN)/python -m pytest -n 2 tests/backend $(ARGS)
 
 # make test-cuda [MODELS=folder]: every case and pure-integer model on this machine's GPU, or skipped without one.
 test-cuda: $(VENV)/.has-test $(VENV)/.has-cuda
-	QEXT_EXHAUSTIVE=1 QEXT_MODELS="$(MODELS)" $(BIN)/python -m pytest -n 2 tests/cuda $(ARGS)
+	QEXT_EXHAUSTIVE=1 QEXT_MODELS="$(MODELS)" $(BIN)/python -m pytest -n 2 tests/backend/cuda $(ARGS)
 
 # make conformance [MODELS=folder] [SEED=1] [ARGS="parts of names"]: every real model and every case, on both hosts.
 conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready

@@ -29,7 +29,7 @@ def dense_constants() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
 
 
 def build(folder: Path, models: Path) -> None:
-    from relay_qext.host.graph import Graph, TensorType
+    from relay_qext.graph import Graph, TensorType
     from relay_qext.host.writer import write_module
 
     folder.mkdir(parents=True, exist_ok=True)

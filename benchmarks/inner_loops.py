@@ -12,11 +12,11 @@ import subprocess
 import numpy as np
 
 from relay_qext import op
+from relay_qext.backend.cpu.machines import machine_for
 from relay_qext.driver.compiler import CompileOptions, compile_with
-from relay_qext.host.graph import Array, Graph, TensorType
-from relay_qext.host.target import parse_target
+from relay_qext.graph import Array, Graph, TensorType
 from relay_qext.host.writer import write_module
-from relay_qext.kernel import instruction_set_for
+from relay_qext.target.parsing import parse_target
 
 CPUS = {
     "x86_64-linux-gnu": ("znver3", "alderlake", "skylake-avx512", "cascadelake"),
@@ -81,7 +81,7 @@ def main() -> None:
     for triple, cpus in CPUS.items():
         for cpu in cpus:
             target = f"llvm -mtriple={triple} -mcpu={cpu}"
-            name = getattr(instruction_set_for(parse_target(target)), "name", "")
+            name = getattr(machine_for(parse_target(target)), "name", "")
             for label, layer in LAYERS.items():
                 loop = busiest_loop(assembly_of(target, *layer))
                 # Without a fused instruction, the addition is part of the product's cost.

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.peak import peak_loop
 from benchmarks.timing import PEAK, describe_machine, fix_thread_count, race, tensor_shapes, timed_compile
 from relay_qext.frontend.reader import read_model
-from relay_qext.host.graph import DTYPES, TensorType
+from relay_qext.graph import DTYPES, TensorType
 from relay_qext.runtime import Model
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import tvm
 
-from relay_qext.host import runtime
-from relay_qext.host.code_generation import generate_code
-from relay_qext.host.target import parse_target
-from relay_qext.host.tir import Builder
-from relay_qext.kernel import instruction_set_for
-from relay_qext.runtime.arena import aligned_copy
+from relay_qext.backend.cpu.machines import machine_for
+from relay_qext.codegen import Builder
+from relay_qext.codegen.machine_code import generate_code
+from relay_qext.runtime import tvm_runtime
+from relay_qext.runtime.executor.arena import aligned_copy
+from relay_qext.target.parsing import parse_target
 
 _ROUNDS, _SUMS, _BYTES = 100_000, 12, 4096
 
@@ -18,7 +18,7 @@ _ROUNDS, _SUMS, _BYTES = 100_000, 12, 4096
 def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | None:
     """A loop of the best dot instruction, and its count of multiply-adds. None if the target has no tuned kernels."""
     parsed = parse_target(target)
-    instructions = instruction_set_for(parsed)
+    instructions = getattr(machine_for(parsed), "instructions", None)
     if instructions is None:
         return None
     dot, lanes, builder = instructions.byte_dot or instructions.word_dot, instructions.lanes, Builder()
@@ -35,7 +35,7 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
     for slot, total in zip(slots, sums, strict=True):
         slot.store(total.value)
     library = generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.native)
-    run = runtime.bind(
-        runtime.get_function(library, "peak"), runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
+    run = tvm_runtime.bind(
+        tvm_runtime.get_function(library, "peak"), tvm_runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
     )
     return run, _ROUNDS * _SUMS * width

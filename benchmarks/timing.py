@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 import relay_qext as qext
 from relay_qext.driver.samples import draw_sample, usual_range
-from relay_qext.runtime import Model, cpu
+from relay_qext.runtime import Model
+from relay_qext.target import this_machine
 
 OURS, PEAK = "relay_qext", "peak"
 RIVALS = {"XNNPACK": OpResolverType.BUILTIN, "built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
@@ -57,8 +58,10 @@ def fix_thread_count() -> int:
 
 
 def describe_machine(threads: int) -> str:
-    instructions = next((name for flag, name in _INSTRUCTION_SETS.items() if flag in cpu.features()), "no known SIMD")
-    return f"{cpu.name()}, {instructions}, {threads} thread{'' if threads == 1 else 's'}"
+    instructions = next(
+        (name for flag, name in _INSTRUCTION_SETS.items() if flag in this_machine.features()), "no known SIMD"
+    )
+    return f"{this_machine.name()}, {instructions}, {threads} thread{'' if threads == 1 else 's'}"
 
 
 def timed_compile(path: Path, target: str | None = None) -> tuple[Model, float]:

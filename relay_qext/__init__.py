@@ -14,8 +14,8 @@ from relay_qext.errors import (
     TargetError,
     UnsupportedError,
 )
-from relay_qext.host.runtime import HAS_COMPILER
 from relay_qext.runtime import Model, TensorInfo, load
+from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 if HAS_COMPILER:
     from relay_qext import frontend, op, transform

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import relay_qext as qext
 from relay_qext.driver.cli import main
-from tests import tiny_models
+from tests.support import tiny_models
 
 # Every run tries the same examples. Each may compile a model, so there are few of them and no deadline.
 settings.register_profile(

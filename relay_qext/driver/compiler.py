@@ -1,26 +1,20 @@
 """`compile`: the converter, a sequence of the public passes, and TVM's code generator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
 
 from relay_qext import transform
+from relay_qext.backend import backend_for
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
-from relay_qext.host import cuda, opencl
-from relay_qext.host.c_source import generate_packed
-from relay_qext.host.code_generation import generate_code
-from relay_qext.host.dialect import statements
 from relay_qext.host.interruption import interruptible
-from relay_qext.host.target import Target, parse_target
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
-from relay_qext.runtime.manifest import EXACT_DIVISION, TENSOR_CORES
-from relay_qext.runtime.model import DeviceModel
-from relay_qext.transform.link import linked_data
+from relay_qext.transform.link import read_linked
 from relay_qext.transform.passes import Module
 from relay_qext.transform.select_kernels import Progress
 
@@ -36,6 +30,16 @@ class CompileOptions:
     dump: Callable[[str, str], None] | None = None  # takes one of `dump_formats` and the text
     dump_formats: tuple[str, ...] = ()
 
+    def offer_code(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
+        """Dump the code in each of these languages that has been asked for."""
+        for language in self.dump_formats:
+            if self.dump and language in languages:
+                self.dump(language, text(language))
+
+    def announce(self, stage: str) -> None:
+        if self.progress:
+            self.progress(stage, 0, 1)
+
 
 def compile(
     source: Any, target: Any = None, *, shape_dict: Shapes | None = None, signature: str | None = None
@@ -49,41 +53,23 @@ def compile(
 
 @interruptible()
 def compile_with(source: Any, options: CompileOptions) -> Model:
-    target, progress = parse_target(options.target), options.progress or (lambda stage, done, total: None)
-    progress("converting", 0, 1)
-    module = prepare_module(source, options)
-    passes = [transform.SelectKernels(target, progress=progress), transform.Link(target)]
-    linked = tvm.transform.Sequential(passes, name="qext.compile")(module)
-    dump_code(options, ("tir",), lambda _: str(linked))
-    progress("generating machine code", 0, 1)
-    if target.is_device:
-        return _device_model(linked, target, options)
-    library = (generate_packed if target.kind == "c" else generate_code)(linked, target.native)
-    dump_code(options, ("ll", "asm", "c"), lambda language: statements.source_of(library, language))
-    manifest, constants = linked_data(linked)
-    return Model(manifest, library, constants)
+    backend = backend_for(options.target)
+    passes = [transform.SelectKernels(backend, progress=options.progress), transform.Link(backend)]
+    linked = tvm.transform.Sequential(passes, name="qext.compile")(prepare_module(source, options))
+    options.offer_code(("tir",), lambda _: str(linked))
+    options.announce("generating machine code")
+    return Model(backend.generate(read_linked(linked), options.offer_code))
 
 
 def prepare_module(source: Any, options: CompileOptions) -> Module:
     """The module from which kernels are selected."""
+    options.announce("converting")
     module = transform.RemoveUnreachable(["main"])(_as_module(source, options))
     module = transform.CanonicalizeStockQnn()(transform.FromStockQnn()(module))
     if options.desired_layouts:
         module = transform.ConvertLayout(options.desired_layouts)(module)
-    dump_code(options, ("relay", "relax"), lambda _: str(module))
+    options.offer_code(("relay", "relax"), lambda _: str(module))
     return module
-
-
-def _device_model(linked: Module, target: Target, options: CompileOptions) -> Model:
-    manifest, constants = linked_data(linked)
-    if target.kind == "cuda":
-        source, language = cuda.generate_source(linked), "cu"
-        features = [TENSOR_CORES] * cuda.uses_tensor_cores(source)
-    else:
-        source, language = opencl.generate_source(linked, target.native), "cl"
-        features = sorted(opencl.extensions_of(source)) + [EXACT_DIVISION] * opencl.divides_floats(source)
-    dump_code(options, (language,), lambda _: source)
-    return DeviceModel(replace(manifest, device_features=tuple(features)), source, constants)
 
 
 def _as_module(source: Any, options: CompileOptions) -> Module:
@@ -93,9 +79,3 @@ def _as_module(source: Any, options: CompileOptions) -> Module:
     if options.shape_dict or options.signature:
         raise InputError("shape_dict and signature apply to a TFLite file, not to an IRModule")
     return source
-
-
-def dump_code(options: CompileOptions, formats: tuple[str, ...], text: Callable[[str], str]) -> None:
-    for format in options.dump_formats:
-        if options.dump and format in formats:
-            options.dump(format, text(format))

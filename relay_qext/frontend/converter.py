@@ -11,8 +11,8 @@ from relay_qext.frontend.reader import ModelSource, read_model
 from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.frontend.subgraph import Conversion
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import DTYPES, Graph, Tensor, TensorType
-from relay_qext.host.names import name_in_module
+from relay_qext.graph import DTYPES, Graph, Tensor, TensorType
+from relay_qext.graph.names import name_in_module
 from relay_qext.host.writer import write_module
 from relay_qext.transform.interface import Interface, describe
 from relay_qext.transform.passes import Module, within_memory

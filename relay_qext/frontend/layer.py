@@ -12,7 +12,7 @@ from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.state import State
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import Array, is_constant
+from relay_qext.graph import Array, is_constant
 from relay_qext.quant.output_stage import ACTIVATIONS
 
 # A scale and a zero point, or one of each for every channel: two arguments of a `qext.op` function.

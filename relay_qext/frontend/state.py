@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.records import TensorRecord
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType
+from relay_qext.graph import DTYPES, Array, Tensor, TensorType
 
 # A variable tensor, or a resource variable's number.
 Key: TypeAlias = TensorRecord | int

@@ -16,8 +16,8 @@ from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecor
 from relay_qext.frontend.state import State
 from relay_qext.frontend.table import TABLE
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
-from relay_qext.host.names import printable
+from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
+from relay_qext.graph.names import printable
 
 _ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
 _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relay_qext.frontend.layer import Layer
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 
 Converter = Callable[[Layer], Array]
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from relay_qext.host.runtime import NAME
+from relay_qext.runtime.tvm_runtime import NAME
 
 
 def _load(module: str) -> Any:

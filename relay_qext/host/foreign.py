@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from relay_qext.host.graph import Operation, ResultType, TensorType
+from relay_qext.graph import Operation, ResultType, TensorType
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.graph import DTYPES, Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
+from relay_qext.graph.layouts import result_types
+from relay_qext.graph.registered import PREFIX, REGISTERED, decode
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import DTYPES, Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
-from relay_qext.host.layouts import result_types
-from relay_qext.host.registered import PREFIX, REGISTERED, decode
 from relay_qext.host.tail_recursion import Loop, Pairs, as_loop
 
 # A tensor, a constant, a tuple of these, or a `forms.Other`.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Cast, Elementwise, Graph, Node, Operation, TensorType, is_constant, producer
+from relay_qext.graph import Array, Cast, Elementwise, Graph, Node, Operation, TensorType, is_constant, producer
 
 _PRODUCTS = Elementwise("multiply"), Elementwise("divide")
 _SUMS = Elementwise("add"), Elementwise("subtract")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host import graph
-from relay_qext.host.graph import Array, TensorType
-from relay_qext.host.graph.elementwise import FUNCTIONS, LOGICAL, UNARY
+from relay_qext import graph
+from relay_qext.graph import Array, TensorType
+from relay_qext.graph.elementwise import FUNCTIONS, LOGICAL, UNARY
 
 # A reader takes a call's attributes, the result's type and the operands. It returns None to decline.
 Reader = Callable[..., Array]

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.dialect import expressions, stock
-from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import (
+from relay_qext.graph import (
     Array,
     Branch,
     Broadcast,
@@ -21,8 +19,10 @@ from relay_qext.host.graph import (
     identity,
     is_constant,
 )
-from relay_qext.host.names import name_in_module
-from relay_qext.host.registered import RegisteredOperation
+from relay_qext.graph.names import name_in_module
+from relay_qext.graph.registered import RegisteredOperation
+from relay_qext.host.dialect import expressions, stock
+from relay_qext.host.foreign import Foreign
 from relay_qext.host.safeguards import Stored
 
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.graph import TensorType
-from relay_qext.host.tir import Builder, Index, Kernel, Pointer, Value
+from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value
+from relay_qext.graph import TensorType
+from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell, Epilogue
-from relay_qext.kernel.filters import Filters
 from relay_qext.kernel.loops import load_partly
 
 

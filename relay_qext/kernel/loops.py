@@ -10,10 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.tir import Builder, Index, Offset, Pointer, Value
-
-# Vector instructions that a layer must have before sharing it with other threads repays the hand-over.
-PARALLEL_INSTRUCTIONS = 16_000
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value
 
 
 def count_tiles(total: int, size: int) -> int:

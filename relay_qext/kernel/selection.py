@@ -6,13 +6,12 @@ from functools import partial, singledispatch
 
 import numpy as np
 
-from relay_qext.host.graph import (
+from relay_qext.graph import (
     Array,
     Broadcast,
     Cast,
     Convolution,
     Elementwise,
-    Graph,
     MatrixProduct,
     Operation,
     Reduce,
@@ -22,22 +21,16 @@ from relay_qext.host.graph import (
     is_constant,
     producer,
 )
-from relay_qext.host.lowering import expand
-from relay_qext.kernel.addition import LinearSum
-from relay_qext.kernel.bottleneck import join_bottlenecks
-from relay_qext.kernel.convolution import MOST_STAGED_BYTES, TiledConvolution
-from relay_qext.kernel.filters import Filters, prepare_filters
-from relay_qext.kernel.fusion import fuse
-from relay_qext.kernel.isa import InstructionSet
-from relay_qext.kernel.linear import absorb_padding, as_image, convolve, has_constant_weights
-from relay_qext.kernel.multiplication import Product
-from relay_qext.kernel.pairwise import Pairwise, as_blocks
-from relay_qext.kernel.pooling import AveragePool, MaxPool, WindowSum
-from relay_qext.kernel.resize import BilinearResize
-from relay_qext.kernel.rows import RowFold
-from relay_qext.kernel.signedness import choose_signedness
-from relay_qext.kernel.tables import tabulate
-from relay_qext.kernel.transposition import transpose_in_tiles
+from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convolve, has_constant_weights
+from relay_qext.kernel.convolution.filters import Filters, prepare_filters
+from relay_qext.kernel.convolution.tiled import TiledConvolution
+from relay_qext.kernel.elementwise.addition import LinearSum
+from relay_qext.kernel.elementwise.multiplication import Product
+from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
+from relay_qext.kernel.machine import Machine
+from relay_qext.kernel.movement.resize import BilinearResize
+from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
+from relay_qext.kernel.reduction.rows import RowFold
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul
@@ -49,43 +42,36 @@ from relay_qext.op.resize import ResizeBilinear
 from relay_qext.quant.fixed_point import limits
 
 
-def tune(graph: Graph, instructions: InstructionSet) -> Graph:
-    """The same computation in tuned kernels and primitives."""
-    graph = choose_signedness(tabulate(graph, instructions), instructions)
-    graph = tabulate(expand(graph, partial(select, instructions=instructions)), instructions)
-    return transpose_in_tiles(join_bottlenecks(fuse(graph)), instructions)
-
-
 @singledispatch
-def select(operation: Operation, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def select(operation: Operation, operands: Sequence[Array], machine: Machine) -> Array:
     """The operation's result, computed by tuned kernels."""
     return None
 
 
 @select.register
-def _linear(layer: Conv2D | Dense, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Machine) -> Array:
     if not has_constant_weights(operands):
         return None
     image = as_image(layer, operands)
-    prepare = partial(prepare_filters, instructions, layer, image.data.dtype.name, operands[2])
+    prepare = partial(prepare_filters, machine, layer, image.data.dtype.name, operands[2])
     result = convolve(image.kind, image.data, image.window, image.weights, prepare)
     return None if result is None else image.restore(result)
 
 
 @select.register
-def _float_convolution(operation: Convolution, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _float_convolution(operation: Convolution, operands: Sequence[Array], machine: Machine) -> Array:
     data, weights = operands
     if data.dtype != "float32" or not has_constant_weights(operands):
         return None
     data, window = absorb_padding(
         data, Window(data.shape, weights.shape[1:3], operation.strides, operation.dilation), 0
     )
-    filters = Filters.plain(instructions, weights, len(weights), operation.in_order)
+    filters = Filters.plain(machine, weights, len(weights), operation.in_order)
     return convolve("float convolution", data, window, weights, lambda *_: filters)
 
 
 @select.register
-def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine: Machine) -> Array:
     """A right operand that is no constant is packed at run time, which one or two rows would not repay."""
     left, right = operands
     (*_, rows, depth), columns, is_float = left.shape, right.shape[-2], left.dtype == "float32"
@@ -94,29 +80,29 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], instruc
     data, weights = (operand if is_float else operand.astype("int16") for operand in operands)
     data, filters = (
         data.reshape(-1, rows, 1, depth),
-        Filters.plain(instructions, weights.reshape(-1, 1, 1, depth), columns, operation.in_order),
+        Filters.plain(machine, weights.reshape(-1, 1, 1, depth), columns, operation.in_order),
     )
     kernel = TiledConvolution("matrix product", Window(data.shape, (1, 1)), filters, weight_sets=data.shape[0])
-    return kernel.apply(data).reshape(*left.shape[:-1], columns) if kernel.strip.nbytes <= MOST_STAGED_BYTES else None
+    return kernel.apply(data).reshape(*left.shape[:-1], columns) if kernel.strip.nbytes <= machine.stack_bytes else None
 
 
 @select.register
-def _pairwise(layer: Additive | Mul, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine) -> Array:
     left, right = operands
     blocks = as_blocks(left.shape, right.shape)
     if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks or blocks[0][2] == 1:
         return None
     dtype, result_type = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
     formula = (
-        Product.prove(instructions, layer, dtype)
+        Product.prove(machine.instructions, layer, dtype)
         if isinstance(layer, Mul)
-        else LinearSum.prove(instructions, layer, dtype)
+        else LinearSum.prove(machine.instructions, layer, dtype)
     )
-    return formula and Pairwise(instructions, formula, result_type, *blocks)(left, right)
+    return formula and Pairwise(machine, formula, result_type, *blocks)(left, right)
 
 
 @select.register
-def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _pooling(layer: Pool2D, operands: Sequence[Array], machine: Machine) -> Array:
     data = operands[0].transpose(permutation(layer.layout, "NHWC"))
     (top, bottom), (left, right) = layer.borders()
     window = Window(data.shape, layer.pool_size, layer.strides, layer.dilation, (top, left, bottom, right))
@@ -130,13 +116,11 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], instructions: Instruction
         if data.dtype not in EIGHT_BIT or counts_padding or math.prod(window.size) > AveragePool.MOST_POSITIONS:
             return None
         kernel = AveragePool
-    return kernel(instructions, window, layer.stage_for(data.dtype.name))(data).transpose(
-        permutation("NHWC", layer.layout)
-    )
+    return kernel(machine, window, layer.stage_for(data.dtype.name))(data).transpose(permutation("NHWC", layer.layout))
 
 
 @select.register
-def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _mean(layer: Mean, operands: Sequence[Array], machine: Machine) -> Array:
     data = operands[0]
     axes = layer.axes_of(data.ndim)
     if not axes or axes != tuple(range(axes[0], axes[-1] + 1)) or not data.size:
@@ -146,26 +130,26 @@ def _mean(layer: Mean, operands: Sequence[Array], instructions: InstructionSet) 
     if columns.shape[3] == 1:
         return None
     kernel = WindowSum(
-        "mean", instructions, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name)
+        "mean", machine, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name)
     )
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
 
 
 @select.register
-def _float_reduction(operation: Reduce, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _float_reduction(operation: Reduce, operands: Sequence[Array], machine: Machine) -> Array:
     data = operands[0]
     length = math.prod(data.shape[axis] for axis in operation.axes)
-    if data.dtype != "float32" or math.prod(data.shape[operation.axes[0] :]) != length or length < instructions.lanes:
+    if data.dtype != "float32" or math.prod(data.shape[operation.axes[0] :]) != length or length < machine.lanes:
         return None
-    kernel = RowFold(instructions, operation.function, data.size // length, length)
+    kernel = RowFold(machine, operation.function, data.size // length, length)
     return kernel(data).reshape(operation.infer(TensorType.of(data)).shape)
 
 
 @select.register
-def _resize(layer: ResizeBilinear, operands: Sequence[Array], instructions: InstructionSet) -> Array:
+def _resize(layer: ResizeBilinear, operands: Sequence[Array], machine: Machine) -> Array:
     image = operands[0].transpose(permutation(layer.layout, "NHWC"))
-    kernel = BilinearResize(instructions, image.shape, *layer.samplings(image.shape))
-    if image.dtype != "int8" or kernel.stack_bytes > MOST_STAGED_BYTES:
+    kernel = BilinearResize(machine, image.shape, *layer.samplings(image.shape))
+    if image.dtype != "int8" or kernel.stack_bytes > machine.stack_bytes:
         return None
     return kernel.apply(image).transpose(permutation("NHWC", layer.layout))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from relay_qext.host.graph import Pair, window_positions
+from relay_qext.graph import Pair, window_positions
 
 
 @dataclass(frozen=True)

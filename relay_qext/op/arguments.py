@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import OperatorError
-from relay_qext.host.graph import Array, Pair, TensorType, normalize_axis
-from relay_qext.host.layouts import permutation as permutation
-from relay_qext.host.operators import constant_value
+from relay_qext.graph import Array, Pair, TensorType, normalize_axis
+from relay_qext.graph.layouts import permutation as permutation
+from relay_qext.op.registration import constant_value
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import ACTIVATIONS
 from relay_qext.quant.parameters import Quantization

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, broadcast_shape
+from relay_qext.graph import Array, TensorType, broadcast_shape
 from relay_qext.op.arguments import (
     EIGHT_BIT,
     QUANTIZED,

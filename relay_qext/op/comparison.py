@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, broadcast_shape
+from relay_qext.graph import Array, TensorType, broadcast_shape
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, centred, check_dtype, check_quantization, require
 from relay_qext.op.layout import Pointwise
 from relay_qext.quant.fixed_point import every_value, look_up, multiply_high, shift_unchecked

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host import graph
-from relay_qext.host.graph import Array, TensorType, normalize_axis
-from relay_qext.host.operators import tuple_fields
+from relay_qext import graph
+from relay_qext.graph import Array, TensorType, normalize_axis
 from relay_qext.op.arguments import (
     QUANTIZED,
     check_dtype,
@@ -20,6 +19,7 @@ from relay_qext.op.arguments import (
 from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.op.registration import tuple_fields
 from relay_qext.quant.fixed_point import every_value, look_up, round_ties_away
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization

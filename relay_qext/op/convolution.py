@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType, window_positions
-from relay_qext.host.layouts import permuted
+from relay_qext.graph import Array, Convolution, Pair, TensorType, window_positions
+from relay_qext.graph.layouts import permuted
 from relay_qext.op.arguments import (
     centred,
     check_rank,

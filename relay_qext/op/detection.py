@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, identity, is_constant, scan, take, while_loop
+from relay_qext.graph import Array, TensorType, identity, is_constant, scan, take, while_loop
 from relay_qext.op.arguments import EIGHT_BIT, check_dtype, check_quantization, require
 from relay_qext.op.conversion import Dequantize
 from relay_qext.op.operator import Operator

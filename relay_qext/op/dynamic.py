@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType, is_constant, take
+from relay_qext.graph import Array, Convolution, Pair, TensorType, is_constant, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.convolution import conv2d
 from relay_qext.op.matrix import batch_matmul, dense, product_shape

@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 from relay_qext.errors import OperatorError
-from relay_qext.host.graph import TensorType, normalize_axis
-from relay_qext.host.layouts import Order, Relayout, permutation, permuted, unmoved
+from relay_qext.graph import TensorType, normalize_axis
+from relay_qext.graph.layouts import Order, Relayout, permutation, permuted, unmoved
 from relay_qext.op.operator import Operator
 from relay_qext.quant.parameters import Quantization
 

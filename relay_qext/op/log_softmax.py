@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 from relay_qext.op.arguments import read_quantization
 from relay_qext.op.normalization import RowNormalization, exponent_table
 from relay_qext.op.operator import Expression, constructor

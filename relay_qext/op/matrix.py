@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from relay_qext.host.graph import Array, TensorType, broadcast_shape, is_constant, multiply_rows
-from relay_qext.host.layouts import unmoved
+from relay_qext.graph import Array, TensorType, broadcast_shape, is_constant, multiply_rows
+from relay_qext.graph.layouts import unmoved
 from relay_qext.op.arguments import centred, check_rank, require
 from relay_qext.op.layout import Order, Relayout
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, normalize_axis, take
+from relay_qext.graph import Array, TensorType, normalize_axis, take
 from relay_qext.op.arguments import (
     EIGHT_BIT,
     QUANTIZED,

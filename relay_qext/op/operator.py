@@ -8,9 +8,9 @@ from functools import wraps
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
 
 from relay_qext.errors import OperatorError
-from relay_qext.host import operators
-from relay_qext.host.graph import Array, ResultType, TensorType
-from relay_qext.host.registered import PREFIX, RegisteredOperation
+from relay_qext.graph import Array, ResultType, TensorType
+from relay_qext.graph.registered import PREFIX, RegisteredOperation
+from relay_qext.op import registration as operators
 from relay_qext.quant.parameters import Quantization
 
 # An expression of the host. The converter passes graph tensors instead, and arrays give an array.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum, window_positions
+from relay_qext.graph import Array, Convolution, Pair, TensorType, WindowMaximum, window_positions
 from relay_qext.op.arguments import (
     QUANTIZED,
     check_dtype,

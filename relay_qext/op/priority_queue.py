@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Scatter, scan, take, while_loop
+from relay_qext.graph import Array, Scatter, scan, take, while_loop
 
 _ZERO = np.int32(0)
 

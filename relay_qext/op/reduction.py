@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, normalize_axis, scan
+from relay_qext.graph import Array, TensorType, normalize_axis, scan
 from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, check_output, check_quantization, read_quantization
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor

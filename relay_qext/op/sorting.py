@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, identity, scan, take
+from relay_qext.graph import Array, TensorType, identity, scan, take
 from relay_qext.op.arguments import QUANTIZED, check_dtype, require
 from relay_qext.op.operator import Operator
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Pair, TensorType, take
+from relay_qext.graph import Array, Pair, TensorType, take
 from relay_qext.op.arguments import check_rank, permutation, read_padding, require, shape_in
 from relay_qext.op.convolution import Conv2D, Windowed, read_window
 from relay_qext.op.linear import NO_BIAS, read_linear

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import (
     EIGHT_BIT,
     QUANTIZED,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 from relay_qext.quant.fixed_point import widen
 from relay_qext.quant.float_functions import has_sign_bit
 

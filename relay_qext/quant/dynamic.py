@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.quant.fixed_point import round_ties_away
 
 

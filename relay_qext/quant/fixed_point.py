@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.host.graph import Array, is_constant, take
+from relay_qext.graph import Array, is_constant, take
 
 
 def limits(dtype: str | np.dtype) -> tuple[int, int]:

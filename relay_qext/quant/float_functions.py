@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 
 # Abramowitz and Stegun, Handbook of Mathematical Functions, 4.4.49 and 7.1.26.
 _ARCTANGENT = (

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, widen
 from relay_qext.quant.rescale import rescale, round_twice
 from relay_qext.quant.transcendental import exponential, inverse_square_root, twice_reciprocal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away
 from relay_qext.quant.transcendental import twice_reciprocal
 

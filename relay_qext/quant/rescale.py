@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_qext.errors import OperatorError
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away, shift_ties_up, widen, wrap_to_int32
 
 

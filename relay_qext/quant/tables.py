@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 from relay_qext.quant.fixed_point import every_value, limits, round_ties_away, shift_ties_up
 from relay_qext.quant.parameters import Quantization
 

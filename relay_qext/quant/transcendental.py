@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 from relay_qext.quant.fixed_point import (
     bit_length,
     multiply_high,

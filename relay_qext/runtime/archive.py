@@ -18,24 +18,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ArchiveError
-from relay_qext.host import runtime as host
+from relay_qext.runtime import tvm_runtime
+from relay_qext.runtime.executor import EXECUTORS, executor_for
 from relay_qext.runtime.files import write_atomically
-from relay_qext.runtime.manifest import CUDA, OPENCL, Launch, Manifest, Slot, Step, TensorInfo
+from relay_qext.runtime.manifest import Launch, Manifest, Slot, Step, TensorInfo
 
 __all__ = ["Archive", "read_archive", "write_archive", "write_tar"]
 
 FORMAT = "relay_qext"
 VERSION = 1
 
-_MEMBERS = ("mod.so", "mod.json", "mod.params")
-_SOURCE_MEMBERS = {OPENCL: "mod.cl", CUDA: "mod.cu"}
+_MEMBERS = {"mod.json", "mod.params", *(executor.code_member for executor in EXECUTORS.values())}
 _TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
 
 
 @dataclass(frozen=True)
 class Archive:
     manifest: Manifest
-    shared_object: bytes  # or a device's source
+    code: bytes  # a shared library, or a device's source
     constants: NDArray[np.uint8]
 
 
@@ -46,8 +46,12 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         "constants_bytes": archive.constants.size,
         **dataclasses.asdict(archive.manifest),
     }
-    contents = (archive.shared_object, json.dumps(description, indent=1).encode(), archive.constants.tobytes())
-    write_tar(path, dict(zip(_members_for(archive.manifest.architecture), contents, strict=True)))
+    files = {
+        executor_for(archive.manifest).code_member: archive.code,
+        "mod.json": json.dumps(description, indent=1).encode(),
+        "mod.params": archive.constants.tobytes(),
+    }
+    write_tar(path, files)
 
 
 def write_tar(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
@@ -63,28 +67,26 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
     label = repr(os.fspath(path))
     members = _read_members(path, label)
     description = _read_description(members, label)
-    names = _members_for(description.get("architecture"))
-    for name in names:
+
+    def member(name: str) -> bytes:
         if name not in members:
             raise ArchiveError(f"{label} is truncated or damaged: it has no {name}")
-    constants = np.frombuffer(members["mod.params"], np.uint8)
+        return members[name]
+
     try:
         manifest = decode_manifest(description)
+        code, constants = member(executor_for(manifest).code_member), np.frombuffer(member("mod.params"), np.uint8)
         _check_extents(manifest, constants.size, description["constants_bytes"])
     except KeyError as error:
         raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
     except (TypeError, ValueError) as error:
         raise ArchiveError(f"{label} is damaged: {error}") from None
-    if manifest.host != host.NAME:
+    if manifest.host != tvm_runtime.NAME:
         raise ArchiveError(
             f"{label} was compiled with {_TVM_OF_HOST.get(manifest.host, repr(manifest.host))} "
-            f"and cannot be loaded with {_TVM_OF_HOST[host.NAME]}; compile the model again"
+            f"and cannot be loaded with {_TVM_OF_HOST[tvm_runtime.NAME]}; compile the model again"
         )
-    return Archive(manifest, members[names[0]], constants)
-
-
-def _members_for(architecture: object) -> tuple[str, ...]:
-    return _SOURCE_MEMBERS.get(str(architecture), _MEMBERS[0]), *_MEMBERS[1:]
+    return Archive(manifest, code, constants)
 
 
 def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
@@ -95,11 +97,7 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
         with tarfile.open(path) as tar:
             for member in tar:
                 name = member.name.removeprefix("./")
-                if (
-                    name in (*_MEMBERS, *_SOURCE_MEMBERS.values())
-                    and member.isfile()
-                    and (file := tar.extractfile(member))
-                ):
+                if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
                     members[name] = file.read()
             # A compressed archive's checksum comes last, and tarfile stops before it.
             while tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
@@ -169,7 +167,7 @@ def _decode_slot(fields: dict[str, Any]) -> Slot:
 def _check_extents(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
     if constants_bytes != expected_constants_bytes:
         raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
-    if manifest.is_for_a_device and len(manifest.launches) != len(manifest.steps):
+    if not executor_for(manifest).is_native and len(manifest.launches) != len(manifest.steps):
         raise ValueError(f"it has {len(manifest.launches)} launches for {len(manifest.steps)} steps")
     for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
         tensor = slot.tensor

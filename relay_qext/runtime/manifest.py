@@ -15,9 +15,7 @@ from dataclasses import dataclass
 __all__ = [
     "ARENA",
     "CONSTANTS",
-    "CUDA",
     "EXACT_DIVISION",
-    "OPENCL",
     "RUN_FUNCTION",
     "STEP_FUNCTION",
     "TENSOR_CORES",
@@ -30,7 +28,6 @@ __all__ = [
 
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
-OPENCL, CUDA = "opencl", "cuda"  # as architectures
 ARENA, CONSTANTS = "arena", "constants"  # as the buffer of a launch's argument
 EXACT_DIVISION = "correctly rounded float32 division"  # as a device feature
 TENSOR_CORES = "the int8 tensor cores of sm_80"  # as another
@@ -95,10 +92,6 @@ class Manifest:
     device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, EXACT_DIVISION or TENSOR_CORES
 
     @property
-    def is_for_a_device(self) -> bool:
-        return self.architecture in (OPENCL, CUDA)
-
-    @property
-    def is_c_source(self) -> bool:
-        """Whether the build gives source, which a C compiler must turn into machine code."""
-        return self.target.partition(" ")[0] == "c"
+    def kind(self) -> str:
+        """The target's kind, such as "llvm" or "cuda"."""
+        return self.target.partition(" ")[0]

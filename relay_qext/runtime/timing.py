@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from relay_qext.runtime.arena import Workspace
+from relay_qext.runtime.executor import Workspace
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.model import Model
 
@@ -36,7 +36,7 @@ def time_steps(model: Model, inputs: Sequence[NDArray[Any]], *, repeat: int) -> 
 
 def _warm_arena(model: Model, inputs: Sequence[NDArray[Any]]) -> tuple[Workspace, Sequence[NDArray[Any]]]:
     arrays = match_inputs(model.inputs, inputs)
-    arena = model._new_arena()
+    arena = model.executor.new_workspace()
     arena.infer(arrays)
     return arena, arrays
 

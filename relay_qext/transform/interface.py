@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.graph import Array, Graph
+from relay_qext.graph import Array, Graph
 from relay_qext.quant.parameters import Quantization
 from relay_qext.runtime.manifest import TensorInfo
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from relay_qext.errors import ModelError
-from relay_qext.host.graph import Array, ResultType, TensorType
+from relay_qext.graph import Array, ResultType, TensorType
 from relay_qext.op.operator import Operator
 
 

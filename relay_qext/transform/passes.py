@@ -27,7 +27,7 @@ def within_memory() -> Iterator[None]:
         raise UnsupportedError(f"compiling the model passes this process's memory limit: {error}") from None
 
 
-def is_enabled(name: str, opt_level: int) -> bool:
+def is_enabled(name: str, opt_level: int = 0) -> bool:
     """Whether the current PassContext would run a pass of this name and level."""
     context = tvm.transform.PassContext.current()
     return context.opt_level >= opt_level and f"qext.{name}" not in list(context.disabled_pass)

@@ -2,25 +2,19 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from relay_qext.errors import UnsupportedError
-from relay_qext.host.cuda import cuda_function
-from relay_qext.host.dialect import foreign_code, statements
+from relay_qext.backend import Backend, backend_for
+from relay_qext.codegen import Kernel
+from relay_qext.graph import Array, Graph, Node, as_tuple
+from relay_qext.host.dialect import statements
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.graph import Array, Graph, Node, as_tuple
-from relay_qext.host.lowering import expand, lower_to_kernels
 from relay_qext.host.reader import read_module
-from relay_qext.host.target import Target, parse_target
-from relay_qext.host.tir import Builder, Kernel
-from relay_qext.host.tir.device import device_function
 from relay_qext.host.writer import write_module
-from relay_qext.kernel import instruction_set_for, tune, tune_for_cuda
-from relay_qext.transform.float_order import order_sums_before_quantization
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
-from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
+from relay_qext.transform.passes import Module, Pass, module_pass
+from relay_qext.transform.rewrite.table import rewrite_into_kernels
 
 Progress = Callable[[str, int, int], None]
 
@@ -31,33 +25,21 @@ def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progres
     At `opt_level` 0, or with the pass `qext.TunedKernels` disabled, every operator takes its canonical form.
     `threads` lets large layers use TVM's thread pool. `progress` is called with a stage, a count and a total.
     """
-    parsed = parse_target(target)
+    backend = backend_for(target)
 
     def select(module: Module) -> Module:
         graph = read_module(module)
         graph.attributes |= Interface.of(graph).as_attributes()
-        return _FunctionWriter(parsed, threads, progress).write(choose_kernels(graph, parsed))
+        return _FunctionWriter(backend, threads, progress).write(rewrite_into_kernels(graph, backend))
 
     return module_pass("SelectKernels", select)
-
-
-def choose_kernels(graph: Graph, target: Target) -> Graph:
-    """The same computation as kernels, aliases and foreign operators."""
-    graph, is_tuned = order_sums_before_quantization(graph), is_enabled("TunedKernels", opt_level=1)
-    if target.is_device:
-        return lower_to_kernels(
-            graph, False, tune_for_cuda if is_tuned and "mma" in target.features else expand, expand
-        )
-    instructions = instruction_set_for(target) if is_tuned else None
-    prepare = partial(tune, instructions=instructions) if instructions else expand
-    return lower_to_kernels(graph, target.has_vector_unit, prepare)
 
 
 class _FunctionWriter:
     """Emits each kernel as a TIR function. Layers that differ only in their constants share one."""
 
-    def __init__(self, target: Target, threads: bool, progress: Progress | None) -> None:
-        self.target, self.threads, self.progress = target, threads and target.kind == "llvm", progress
+    def __init__(self, backend: Backend, threads: bool, progress: Progress | None) -> None:
+        self.backend, self.threads, self.progress = backend, threads, progress
         self.functions: dict[str, Any] = {}
         self.names_by_hash: dict[int, list[str]] = {}
 
@@ -69,12 +51,10 @@ class _FunctionWriter:
                 self.progress("generating kernels", numbers[node], len(numbers))
             kernel = node.operation
             if isinstance(kernel, Foreign):
-                if self.target.is_device:
-                    raise UnsupportedError(f"the stock operator {kernel.name} has no kernel for {self.target.kind}")
-                function = foreign_code.lower(kernel.call, kernel.module, self.target.native)
+                function = self.backend.emit_foreign(kernel)
                 description = kernel.name, False, 0, False
             elif isinstance(kernel, Kernel):
-                function = self._emit(kernel, node)
+                function = self.backend.emit(kernel, node, self.threads)
                 description = kernel.name, kernel.tuned, kernel.multiply_adds, kernel.overwrites_last_operand
             else:
                 return None
@@ -82,14 +62,6 @@ class _FunctionWriter:
             return as_tuple(KernelCall(self._add(function, kernel.name), results, *description)(*operands))
 
         return write_module(graph.rewrite(call), self.functions)
-
-    def _emit(self, kernel: Kernel, node: Node) -> Any:
-        if self.target.is_device:
-            return (cuda_function if self.target.kind == "cuda" else device_function)(kernel, node)
-        builder = Builder(self.threads)
-        operands = [builder.parameter("operand", operand.dtype.name) for operand in node.operands]
-        kernel.emit(builder, operands, [builder.parameter("result", result.dtype.name) for result in node.results])
-        return builder.function()
 
     def _add(self, function: Any, kernel_name: str) -> str:
         alike = self.names_by_hash.setdefault(statements.structural_hash(function), [])

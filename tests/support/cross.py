@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from relay_qext.backend.standalone.header import byte_count
 from relay_qext.driver.compiler import CompileOptions
 from relay_qext.driver.standalone import compile_standalone
-from relay_qext.driver.standalone.header import byte_count
 from tests.support.exactness import assert_same, seeded_feeds
 from tests.support.oracle import run_reference
 

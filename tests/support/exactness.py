@@ -1,19 +1,20 @@
 """Comparing our builds with the interpreter."""
 
 import zlib
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import relay_qext as qext
-from relay_qext.host.target import parse_target
-from relay_qext.kernel.isa import INSTRUCTION_SETS
+from relay_qext.backend.cpu.machines import MACHINES
+from relay_qext.target.parsing import parse_target
 from tests.support.guard_pages import guarded
 from tests.support.oracle import random_inputs, run_reference
 
 CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
 FLOAT_TOLERANCE = 1e-4
-EVERY_SET_NAME = [instructions.name for _, instructions in INSTRUCTION_SETS]
+EVERY_SET_NAME = [machine.name for machine in MACHINES]
 SET_NAMES = ["avx512-vnni", "avx512", "avx2"]  # enough for what does not depend on a tile's shape
 
 
@@ -70,17 +71,18 @@ def assert_refused_or_consistent(content, feeds=None):
 
 def runs_natively(name):
     here = parse_target(None)
-    return _entry(name)[0] <= here.features | {here.architecture}
+    return machine(name).features <= here.features | {here.architecture}
 
 
 def instruction_set(name):
-    return _entry(name)[1]
+    return machine(name).instructions
 
 
 def compile_for_set(content, name):
     """A model for this machine, tiled and packed for one instruction set: through its twin if the CPU lacks it."""
     instructions = instruction_set(name) if runs_natively(name) else instruction_set(name).twin()
-    with mock.patch("relay_qext.transform.select_kernels.instruction_set_for", return_value=instructions):
+    tuned_for = replace(machine(name), instructions=instructions)
+    with mock.patch("relay_qext.backend.cpu.backend.machine_for", return_value=tuned_for):
         return qext.compile(content)
 
 
@@ -88,5 +90,5 @@ def kernel_names(model):
     return [step.kernel for step in model.manifest.steps]
 
 
-def _entry(name):
-    return INSTRUCTION_SETS[EVERY_SET_NAME.index(name)]
+def machine(name):
+    return MACHINES[EVERY_SET_NAME.index(name)]

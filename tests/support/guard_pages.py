@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 
-from relay_qext.host.graph import is_constant
-from relay_qext.runtime.arena import Arena
-from relay_qext.transform.program import Program
+from relay_qext.graph import is_constant
+from relay_qext.runtime.executor.arena import Arena
+from relay_qext.transform.plan.planner import Planner
 
 _PAGE = mmap.PAGESIZE
 _protect = ctypes.CDLL(None, use_errno=True).mprotect
@@ -47,7 +47,7 @@ def guarded(build, at_end):
             block.offset = tensors.place(block.size)
         return tensors.size
 
-    class GuardedProgram(Program):
+    class GuardedPlanner(Planner):
         def _place(self, value):
             if is_constant(value) and (content := value.tobytes()) not in self._constant_offsets:
                 self._constant_offsets[content] = constants.place(len(content))
@@ -55,14 +55,18 @@ def guarded(build, at_end):
             return super()._place(value)
 
     with (
-        mock.patch("relay_qext.transform.program.plan", spread),
-        mock.patch("relay_qext.transform.link.Program", GuardedProgram),
+        mock.patch("relay_qext.transform.plan.planner.plan", spread),
+        mock.patch("relay_qext.transform.link.Planner", GuardedPlanner),
     ):
         model = build()
 
     def new_arena():
-        with mock.patch("relay_qext.runtime.arena._aligned_zeros", lambda _: tensors.allocate()):
-            return Arena(model.manifest, model._library, constants.allocate(model._constants)[: model._constants.size])
+        with mock.patch("relay_qext.runtime.executor.arena._aligned_zeros", lambda _: tensors.allocate()):
+            return Arena(
+                model.manifest,
+                model.executor.library,
+                constants.allocate(model.executor.constants)[: model.executor.constants.size],
+            )
 
-    model._new_arena = new_arena
+    model.executor.new_workspace = new_arena
     return model

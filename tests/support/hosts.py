@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tvm
 
-from relay_qext.host.runtime import NAME
+from relay_qext.runtime.tvm_runtime import NAME
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # otherwise relay.build tries to download tuning logs
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from relay_qext.driver.cli import compile, handover, inspect, run, verify
 from relay_qext.driver.cli.terminal import discard_output, print_error
 from relay_qext.errors import Error, UnsupportedError
-from relay_qext.host.runtime import HAS_COMPILER
+from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 __all__ = ["main"]
 

@@ -81,14 +81,14 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.module_name is not None and not is_standalone:
         raise UnsupportedError("--module-name names a standalone library, so it needs -f standalone")
 
+    from relay_qext.backend import backend_for
     from relay_qext.driver.compiler import CompileOptions, compile_with
     from relay_qext.driver.standalone import compile_standalone
-    from relay_qext.host.target import parse_target
+    from relay_qext.runtime.executor.shared_object import find_compiler
     from relay_qext.runtime.files import write_atomically
-    from relay_qext.runtime.shared_object import find_compiler
 
     # A compile can take a minute, so first find the mistakes that would only show at its end.
-    if arguments.cross_compiler or not (is_standalone or parse_target(target).is_device):
+    if arguments.cross_compiler or (backend_for(target).needs_c_compiler and not is_standalone):
         find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
 
@@ -159,7 +159,8 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
     from tvm.ir.transform import PassContext
 
     from relay_qext import transform
-    from relay_qext.host.runtime import global_function_names
+    from relay_qext.runtime.tvm_runtime import global_function_names
+    from relay_qext.transform.rewrite.table import REWRITES
 
     known_keys = list(map(str, PassContext.list_configs().keys()))
     config = {_current_key(key, known_keys): value for key, value in arguments.pass_config}
@@ -172,7 +173,7 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
     if arguments.disabled_pass:
         stock_passes = [name.rpartition(".")[2] for name in global_function_names() if ".transform." in name]
         for name in arguments.disabled_pass:
-            _check_known("--disabled-pass", name.rpartition(".")[2], [*stock_passes, *dir(transform)])
+            _check_known("--disabled-pass", name.rpartition(".")[2], [*stock_passes, *dir(transform), *REWRITES])
     return PassContext(opt_level=arguments.opt_level, config=config, disabled_pass=arguments.disabled_pass)
 
 

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 
 from relay_qext.errors import Error
-from relay_qext.host.runtime import HAS_COMPILER
+from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 _COMMANDS = ("compile", "run", "tune", "verify", "inspect")
 _OTHER_MODEL_SUFFIXES = (".h5", ".onnx", ".pb", ".pdmodel", ".pth", ".relay", ".zip")

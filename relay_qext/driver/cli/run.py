@@ -15,15 +15,15 @@ from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.runtime import TensorInfo, load
 from relay_qext.runtime.archive import read_archive
+from relay_qext.runtime.executor import EXECUTORS, executor_for
 from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import CUDA, OPENCL, Manifest
+from relay_qext.runtime.manifest import Manifest
 from relay_qext.runtime.remote import Board, Farm, check_is_for_a_cpu
 from relay_qext.runtime.timing import time_runs, time_steps
 
 SUMMARY = "run a compiled archive"
 
 _SECONDS_PER_SAMPLE = 0.01
-_DEVICES = {OPENCL: "cl", CUDA: "cuda"}
 
 _Timer: TypeAlias = Callable[..., list[float]]
 _Results: TypeAlias = tuple[list[NDArray[Any]], list[str]]  # the outputs, and the tables of times
@@ -129,11 +129,12 @@ def _time(manifest: Manifest, runs: _Timer, steps: _Timer, arguments: argparse.N
 
 
 def _device(device: str) -> str:
-    if device not in ("cpu", *_DEVICES.values()):
-        raise UnsupportedError(f"--device {device} is not supported: the devices are cpu, cl and cuda")
+    *others, last = dict.fromkeys(executor.device for executor in EXECUTORS.values())
+    if device not in (*others, last):
+        raise UnsupportedError(f"--device {device} is not supported: the devices are {', '.join(others)} and {last}")
     return device
 
 
 def _check_device(device: str | None, manifest: Manifest) -> None:
-    if device and device != _DEVICES.get(manifest.architecture, "cpu"):
+    if device and device != executor_for(manifest).device:
         raise UnsupportedError(f"--device {device} cannot run an archive that was compiled for {manifest.target!r}")

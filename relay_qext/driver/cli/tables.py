@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.driver.names import shortened
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
 from relay_qext.runtime.manifest import Step
 
 

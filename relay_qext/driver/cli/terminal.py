@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from relay_qext.errors import Error
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
 
 _ERROR_LINES = 4
 

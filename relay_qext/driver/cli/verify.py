@@ -11,9 +11,9 @@ from relay_qext.driver.cli import flags, rpc
 from relay_qext.driver.cli.arrays import read_inputs
 from relay_qext.driver.cli.terminal import print_result, progress_line
 from relay_qext.errors import Error
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
+from relay_qext.runtime.executor.shared_object import find_compiler
 from relay_qext.runtime.remote import Address, Farm, last_line
-from relay_qext.runtime.shared_object import find_compiler
 
 if TYPE_CHECKING:
     from relay_qext.driver.verify import Report
@@ -46,12 +46,12 @@ def execute(arguments: argparse.Namespace) -> int:
     elif arguments.cross_compiler or arguments.cross_compiler_options:
         raise argparse.ArgumentTypeError("--cross-compiler links for a board, so it needs --rpc-tracker and --rpc-key")
 
+    from relay_qext.backend import backend_for
     from relay_qext.driver.verify.reference import require_interpreter
-    from relay_qext.host.target import parse_target
 
     # These mistakes are the same for every model.
     require_interpreter()
-    parse_target(target)
+    backend_for(target)
 
     def start(path: str) -> _Outcome:
         return _start(path, arguments, target, inputs, farm)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from relay_qext.driver.inspection.entries import SubgraphEntry, TensorEntry
 from relay_qext.driver.inspection.listing import quantization_of, type_of
 from relay_qext.driver.names import shortened
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
 
 # Inside a label, a backslash starts an escape such as \N, and an ampersand an entity.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})

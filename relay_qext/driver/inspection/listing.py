@@ -7,7 +7,7 @@ import numpy as np
 
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
 from relay_qext.driver.names import shortened
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
 
 
 def write(

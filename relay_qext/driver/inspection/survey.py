@@ -10,7 +10,7 @@ from relay_qext.frontend.converter import Shapes, declare_inputs, select_subgrap
 from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.subgraph import Conversion, first_tensor
 from relay_qext.frontend.validation import called_subgraphs
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 
 
 class Survey:

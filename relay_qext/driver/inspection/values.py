@@ -18,7 +18,7 @@ from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.frontend.source import ModelSource
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.names import printable
+from relay_qext.graph.names import printable
 from relay_qext.host.writer import write_module
 
 

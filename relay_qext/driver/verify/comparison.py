@@ -15,7 +15,7 @@ from relay_qext.errors import InputError
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.source import ModelSource
-from relay_qext.runtime import Model, cpu
+from relay_qext.runtime import Model
 from relay_qext.runtime.remote import RemoteModel
 
 __all__ = ["Check", "prepare_check", "verify"]
@@ -71,7 +71,7 @@ def prepare_check(
     file = read_model(source)
     ordinary = compile_with(file.content, options)
     if runs_here:
-        cpu.check_runs_here(ordinary.manifest)
+        ordinary.executor.check_runs_here()
     subgraph = file.subgraphs[0 if options.signature is None else file.signatures[options.signature]]
     if inputs is None:
         invocations = seeded_invocations(ordinary, subgraph, seed, runs)

@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext.frontend.converters.operands import alike, quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, broadcast_shape
+from relay_qext.graph import Array, broadcast_shape
 from relay_qext.op import activation
 from relay_qext.op.arguments import require
 from relay_qext.quant.float_functions import exponential_less_one, normal_distribution

@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext.frontend.converters.operands import alike, is_quantized, quantizations, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, broadcast_shape, is_constant
+from relay_qext.graph import Array, broadcast_shape, is_constant
 from relay_qext.op import binary
 from relay_qext.op.arguments import EIGHT_BIT, require
 from relay_qext.quant.fixed_point import divide_truncating, widen

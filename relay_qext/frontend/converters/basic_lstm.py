@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext import op
 from relay_qext.frontend.converters.recurrence import checked, named, sequence_input, weight_scale
 from relay_qext.frontend.layer import Layer
-from relay_qext.host.graph import Array, TensorType, multiply_rows
+from relay_qext.graph import Array, TensorType, multiply_rows
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.recurrent.basic_lstm import CELL_INTEGER_BITS, BasicLstmCell
 from relay_qext.quant.fixed_point import saturate

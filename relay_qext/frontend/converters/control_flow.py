@@ -8,7 +8,7 @@ from relay_qext.frontend.layer import Context, Layer
 from relay_qext.frontend.state import Key
 from relay_qext.frontend.table import converts
 from relay_qext.frontend.validation import called_subgraphs
-from relay_qext.host.graph import Array, branch, is_constant, while_loop
+from relay_qext.graph import Array, branch, is_constant, while_loop
 
 
 @converts("IF", note="both branches give the same shapes")

@@ -7,7 +7,7 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.records import TensorRecord
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import DTYPES, Array
+from relay_qext.graph import DTYPES, Array
 from relay_qext.op.arguments import require
 from relay_qext.quant.bits import reinterpret
 from relay_qext.quant.fixed_point import limits, round_ties_away

@@ -18,7 +18,7 @@ from relay_qext.frontend.converters.weights import (
 from relay_qext.frontend.converters.windows import Sizes, dilation_of, padding_of, phases_of, sides_of, strides_of
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType, take
+from relay_qext.graph import Array, Convolution, Pair, TensorType, take
 from relay_qext.op.arguments import check_dtype, check_rank, read_pair, require
 from relay_qext.op.dynamic import DynamicConv2D
 

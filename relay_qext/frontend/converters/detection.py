@@ -9,7 +9,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op.arguments import read_quantization
 from relay_qext.op.detection import DetectionPostprocess, NonMaxSuppression
 from relay_qext.op.sorting import TopK, pick

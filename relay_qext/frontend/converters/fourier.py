@@ -8,7 +8,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, take
+from relay_qext.graph import Array, take
 
 _BLOCK_SIZES = range(16, 7, -1)
 

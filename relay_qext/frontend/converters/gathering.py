@@ -8,7 +8,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape, clamped, index_input, moves
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, is_constant, normalize_axis, row_major_strides, take
+from relay_qext.graph import Array, is_constant, normalize_axis, row_major_strides, take
 
 _CLAMPED = "an index outside the tensor, which stops the interpreter, reads its edge"
 

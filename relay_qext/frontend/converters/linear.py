@@ -18,7 +18,7 @@ from relay_qext.frontend.converters.weights import (
 )
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType, multiply_rows, take
+from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape

@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext.frontend.converters.operands import alike, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
 from relay_qext.op.comparison import Compare
 

@@ -22,7 +22,7 @@ from relay_qext.frontend.converters.recurrence import (
 )
 from relay_qext.frontend.layer import Layer, scale_and_zero_point
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import require
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.float_cells import ABSENT, FloatLstm

@@ -14,7 +14,7 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.limits import MAX_RANK, MAX_TENSOR_BYTES
 from relay_qext.frontend.records import TensorRecord
 from relay_qext.frontend.table import Converter, converts
-from relay_qext.host.graph import DTYPES, Array, as_tuple, is_constant
+from relay_qext.graph import DTYPES, Array, as_tuple, is_constant
 
 
 def moves(*names: str, **entry: Any) -> Callable[[Converter], Converter]:

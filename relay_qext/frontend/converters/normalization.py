@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext import op
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Reduce, normalize_axis
+from relay_qext.graph import Array, Reduce, normalize_axis
 from relay_qext.op.arguments import QUANTIZED, check_dtype, require
 from relay_qext.op.log_softmax import LogSoftmax
 from relay_qext.op.normalization import L2Normalize, RowNormalization, probability_quantization

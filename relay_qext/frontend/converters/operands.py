@@ -6,7 +6,7 @@ from dataclasses import replace
 from relay_qext.errors import ModelError
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import Converter
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op.arguments import QUANTIZED
 from relay_qext.quant.parameters import Quantization
 

@@ -7,7 +7,7 @@ from relay_qext.frontend.converters.weights import finish_float
 from relay_qext.frontend.converters.windows import padding_of, pool_size_of, sides_of, strides_of
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Convolution, Pair, TensorType, WindowMaximum
+from relay_qext.graph import Array, Convolution, Pair, TensorType, WindowMaximum
 from relay_qext.op.arguments import check_rank, read_pair, require
 
 _OVERSIZED = "a VALID filter larger than the input is refused, unless the file declares the output empty"

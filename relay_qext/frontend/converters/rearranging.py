@@ -8,7 +8,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape, clamped, index_input, integer_pairs, moves
 from relay_qext.frontend.converters.padding import padded, real_zero
 from relay_qext.frontend.layer import Layer
-from relay_qext.host.graph import Array, TensorType, Transpose, normalize_axis, take
+from relay_qext.graph import Array, TensorType, Transpose, normalize_axis, take
 
 
 @moves("TRANSPOSE", inputs=2)

@@ -8,7 +8,7 @@ import numpy as np
 from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.validation import quoted
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_rank, require
 from relay_qext.op.recurrent.floats import product
 from relay_qext.op.recurrent.sequence import check_operand

@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext.frontend.converters.operands import quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Reduce, normalize_axis
+from relay_qext.graph import Array, Reduce, normalize_axis
 from relay_qext.op.arguments import QUANTIZED, check_dtype, require
 from relay_qext.op.reduction import Mean, Product, Reduction, Sum
 from relay_qext.quant.fixed_point import divide_truncating

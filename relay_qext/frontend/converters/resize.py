@@ -6,7 +6,7 @@ from relay_qext import op
 from relay_qext.frontend.converters.windows import check_size
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType, take
+from relay_qext.graph import Array, TensorType, take
 from relay_qext.op.arguments import check_rank, require
 from relay_qext.op.resize import Sampling
 

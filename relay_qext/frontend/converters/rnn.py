@@ -15,7 +15,7 @@ from relay_qext.frontend.converters.recurrence import (
 )
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_rank, read_quantization, require
 from relay_qext.op.recurrent import svdf as svdf_rules
 from relay_qext.op.recurrent.float_cells import FloatRnn

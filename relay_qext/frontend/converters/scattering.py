@@ -9,7 +9,7 @@ from relay_qext.frontend.converters.gathering import flat_positions
 from relay_qext.frontend.converters.moving import checked_shape, index_input, moves, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Scatter, TensorType, identity, is_constant
+from relay_qext.graph import Array, Scatter, TensorType, identity, is_constant
 
 _SKIPPED = "an index outside the result is skipped"
 _SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "multiply", "MIN": "minimum", "MAX": "maximum"}

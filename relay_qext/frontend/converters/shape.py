@@ -8,7 +8,7 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.moving import checked_shape, moves, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, Tensor, TensorType, broadcast_shape, normalize_axis
+from relay_qext.graph import Array, Tensor, TensorType, broadcast_shape, normalize_axis
 
 
 @moves(

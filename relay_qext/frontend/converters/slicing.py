@@ -8,7 +8,7 @@ import numpy as np
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.converters.moving import index_input, moves, positions_along
 from relay_qext.frontend.layer import Layer
-from relay_qext.host.graph import Array, Concatenate, TensorType, is_constant, producer, take
+from relay_qext.graph import Array, Concatenate, TensorType, is_constant, producer, take
 
 _SIZE_UNKNOWN = "the size of its result depends on the model's input"
 

@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext.frontend.converters.operands import is_quantized, quantizations, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op import unary
 from relay_qext.quant.float_functions import round_ties_even
 

@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.host.graph import Array, is_constant
+from relay_qext.graph import Array, is_constant
 
 
 @converts("VAR_HANDLE", inputs=0)

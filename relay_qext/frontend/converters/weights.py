@@ -6,7 +6,7 @@ import numpy as np
 
 from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.quant.output_stage import ACTIVATIONS
 

@@ -7,8 +7,8 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, tirx
 
+from relay_qext.graph import ResultType, TensorType
 from relay_qext.host import forms
-from relay_qext.host.graph import ResultType, TensorType
 
 _OPAQUE = 8
 

@@ -7,10 +7,10 @@ from typing import Any
 from tvm import relax, s_tir
 from tvm.ir import make_node, register_op_attr
 
-from relay_qext.host import forms, layouts
-from relay_qext.host.graph import TensorType
-from relay_qext.host.layouts import Order, Relayout, permutation, permuted, unmoved
-from relay_qext.host.registered import PREFIX, RegisteredOperation, decode
+from relay_qext.graph import TensorType, layouts
+from relay_qext.graph.layouts import Order, Relayout, permutation, permuted, unmoved
+from relay_qext.graph.registered import PREFIX, RegisteredOperation, decode
+from relay_qext.host import forms
 from relay_qext.host.relax.expressions import constant, dissect, from_host_type
 
 _HOOK = "FRelaxInferLayout"

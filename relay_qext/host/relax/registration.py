@@ -8,7 +8,7 @@ from tvm import relax
 from tvm.ir import Op, register_op_attr
 
 from relay_qext.errors import Error, OperatorError
-from relay_qext.host.graph import TensorType
+from relay_qext.graph import TensorType
 from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_host_type
 
 _CANONICALIZE = "FQextCanonicalize"

@@ -7,8 +7,9 @@ import numpy as np
 from tvm.ir import PrimType
 from tvm.relax import op
 
-from relay_qext.host import forms, graph, stock_names
-from relay_qext.host.graph import Array, Node, ResultType, TensorType
+from relay_qext import graph
+from relay_qext.graph import Array, Node, ResultType, TensorType
+from relay_qext.host import forms, stock_names
 from relay_qext.host.relax.expressions import constant
 from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 

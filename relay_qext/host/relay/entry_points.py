@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from relay_qext.host.registered import PREFIX, REGISTERED
+from relay_qext.graph.registered import PREFIX, REGISTERED
 from relay_qext.host.relay.expressions import tensor
 
 _DEFAULT_LAYOUT_OPERATORS = ("nn.conv2d", "nn.conv2d_transpose", "qnn.conv2d")

@@ -13,10 +13,9 @@ from tvm import relay, tir
 from tvm.ir import Op, make_node, register_op_attr
 from tvm.relay.transform.infer_layout_utils import InferCorrectLayoutOutput
 
-from relay_qext.host import layouts
-from relay_qext.host.graph import TensorType
-from relay_qext.host.layouts import LayoutRules, Order, order_between, permuted, unmoved
-from relay_qext.host.registered import RegisteredOperation, decode
+from relay_qext.graph import TensorType, layouts
+from relay_qext.graph.layouts import LayoutRules, Order, order_between, permuted, unmoved
+from relay_qext.graph.registered import RegisteredOperation, decode
 from relay_qext.host.relay.expressions import from_host_type, with_types
 
 _ROI_ALIGN = "vision.roi_align"

@@ -8,7 +8,7 @@ from tvm.ir import Op, PointerType, PrimType, register_op_attr
 from tvm.target import override_native_generic_func
 
 from relay_qext.errors import OperatorError
-from relay_qext.host.graph import TensorType
+from relay_qext.graph import TensorType
 from relay_qext.host.relay.expressions import ModuleWriter, from_host_type, tensor, to_host_type, with_types
 
 _CANONICALIZE = "FQextCanonicalize"

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from tvm import relay
 
-from relay_qext.host import forms, graph, stock_names
-from relay_qext.host.graph import Array, Node, ResultType, TensorType, is_constant
+from relay_qext import graph
+from relay_qext.graph import Array, Node, ResultType, TensorType, is_constant
+from relay_qext.host import forms, stock_names
 from relay_qext.host.relay.expressions import constant
 from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 

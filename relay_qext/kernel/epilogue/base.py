@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.tir import Builder, Index, Pointer, Value
+from relay_qext.codegen import Builder, Index, Pointer, Value
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import OutputStage

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, Cast, Elementwise, Graph, TensorType, is_constant
-from relay_qext.host.tir import SCALAR_FUNCTIONS, Builder, Value, join
+from relay_qext.codegen import SCALAR_FUNCTIONS, Builder, Value, join
+from relay_qext.graph import Array, Cast, Elementwise, Graph, TensorType, is_constant
 from relay_qext.kernel.epilogue.base import Cell, Epilogue
 from relay_qext.kernel.isa import InstructionSet
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.tir import Builder, Pointer, Value, shuffle
+from relay_qext.codegen import Builder, Pointer, Value, shuffle
 from relay_qext.kernel.epilogue.base import NarrowingEpilogue
 from relay_qext.kernel.epilogue.staircase import Staircase
 from relay_qext.kernel.isa import InstructionSet

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.tir import Builder, Pointer, Value
+from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.epilogue.base import NarrowingEpilogue
 from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase, exact_multiply_add
 from relay_qext.kernel.isa import InstructionSet

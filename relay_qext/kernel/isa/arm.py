@@ -6,7 +6,7 @@ A vector here is a pair of registers, so that eight 16-bit operands fill one and
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from relay_qext.host.tir import Builder, Pointer, Value, intrinsic, join
+from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join
 from relay_qext.kernel.isa.portable import Dot, InstructionSet
 
 
@@ -65,9 +65,6 @@ _WORDS = Dot(1, "int16", "int16", 1, steps_per_load=4)
 _BYTES = Dot(4, "int8", "int8", 1, steps_per_load=4)
 _MATRIX = Dot(8, "int8", "int8", 1, pixels=2)
 
-# Each with the features that it needs, best first.
-ARM_SETS = (
-    ({"aarch64", "dotprod", "i8mm"}, Neon("neon-i8mm", 8, 16, _WORDS, _BYTES, _MATRIX, has_rounding_multiply=True)),
-    ({"aarch64", "dotprod"}, Neon("neon-dotprod", 8, 16, _WORDS, _BYTES, has_rounding_multiply=True)),
-    ({"aarch64", "neon"}, Neon("neon", 8, 16, _WORDS, has_rounding_multiply=True)),
-)
+NEON = Neon("neon", 8, 16, _WORDS, has_rounding_multiply=True)
+NEON_DOTPROD = Neon("neon-dotprod", 8, 16, _WORDS, _BYTES, has_rounding_multiply=True)
+NEON_I8MM = Neon("neon-i8mm", 8, 16, _WORDS, _BYTES, _MATRIX, has_rounding_multiply=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.tir import Builder, Pointer, Value, intrinsic, join, shuffle
+from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join, shuffle
 from relay_qext.quant.fixed_point import limits
 
 
@@ -119,3 +119,7 @@ def convert(value: Value, dtype: str) -> Value:
     if value.dtype != dtype and dtype in ("int8", "uint8"):
         return (value.view("int8") ^ -128).view(dtype)
     return value.astype(dtype)
+
+
+# For a processor that has no tuned kernels.
+SCALAR = InstructionSet("scalar", 1, 16, Dot(1, "int16", "int16", 1), narrowed_vectors=1)

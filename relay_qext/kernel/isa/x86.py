@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.host.target import LLVM_VERSION
-from relay_qext.host.tir import Builder, Pointer, Value, intrinsic, size_of
+from relay_qext.codegen import Builder, Pointer, Value, intrinsic, size_of
 from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
 from relay_qext.quant.fixed_point import limits
+from relay_qext.target.parsing import LLVM_VERSION
 
 _TOWARD_ZERO = 11  # an embedded rounding control
 _ZERO_BYTE = -128  # as an index of vpshufb
@@ -124,12 +124,8 @@ class X86(InstructionSet):
 
 
 _WORDS, _FUSED_WORDS, _BYTES = Dot(2, "int16", "int16", 2), Dot(2, "int16", "int16", 1), Dot(4, "uint8", "int8", 1)
-_AVX2, _AVX512 = {"avx2", "fma"}, {"avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
-# Each with the features that it needs, best first.
-X86_SETS = (
-    (_AVX512 | {"avx512vnni"}, X86("avx512-vnni", 16, 32, _FUSED_WORDS, _BYTES, has_truncating_multiply_add=True)),
-    (_AVX512, X86("avx512", 16, 32, _WORDS, has_truncating_multiply_add=True)),
-    (_AVX2 | {"avxvnni"}, X86("avx-vnni", 8, 16, _FUSED_WORDS, _BYTES)),
-    (_AVX2, X86("avx2", 8, 16, _WORDS)),
-)
+AVX2 = X86("avx2", 8, 16, _WORDS)
+AVX_VNNI = X86("avx-vnni", 8, 16, _FUSED_WORDS, _BYTES)
+AVX512 = X86("avx512", 16, 32, _WORDS, has_truncating_multiply_add=True)
+AVX512_VNNI = X86("avx512-vnni", 16, 32, _FUSED_WORDS, _BYTES, has_truncating_multiply_add=True)

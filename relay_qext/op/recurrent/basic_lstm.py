@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_dtype, check_rank
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import floats

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, scan
+from relay_qext.graph import Array, TensorType, scan
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent.floats import FUNCTIONS, product, sigmoid
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, GATES, INPUT, OUTPUT

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relay_qext.host.graph import Array, multiply_rows
+from relay_qext.graph import Array, multiply_rows
 from relay_qext.op.dynamic import blockwise_sums
 from relay_qext.quant.dynamic import quantize_rows
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType, take
+from relay_qext.graph import Array, TensorType, take
 from relay_qext.op.arguments import check_quantization, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import lstm_operands as slot

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from relay_qext.host.graph import TensorType
+from relay_qext.graph import TensorType
 from relay_qext.op.arguments import require
 from relay_qext.op.recurrent.sequence import batch_size, check_operand
 

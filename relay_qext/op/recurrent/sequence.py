@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from relay_qext.host.graph import Array, TensorType, scan
+from relay_qext.graph import Array, TensorType, scan
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.op.matrix import dense
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.host.graph import Array, TensorType
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_output, check_quantization, check_rank, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent.sequence import check_operand, rescaled_product

@@ -1,6 +1,5 @@
 """A model in the memory of an RPC server."""
 
-import re
 import statistics
 from collections.abc import Sequence
 from time import perf_counter
@@ -10,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.host import runtime as host
-from relay_qext.host.rpc import Session
+from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.archive import Archive
-from relay_qext.runtime.board_support import CPU_FUNCTION, CPU_TEXT_BYTES, TIME_FUNCTION
+from relay_qext.runtime.executor import executor_for
+from relay_qext.runtime.executor.board_support import CPU_FUNCTION, CPU_TEXT_BYTES, TIME_FUNCTION
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest, Slot, TensorInfo
+from relay_qext.runtime.remote.session import Session
 from relay_qext.runtime.remote.tracker import Address
+from relay_qext.target.this_machine import listed_features
 
 __all__ = ["Board", "RemoteModel", "check_is_for_a_cpu", "last_line"]
-
-_FEATURES = re.compile(r"^(?:flags|Features)\s*:(.*)\n", re.MULTILINE)
 
 
 class Board:
@@ -34,7 +33,7 @@ class Board:
         """Upload a model, and refuse code that would end the server with an illegal instruction."""
         manifest = archive.manifest
         try:
-            library = self._session.load(archive.shared_object)
+            library = self._session.load(archive.code)
         except Exception as error:
             if not self._session.is_alive():
                 raise
@@ -47,11 +46,11 @@ class Board:
         self._check_features(manifest, library)
         return RemoteModel(archive, self._session, library)
 
-    def _check_features(self, manifest: Manifest, library: host.Library) -> None:
+    def _check_features(self, manifest: Manifest, library: tvm_runtime.Library) -> None:
         text = self._session.tensor(np.zeros(CPU_TEXT_BYTES, np.uint8))
-        host.get_function(library, CPU_FUNCTION)(text)
-        reported = _FEATURES.search(text.numpy().tobytes().decode(errors="replace"))
-        if reported and (missing := sorted(set(manifest.cpu_features) - set(reported[1].split()))):
+        tvm_runtime.get_function(library, CPU_FUNCTION)(text)
+        reported = listed_features(text.numpy().tobytes().decode(errors="replace"))
+        if reported and (missing := sorted(set(manifest.cpu_features) - reported)):
             raise TargetError(
                 f"the model was compiled for {manifest.target!r} and needs {', '.join(missing)}, "
                 f"which the CPU of the server at {self.address} does not report; compile it with that CPU's --target"
@@ -61,7 +60,7 @@ class Board:
 class RemoteModel:
     """Runs as a `Model` does. TVM copies only whole tensors over RPC, so each run sends the arena there and back."""
 
-    def __init__(self, archive: Archive, session: Session, library: host.Library) -> None:
+    def __init__(self, archive: Archive, session: Session, library: tvm_runtime.Library) -> None:
         self.manifest = archive.manifest
         self._session, self._library = session, library
         self._memory = np.zeros(self.manifest.arena_bytes, np.uint8)
@@ -71,7 +70,7 @@ class RemoteModel:
                     slot.tensor.shape, slot.tensor.dtype, archive.constants, slot.initial_offset
                 )
         self._arena, self._constants = session.tensor(self._memory), session.tensor(archive.constants)
-        self._run = host.get_function(library, RUN_FUNCTION)
+        self._run = tvm_runtime.get_function(library, RUN_FUNCTION)
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -111,7 +110,9 @@ class RemoteModel:
         saved = self._session.tensor(self._memory)
         plan = self._session.tensor(np.array([1 + runs, steps, len(inputs), *places], np.int64))
         nanoseconds = self._session.tensor(np.zeros((1 + runs, max(steps, 1)), np.int64))
-        host.get_function(self._library, TIME_FUNCTION)(self._arena, self._constants, 0, saved, plan, nanoseconds)
+        tvm_runtime.get_function(self._library, TIME_FUNCTION)(
+            self._arena, self._constants, 0, saved, plan, nanoseconds
+        )
         return np.asarray(nanoseconds.numpy()[1:] / 1e9, np.float64)
 
     def _send(self, arrays: Sequence[NDArray[Any]]) -> None:
@@ -125,7 +126,7 @@ class RemoteModel:
 
 
 def check_is_for_a_cpu(manifest: Manifest) -> None:
-    if manifest.is_for_a_device:
+    if not executor_for(manifest).is_native:
         raise TargetError(f"only code for a CPU runs over RPC, and the model was compiled for {manifest.target!r}")
 
 

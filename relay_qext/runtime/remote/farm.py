@@ -9,8 +9,8 @@ from time import monotonic
 from typing import TypeVar
 
 from relay_qext.errors import Error, TargetError
-from relay_qext.host.rpc import Session
 from relay_qext.runtime.remote.board import Board, last_line
+from relay_qext.runtime.remote.session import Session
 from relay_qext.runtime.remote.tracker import Address, Tracker
 
 __all__ = ["Farm"]

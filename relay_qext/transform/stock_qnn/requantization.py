@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_qext import op
-from relay_qext.host.graph import Array
+from relay_qext.graph import Array
 from relay_qext.op.arguments import read_quantization, require
 from relay_qext.quant.fixed_point import limits, widen
 from relay_qext.quant.parameters import Quantization

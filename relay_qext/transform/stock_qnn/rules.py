@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from relay_qext import op
-from relay_qext.host.graph import Array, is_constant
+from relay_qext.graph import Array, is_constant
 from relay_qext.op.arguments import QUANTIZED, centred, read_quantization, require
 from relay_qext.quant.fixed_point import limits
 from relay_qext.transform.stock_qnn import layers

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from relay_qext.graph import Array, Graph, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions
-from relay_qext.host.graph import Array, Graph, Tensor, TensorType, as_tuple, is_constant, originating
-from relay_qext.host.operators import constant_value
 from relay_qext.host.writer import write_expression
 from relay_qext.op.arguments import require
+from relay_qext.op.registration import constant_value
 
 
 class Site:

@@ -1,0 +1,106 @@
+"""What the passes and the driver ask of a target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.backend.program import Program
+from relay_qext.codegen import Kernel
+from relay_qext.errors import TargetError, UnsupportedError
+from relay_qext.graph import Array, Node, Operation
+from relay_qext.host.foreign import Foreign
+from relay_qext.kernel.isa.portable import SCALAR
+from relay_qext.kernel.machine import Machine
+from relay_qext.runtime import tvm_runtime
+from relay_qext.runtime.executor import Executor
+from relay_qext.runtime.manifest import Launch, Manifest
+from relay_qext.target.parsing import Target
+
+
+class Capability(Flag):
+    """What a back end offers to rewrites. Each rewrite says which of these it needs."""
+
+    TUNED_KERNELS = auto()  # `select_kernel` takes some operators
+    VECTOR_UNIT = auto()  # a CPU with vector registers, and caches in front of its memory
+
+
+class Dump(Protocol):
+    def __call__(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
+        """Offer intermediate code. `text` is called only for those of the languages that the user has asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """A module of TIR functions alone, with all that it needs to run."""
+
+    module: Any
+    manifest: Manifest
+    constants: NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class StandaloneRequest:
+    name: str  # begins the names of the files, functions and macros
+    compiler: str | None = None  # for a back end that gives source
+    compiler_options: str = ""
+
+
+class Backend(ABC):
+    """A model passes through `select_kernel`, `emit`, `link` and `generate`, in that order."""
+
+    machine = Machine(SCALAR)
+    capabilities = Capability(0)  # which decide the rewrites that it takes
+    needs_c_compiler = False  # to save an archive
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @property
+    def body_capabilities(self) -> Capability:
+        """Those that hold inside a loop or a branch."""
+        return self.capabilities
+
+    def select_kernel(self, operation: Operation, operands: Sequence[Array]) -> Array:
+        """The operation's result as tuned kernels compute it, or None to leave it to its canonical form."""
+        return None
+
+    @abstractmethod
+    def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
+        """The TIR function of a node's kernel. With `threads`, it may share a large layer among a CPU's cores."""
+
+    def emit_foreign(self, operator: Foreign) -> Any:
+        """The TIR function of a stock operator that is none of our primitives."""
+        raise UnsupportedError(f"the stock operator {operator.name} has no kernel for {self.target.kind}")
+
+    @abstractmethod
+    def link(self, program: Program, module: Any) -> Linked:
+        """Join the module's TIR functions, which the program calls, into what an archive holds."""
+
+    @abstractmethod
+    def generate(self, linked: Linked, dump: Dump) -> Executor:
+        """Machine code or source, in the hands of the executor that runs and saves it."""
+
+    def link_standalone(
+        self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
+    ) -> dict[str, bytes]:
+        """The files of a library that needs no runtime, by name."""
+        raise TargetError(f"a standalone library needs an llvm or c target, not {self.target.kind}")
+
+    def describe(self, program: Program, launches: Sequence[Launch] = ()) -> Manifest:
+        return Manifest(
+            host=tvm_runtime.NAME,
+            target=self.target.text,
+            architecture=self.target.architecture,
+            cpu_features=self.target.cpu_flags,
+            arena_bytes=program.arena_bytes,
+            inputs=program.inputs,
+            outputs=program.outputs,
+            states=program.states,
+            steps=tuple(step.description for step in program.steps),
+            launches=tuple(launches),
+        )

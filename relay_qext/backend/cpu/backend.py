@@ -1,0 +1,93 @@
+"""The back end of `llvm` targets."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from relay_qext.backend.base import Backend, Capability, Dump, Linked, StandaloneRequest
+from relay_qext.backend.cpu.entries import link_entries, packed_run, packed_step, plain_run
+from relay_qext.backend.cpu.machines import machine_for
+from relay_qext.backend.program import Call, Program
+from relay_qext.backend.standalone.header import write_header
+from relay_qext.backend.standalone.llvm_object import write_object
+from relay_qext.codegen import Builder, Kernel
+from relay_qext.codegen.machine_code import generate_code
+from relay_qext.errors import UnsupportedError
+from relay_qext.graph import Array, Node, Operation
+from relay_qext.host.dialect import foreign_code, statements
+from relay_qext.host.foreign import Foreign
+from relay_qext.kernel.selection import select
+from relay_qext.runtime.executor import Executor, NativeExecutor
+from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION
+from relay_qext.target.parsing import Target
+
+_VECTOR_FEATURES = frozenset({"sse2", "neon", "v"})  # of x86, Arm and RISC-V
+_RUNTIME_CALL = re.compile(r"TVMBackend(AllocWorkspace|ParallelLaunch)|= malloc\(")
+
+
+class CpuBackend(Backend):
+    needs_c_compiler = True
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if target.features & _VECTOR_FEATURES:
+            self.capabilities |= Capability.VECTOR_UNIT
+        if machine := machine_for(target):
+            self.machine = machine
+            self.capabilities |= Capability.TUNED_KERNELS
+
+    def select_kernel(self, operation: Operation, operands: Sequence[Array]) -> Array:
+        return select(operation, operands, self.machine)
+
+    def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
+        builder = Builder(threads)
+        operands = [builder.parameter("operand", operand.dtype.name) for operand in node.operands]
+        results = [builder.parameter("result", result.dtype.name) for result in node.results]
+        kernel.emit(builder, operands, results)
+        return builder.function()
+
+    def emit_foreign(self, operator: Foreign) -> Any:
+        return foreign_code.lower(operator.call, operator.module, self.target.native)
+
+    def link(self, program: Program, module: Any) -> Linked:
+        functions = link_entries(program, module, {RUN_FUNCTION: packed_run, STEP_FUNCTION: packed_step})
+        return Linked(functions, self.describe(program), program.constants)
+
+    def generate(self, linked: Linked, dump: Dump) -> Executor:
+        return NativeExecutor(linked.manifest, linked.constants, self._machine_code(linked.module, dump))
+
+    def link_standalone(
+        self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
+    ) -> dict[str, bytes]:
+        functions = link_entries(program, module, {RUN_FUNCTION: plain_run})
+        dump(("tir",), lambda _: str(functions))
+        source = self.standalone_source(functions, dump)
+        if _RUNTIME_CALL.search(source):
+            self._refuse_runtime_calls(program, module)
+        header = {f"{request.name}.h": write_header(request.name, self.target.text, program).encode()}
+        return self.standalone_files(header, source, program, request)
+
+    def standalone_source(self, functions: Any, dump: Dump) -> str:
+        """The kernels and the entry as text, in the language from which `standalone_files` makes the object."""
+        return str(statements.source_of(self._machine_code(functions, dump), "ll"))
+
+    def standalone_files(
+        self, header: dict[str, bytes], source: str, program: Program, request: StandaloneRequest
+    ) -> dict[str, bytes]:
+        return header | {f"{request.name}.o": write_object(request.name, source, program)}
+
+    def _machine_code(self, functions: Any, dump: Dump) -> Any:
+        library = generate_code(functions, self.target.native)
+        dump(("ll", "asm"), lambda language: statements.source_of(library, language))
+        return library
+
+    def _refuse_runtime_calls(self, program: Program, module: Any) -> None:
+        """Name the kernel that allocates. Only TVM's own lowering of a stock operator does, and only its code tells."""
+        for call in {step.function: step for step in program.steps if isinstance(step, Call)}.values():
+            alone = link_entries(replace(program, steps=(call,)), module, {RUN_FUNCTION: plain_run})
+            if _RUNTIME_CALL.search(self.standalone_source(alone, lambda languages, text: None)):
+                raise UnsupportedError(
+                    f"{call.description.kernel} allocates a workspace at run time, so the model cannot be a "
+                    "standalone library; compile it into an ordinary archive"
+                )

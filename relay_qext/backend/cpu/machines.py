@@ -1,0 +1,25 @@
+"""The CPUs that have tuned kernels."""
+
+from relay_qext.kernel.isa import arm, x86
+from relay_qext.kernel.machine import Machine
+from relay_qext.target.parsing import Target
+
+_AVX2 = frozenset({"avx2", "fma"})
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+
+# The best comes first.
+MACHINES = (
+    Machine(x86.AVX512_VNNI, _AVX512 | {"avx512vnni"}),
+    Machine(x86.AVX512, _AVX512),
+    Machine(x86.AVX_VNNI, _AVX2 | {"avxvnni"}),
+    Machine(x86.AVX2, _AVX2),
+    Machine(arm.NEON_I8MM, frozenset({"aarch64", "dotprod", "i8mm"})),
+    Machine(arm.NEON_DOTPROD, frozenset({"aarch64", "dotprod"})),
+    Machine(arm.NEON, frozenset({"aarch64", "neon"})),
+)
+
+
+def machine_for(target: Target) -> Machine | None:
+    """The best machine whose features the target has, or None if every operator must take its canonical form."""
+    present = target.features | {target.architecture}
+    return next((machine for machine in MACHINES if machine.features <= present), None)

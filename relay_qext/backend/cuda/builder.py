@@ -1,0 +1,112 @@
+"""Collects the code of one CUDA thread: registers, unrolled loops, and accesses as wide as alignment allows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from relay_qext.backend.device import DeviceBuilder
+from relay_qext.codegen.builder import Builder, Memory, Pointer
+from relay_qext.codegen.index import Index
+from relay_qext.codegen.kernel import Kernel
+from relay_qext.codegen.value import Value, nodes, size_of
+from relay_qext.host.dialect import statements
+
+WARP = 32
+WIDEST_ACCESS = 16  # bytes
+ALIASES = "qext.aliases"  # marks a function that reads what it writes
+
+_ACCESS_TYPES = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t", 8: "uint2", 16: "uint4"}
+
+
+def external(function: str, dtype: str, *arguments: Value | Pointer) -> Value:
+    """Call one of CUDA's functions, or one of `primitives.cuh`, for its result."""
+    return Value(nodes.call_extern(dtype, function, *map(_expression, arguments)), dtype)
+
+
+class CudaBuilder(DeviceBuilder):
+    """Each tensor is a parameter of its own."""
+
+    group_size = 128
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._alignments: dict[Memory, int] = {}
+
+    def tensor(self, dtype: str, constant: bool = False, alignment: int = 1) -> Pointer:
+        pointer = self.parameter("tensor", dtype)
+        self._alignments[pointer.memory] = max(alignment, size_of(dtype))
+        return pointer
+
+    def registers(self, dtype: str, count: int) -> Pointer:
+        """They stay registers only if every index is a constant once loops are unrolled."""
+        frame = self._frames[0]
+        buffer = frame.allocate("uint32", -(-count * size_of(dtype) // 4))
+        return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
+
+    @contextmanager
+    def unrolling(self) -> Iterator[None]:
+        """Unroll every loop that is begun inside."""
+        outer, self._loop_kind = self._loop_kind, nodes.ForKind.UNROLLED
+        yield
+        self._loop_kind = outer
+
+    @contextmanager
+    def unrolled(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+        with self.unrolling(), self.nest(extents) as position:
+            yield position
+
+    def call(self, function: str, *arguments: Value | Pointer) -> None:
+        self.append(nodes.Evaluate(external(function, "int32", *arguments).expression))
+
+    def access_width(self, memory: Pointer, *counts: int) -> int:
+        """The most elements that one access at this address can take, and that divide each of `counts`."""
+        offset, size = memory.offset, size_of(memory.dtype)
+        known = math.gcd(self._alignments[memory.memory], WIDEST_ACCESS) // size
+        return math.gcd(known, offset.constant, *offset.terms.values(), *counts)
+
+    def read(self, registers: Pointer, memory: Pointer, count: int) -> None:
+        width = self.access_width(memory, count)
+        with self.unrolled(count // width) as (piece,):
+            self.call(f"read<{_access_type(memory, width)}>", registers + piece * width, memory + piece * width)
+
+    def write(self, memory: Pointer, registers: Pointer, count: int) -> None:
+        width = self.access_width(memory, count)
+        with self.unrolled(count // width) as (piece,):
+            self.call(f"write<{_access_type(memory, width)}>", memory + piece * width, registers + piece * width)
+
+    def fetched(self, memory: Pointer, count: int) -> Pointer:
+        """A copy in new registers."""
+        registers = self.registers(memory.dtype, count)
+        self.read(registers, memory, count)
+        return registers
+
+    def fill(self, registers: Pointer, byte: int, count: int) -> None:
+        """Set `count` bytes."""
+        width = math.gcd(count, 4)
+        dtype = f"uint{8 * width}"
+        with self.unrolled(count // width) as (piece,):
+            (registers.view(dtype) + piece).store(Value.constant(int.from_bytes(bytes([byte % 256] * width)), dtype))
+
+    def _bind_position(self, body: Any) -> Any:
+        group, member = (external(f"{name}_index", "int32").expression for name in ("group", "member"))
+        return statements.sequence([statements.let(self._group, group), statements.let(self._member, member), body])
+
+
+class GridKernel(Kernel):
+    """A kernel that divides its work among threads itself."""
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        assert isinstance(builder, CudaBuilder)
+        self.emit_thread(builder, operands, results[0])
+
+    def emit_thread(self, builder: CudaBuilder, operands: Sequence[Pointer], result: Pointer) -> None:
+        raise NotImplementedError
+
+
+def _access_type(memory: Pointer, width: int) -> str:
+    return _ACCESS_TYPES[width * size_of(memory.dtype)]
+
+
+def _expression(argument: Value | Pointer) -> Any:
+    return argument.address() if isinstance(argument, Pointer) else argument.expression

@@ -1,0 +1,102 @@
+"""Depthwise convolution by `dp4a`. As on a CPU, four rows of one column and channel are gathered into one word."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_qext.backend.cuda.builder import CudaBuilder, external
+from relay_qext.backend.cuda.kernels.finishing import GridFinishing, within
+from relay_qext.codegen import Index, Pointer, Value
+from relay_qext.graph import Array
+from relay_qext.kernel.convolution.band import Band
+from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.loops import count_tiles
+from relay_qext.kernel.window import Window
+
+WORD = 4  # bytes
+_MOST_REGISTERS = 112
+_MANY_THREADS = 1 << 15
+
+
+class GridDepthwise(GridFinishing):
+    """A thread computes a run of channels, for `columns` adjacent pixels in each row of a band."""
+
+    def __init__(self, window: Window, filters: Filters) -> None:
+        super().__init__("depthwise", window, filters)
+        self.channels = np.arange(self.pitch)
+        fits_bytes = filters.weights.min() >= -128 and filters.weights.max() <= 127
+        self.weight_dtype = "int8" if fits_bytes else "int16"
+        shapes = itertools.product((1, 2), (1, 2, 4, 7, 8), (4, 8) if self.pitch % 8 == 0 else (4,))
+        rows, self.columns, self.run = min(shapes, key=lambda shape: self._cost(*shape))
+        self.band = Band(window, rows, WORD)
+
+    @property
+    def fits_registers(self) -> bool:
+        return self._registers(self.band, self.columns, self.run) <= 2 * _MOST_REGISTERS
+
+    def apply(self, data: Array) -> Array:
+        weights = self.band.pack(self.filters.weights.astype(self.weight_dtype)).transpose(1, 0, 2)
+        return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels))
+
+    def emit_thread(self, builder: CudaBuilder, operands: Sequence[Pointer], result: Pointer) -> None:
+        (data, weights, table), window, band, run = operands[:3], self.window, self.band, self.run
+        (batch, height, width, _), span = self.shape, window.span(1, self.columns)
+        tiles = count_tiles(height, band.rows), count_tiles(width, self.columns), self.pitch // run
+        with builder.work_items((batch, *tiles)) as (image, down, across, block):
+            top, left, channel = down * band.rows, across * self.columns, block * run
+            words = self._interleaved(builder, data + channel, image, top, left)
+            entries, factors = (
+                self.entries(builder, table, channel),
+                builder.registers(weights.dtype, len(band.terms) * run * WORD),
+            )
+            with builder.unrolled(len(band.terms)) as (term,):
+                builder.read(factors + term * (run * WORD), weights + (term * self.pitch + channel) * WORD, run * WORD)
+            for y in range(band.rows):
+                with builder.unrolled(self.columns) as (x,), within(builder, (top + y, height), (left + x, width)):
+
+                    def sum_of(index: Index, y: int = y, x: Index = x) -> Value:
+                        total = self.epilogue.start(entries + index * self.epilogue.entry_bytes)
+                        for term, (tap, group, row) in enumerate(band.terms):
+                            column = x * window.strides[1] + tap * window.dilation[1]
+                            word = (words + (column + group * span) * run + index).load()
+                            factor, dot = factors + (index + term * run) * WORD, f"dot_{data.dtype}_{weights.dtype}"
+                            total = external(dot, "int32", total, word, factor) if row == y else total
+                        return total
+
+                    pixel = (image * height + top + y) * width + left + x
+                    self.finish(builder, operands, result, entries, pixel, channel, sum_of)
+
+    def _interleaved(self, builder: CudaBuilder, data: Pointer, image: Index, top: Index, left: Index) -> Pointer:
+        """[group of rows, column, channel]: a word that holds the group's rows."""
+        window, run, (_, height, width, _) = self.window, self.run, self.window.data_shape
+        span = window.span(1, self.columns)
+        words = builder.registers("uint32", len(self.band.groups) * span * run)
+        for number, group in enumerate(self.band.groups):
+            with builder.unrolled(span) as (column,):
+                x, rows = left * window.strides[1] + column - window.padding[1], []
+                for offset in group:
+                    y, row = top * window.strides[0] + offset - window.padding[0], builder.registers(data.dtype, run)
+                    builder.fill(row, self.filters.padding_value, run)
+                    with within(builder, (y, height), (x, width)):
+                        builder.read(row, data + ((image * height + y) * width + x) * self.pitch, run)
+                    rows.append(row.view("uint32"))
+                rows += rows[-1:] * (WORD - len(rows))  # their weights are zero
+                with builder.unrolled(run // WORD) as (part,):
+                    target = words + (column + number * span) * run + part * WORD
+                    builder.call("transpose_bytes", target, *((row + part).load() for row in rows))
+        return words
+
+    def _registers(self, band: Band, columns: int, run: int) -> int:
+        weights = len(band.terms) * np.dtype(self.weight_dtype).itemsize
+        return run * (len(band.groups) * self.window.span(1, columns) + weights + self.epilogue.entry_bytes // WORD)
+
+    def _cost(self, rows: int, columns: int, run: int) -> tuple[int, float]:
+        """First whether the registers suffice, and then the instructions, counting idle threads as if they worked."""
+        band, (batch, height, width, channels) = Band(self.window, rows, WORD), self.shape
+        threads = math.prod((batch, count_tiles(height, rows), count_tiles(width, columns), channels // run))
+        loads = sum(map(len, band.groups)) * self.window.span(1, columns)
+        dots = len(band.terms) * np.dtype(self.weight_dtype).itemsize
+        instructions = 60 + loads * (4 + run / 2) + run * (dots + 4) + columns * run * (dots + 12 * rows)
+        return max(self._registers(band, columns, run), _MOST_REGISTERS), instructions * max(threads, _MANY_THREADS)

@@ -1,0 +1,79 @@
+"""What follows the sums in a GPU kernel: the epilogue and the fused steps in registers, and then wide stores."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import reduce
+from operator import and_
+
+from relay_qext.backend.cuda.builder import CudaBuilder, GridKernel
+from relay_qext.codegen import Index, Pointer, Value
+from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.epilogue import Cell
+from relay_qext.kernel.finishing import Finishing, Output, Residual
+from relay_qext.kernel.window import Window
+
+Limit = tuple[Index, int]  # an index that must lie in [0, limit)
+
+
+def inside(builder: CudaBuilder, *limits: Limit) -> Value | None:
+    """The test of the limits, or None if the indices' bounds already prove them."""
+    tests = [builder.value(index) >= 0 for index, _ in limits if index.bounds()[0] < 0]
+    tests += [builder.value(index) < limit for index, limit in limits if index.bounds()[1] >= limit]
+    return reduce(and_, tests) if tests else None
+
+
+def within(builder: CudaBuilder, *limits: Limit) -> AbstractContextManager[None]:
+    """Run the block only inside the limits."""
+    test = inside(builder, *limits)
+    return nullcontext() if test is None else builder.when(test)
+
+
+class GridFinishing(GridKernel, Finishing):
+    """Each thread finishes `run` adjacent channels of some pixels."""
+
+    run: int
+
+    def __init__(self, kind: str, window: Window, filters: Filters) -> None:
+        self.kind, self.window, self.filters = kind, window, filters
+        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, len(filters.weights)
+        self.shape = (window.data_shape[0], *window.positions, self.pitch)
+        self.pixels = window.data_shape[0] * window.positions[0] * window.positions[1]
+        self.multiply_adds = self.pixels * filters.weights.size
+
+    @property
+    def can_write_in_place(self) -> bool:
+        return False
+
+    def entries(self, builder: CudaBuilder, table: Pointer, channel: Index) -> Pointer:
+        """The epilogue's parameters for a run of channels, in registers."""
+        return builder.fetched(table + channel * self.epilogue.entry_bytes, self.run * self.epilogue.entry_bytes)
+
+    def finish(
+        self,
+        builder: CudaBuilder,
+        operands: Sequence[Pointer],
+        result: Pointer,
+        entries: Pointer,
+        pixel: Index,
+        channel: Index,
+        sum_of: Callable[[Index], Value],
+    ) -> None:
+        """Store the run that begins at a channel of a pixel. Channels past the layer's own are left out."""
+        first, steps = pixel * self.pitch + channel, []
+        for step, extra in self.output(operands, result).steps:
+            steps.append((step, builder.registers(extra.dtype, self.run) if isinstance(step, Residual) else extra))
+            if isinstance(step, Residual):
+                with self._pieces(builder, extra + first, channel) as (start, count):
+                    builder.read(steps[-1][1] + start, extra + first + start, count)
+        outputs = builder.registers(result.dtype, self.run)
+        with builder.unrolled(self.run) as (index,):
+            cell = Cell(sum_of(index), entries + index * self.epilogue.entry_bytes, index, 1)
+            Output(self.epilogue, outputs, steps).store(builder, [cell])
+        with self._pieces(builder, result + first, channel) as (start, count):
+            builder.write(result + first + start, outputs + start, count)
+
+    @contextmanager
+    def _pieces(self, builder: CudaBuilder, memory: Pointer, channel: Index) -> Iterator[tuple[Index, int]]:
+        count = builder.access_width(memory, self.run, self.pitch)
+        with builder.unrolled(self.run // count) as (piece,), within(builder, (channel + piece * count, self.pitch)):
+            yield piece * count, count

@@ -1,0 +1,157 @@
+"""Maps a kernel that was written without threads in mind onto CUDA's.
+
+elementwise work          a thread for each short run of the result, with wide loads and stores
+a few long reductions     a warp for each result
+any other loop nest       a thread for each element
+a loop or a branch        one group of threads, which takes each step together
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from relay_qext import graph
+from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBuilder, GridKernel, external
+from relay_qext.backend.device import spread
+from relay_qext.codegen.builder import Pointer
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Fold, Position, fold_of
+from relay_qext.codegen.index import Index, flatten, unflatten
+from relay_qext.codegen.inline import ControlKernel
+from relay_qext.codegen.kernel import Kernel, Part
+from relay_qext.codegen.loop_nest import LoopNest
+from relay_qext.codegen.storage import shared_offset
+from relay_qext.codegen.value import Value
+from relay_qext.graph import Array, Node, is_constant
+
+_MANY_THREADS = 1 << 15  # enough to keep a large GPU busy
+_LONG_FOLD = 48
+_MOST_RUN_BYTES = 256  # of one operand, in one thread's registers
+
+
+def cuda_function(kernel: Kernel, node: Node) -> Any:
+    builder = _GroupBuilder() if isinstance(kernel, ControlKernel) else CudaBuilder()
+    operands, results = (
+        [builder.tensor(value.dtype.name, alignment=_alignment(value)) for value in values]
+        for values in (node.operands, node.results)
+    )
+    if isinstance(kernel, GridKernel | ControlKernel):
+        kernel.emit(builder, operands, results)
+    elif runs := _short_runs(kernel, node):
+        _emit_runs(builder, node, *runs, operands, results[0])
+    else:
+        assert isinstance(kernel, LoopNest)
+        _emit_nest(builder, kernel, operands, results[0])
+    return builder.function().with_attr(ALIASES, int(isinstance(kernel, ControlKernel)))
+
+
+def _alignment(value: Array) -> int:
+    """What the memory plan guarantees: any power of two that divides a block's size divides its offset."""
+    offsets = []
+    while not is_constant(value) and value.node and (offset := shared_offset(value.node)) is not None:
+        offsets.append(offset)
+        value = value.node.operands[-1]
+    return math.gcd(WIDEST_ACCESS, 0 if is_constant(value) else value.type.nbytes, *offsets)
+
+
+def _short_runs(kernel: Kernel, node: Node) -> tuple[int, Part] | None:
+    """Into how many runs the result is cut, and the kernel of one."""
+    if isinstance(kernel, LoopNest) and any(map(fold_of, kernel.body.nodes())):
+        return None
+    size = node.results[0].size
+    lengths = (16, 32, 48, 8, 4, 12) if size >= 16 * _MANY_THREADS else (4, 8, 12)
+    for length in lengths if isinstance(kernel, LoopNest) else (*lengths, 1):
+        count = size // length
+        if size % length or (count == 1 and isinstance(kernel, LoopNest)) or not (part := kernel.part(count)):
+            continue
+        cut = [operand for operand, is_cut in zip(node.operands, part[1], strict=True) if is_cut]
+        if all(operand.size * operand.dtype.itemsize <= count * _MOST_RUN_BYTES for operand in cut):
+            return count, part
+    return None
+
+
+def _emit_runs(
+    builder: CudaBuilder, node: Node, count: int, part: Part, operands: Sequence[Pointer], result: Pointer
+) -> None:
+    (kernel, cuts), length = part, node.results[0].size // count
+    with builder.work_items((count,)) as (run,), builder.unrolling():
+        sources = [
+            builder.fetched(operand + run * (value.size // count), value.size // count) if is_cut else operand
+            for operand, value, is_cut in zip(operands, node.operands, cuts, strict=True)
+        ]
+        kernel.emit(builder, sources, [outputs := builder.registers(result.dtype, length)])
+        builder.write(result + run * length, outputs, length)
+
+
+def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer], target: Pointer) -> None:
+    memory, result = dict(zip(map(id, nest.body.inputs), operands, strict=True)), nest.result
+    folds = [fold for node in nest.body.nodes() if (fold := fold_of(node)) and _suits_a_warp(fold)]
+    most_results = _MANY_THREADS if any(fold.reads_rows for fold in folds) else _MANY_THREADS // WARP
+    by_regions = isinstance(graph.producer(result), graph.Concatenate | graph.Pad | graph.Scatter)
+    if not folds or by_regions or result.size > most_results:
+        spread(nest, Elements(builder, memory), target)
+        return
+    with builder.work_items((*result.shape, WARP)) as (*position, lane):
+        value = _WarpElements(builder, memory, lane).at(result, tuple(position))
+        with builder.when(builder.value(lane).equals(0)):
+            (target + flatten(position, result.shape)).store(value)
+
+
+def _suits_a_warp(fold: Fold) -> bool:
+    return math.prod(fold.steps) >= _LONG_FOLD and not fold.in_order
+
+
+class _WarpElements(Elements):
+    """The lanes of a warp compute one element: each folds a share of the terms, and then they fold their totals."""
+
+    def __init__(self, builder: CudaBuilder, memory: dict[int, Pointer], lane: Index) -> None:
+        super().__init__(builder, memory)
+        self.lane = lane
+
+    def compute(self, node: Node, position: Position) -> Value:
+        builder, fold, dtype = self.builder, fold_of(node), node.results[0].dtype.name
+        if fold is None or not _suits_a_warp(fold):
+            return super().compute(node, position)
+        combine, count = SCALAR_FUNCTIONS[fold.function], math.prod(fold.steps)
+        total = builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
+        with (
+            builder.loop(-(-count // WARP)) as round,
+            builder.when((step := builder.value(round * WARP + self.lane)) < count),
+        ):
+            term = fold.term(self.scope(), position, unflatten(builder.index(step, count), fold.steps))
+            total.assign(combine(total.value, builder.bind(term)))
+        for mask in 16, 8, 4, 2, 1:
+            other = builder.bind(external("exchange", dtype, total.value, Value.constant(mask, "int32")))
+            total.assign(combine(total.value, other))
+        return total.value
+
+
+class _GroupBuilder(CudaBuilder):
+    """One group of threads shares out each step, and waits for all its members before the next."""
+
+    group_size = 256
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._item_count = self.group_size
+
+    @contextmanager
+    def work_items(self, shape: Sequence[int]) -> Iterator[Position]:
+        count = math.prod(shape)
+        with self.loop(-(-count // self.group_size)) as round:
+            item = self.value(round * self.group_size) + Value(self._member, "int32")
+            with self.when(item < count):
+                yield unflatten(self.index(item, max(count, 1)), shape)
+
+    def run(self, kernel: Any, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        if isinstance(kernel, LoopNest):
+            _emit_nest(self, kernel, operands, results[0])
+        else:
+            kernel.emit(self, operands, results)
+        self.call("__syncthreads")
+
+    def copy(self, source: Pointer, target: Pointer, count: int) -> None:
+        if source != target:
+            with self.work_items((count,)) as (index,):
+                (target + index).store((source + index).load())
+            self.call("__syncthreads")

@@ -1,0 +1,48 @@
+"""A planned model, as a back end receives it: steps in order, over one arena and one buffer of constants."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.runtime.manifest import Slot, Step
+
+ALIGNMENT = 64  # of the arena and of the constants
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Address(NamedTuple):
+    buffer: str  # the manifest's ARENA or CONSTANTS
+    offset: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of one of the module's TIR functions. The arguments are its operands, and then its results."""
+
+    function: str
+    description: Step
+    arguments: tuple[Address, ...] = ()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The arguments are the source and the destination."""
+
+    size: int  # in bytes
+    description: Step
+    arguments: tuple[Address, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    steps: tuple[Call | Copy, ...]
+    arena_bytes: int
+    constants: NDArray[np.uint8]
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    states: tuple[Slot, ...]

@@ -1,0 +1,226 @@
+"""The code for one element of a graph of primitives, with its operands computed in place."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import singledispatchmethod
+
+from relay_qext import graph
+from relay_qext.codegen.builder import Builder, Pointer
+from relay_qext.codegen.float_functions import INLINE_FUNCTIONS
+from relay_qext.codegen.index import Index, flatten, unflatten
+from relay_qext.codegen.value import Value
+from relay_qext.graph import Array, Node, Operation, Tensor
+
+Position = tuple[Index, ...]
+Term = Callable[["Elements", Position, Position], Value]
+
+
+def _divide_safely(node: str) -> Callable[[Value, Value], Value]:
+    """x86 traps on a divisor of 0, and of -1 under the least integer. The results are NumPy's."""
+
+    def divide(dividend: Value, divisor: Value) -> Value:
+        if divisor.dtype.startswith("float"):
+            quotient = dividend.combine("Div", divisor).call("floor")
+            return quotient if node == "FloorDiv" else dividend - quotient * divisor
+        if divisor.is_positive_constant:
+            return dividend.combine(node, divisor)
+        negates = divisor.equals(-1) & (divisor < 0)
+        result = dividend.combine(node, (divisor.equals(0) | negates).select(divisor.like(1), divisor))
+        if node == "FloorMod":
+            return result
+        return divisor.equals(0).select(divisor.like(0), negates.select(-result, result))
+
+    return divide
+
+
+SCALAR_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": lambda left, right: left.combine("Div", right),
+    "floor_divide": _divide_safely("FloorDiv"),
+    "remainder": _divide_safely("FloorMod"),
+    "power": lambda base, exponent: base.call("power", exponent),
+    "minimum": Value.minimum,
+    "maximum": Value.maximum,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": operator.invert,
+    "equal": Value.equals,
+    "not_equal": lambda left, right: ~left.equals(right),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "negative": operator.neg,
+    "absolute": lambda value: value.call("abs"),
+    "where": Value.select,
+    **{
+        name: operator.methodcaller("call", name)
+        for name in ("floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A reduction: `function` over `term(position, step)` for every step of `steps`."""
+
+    function: str
+    steps: tuple[int, ...]
+    term: Term
+    reads_rows: bool  # whether the last step walks along the operands' last axis
+    in_order: bool = False  # whether the steps may not be shared out
+
+
+def fold_of(node: Node) -> Fold | None:
+    """How a node reduces, if it does."""
+    operation, operands = node.operation, node.operands
+    source = operands[0] if operands else None
+    if isinstance(operation, graph.Reduce):
+        axes = operation.axes
+
+        def element(code: Elements, position: Position, step: Position) -> Value:
+            moved = dict(zip(axes, step, strict=True))
+            return code.at(source, tuple(moved.get(axis, index) for axis, index in enumerate(position)))
+
+        steps = tuple(operands[0].shape[axis] for axis in axes)
+        return Fold(operation.function, steps, element, all(size == 1 for size in operands[0].shape[axes[-1] + 1 :]))
+    if isinstance(operation, graph.MatrixProduct):
+
+        def product(code: Elements, position: Position, step: Position) -> Value:
+            *batch, row, column = position
+            return code.at(source, (*batch, row, *step)) * code.at(operands[1], (*batch, column, *step))
+
+        return _sum_of_products(operands[0].shape[-1:], product, True, operation.in_order)
+    if isinstance(operation, graph.Convolution | graph.WindowMaximum):
+        return _window_fold(operation, operands)
+    return None
+
+
+def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: Sequence[Array]) -> Fold:
+    def tap(code: Elements, position: Position, step: Position, channel: Index) -> Value:
+        row, column = (position[1 + i] * operation.strides[i] + step[i] * operation.dilation[i] for i in range(2))
+        return code.at(operands[0], (position[0], row, column, channel))
+
+    if isinstance(operation, graph.WindowMaximum):
+        return Fold(
+            "maximum", operation.size, lambda code, position, step: tap(code, position, step, position[3]), False
+        )
+    filters, *window, depth = operands[1].shape
+    filters_per_group = filters // (operands[0].shape[3] // depth)
+
+    def product(code: Elements, position: Position, step: Position) -> Value:
+        channel = position[3] // filters_per_group * depth + step[2]
+        return tap(code, position, step, channel) * code.at(operands[1], (position[3], *step))
+
+    return _sum_of_products((*window, depth), product, depth > 1, operation.in_order)
+
+
+def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in_order: bool) -> Fold:
+    return Fold("add", steps, (lambda *at: rounded(product(*at))) if in_order else product, reads_rows, in_order)
+
+
+def rounded(product: Value) -> Value:
+    """LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0."""
+    return product + 0
+
+
+def _is_product(tensor: Array) -> bool:
+    while isinstance(graph.producer(tensor), graph.Reshape | graph.Transpose | graph.Slice | graph.Broadcast):
+        tensor = tensor.node.operands[0]
+    return graph.producer(tensor) in (graph.Elementwise("multiply"), graph.Elementwise("divide"))
+
+
+class Elements:
+    """Emits elements of tensors. `memory` holds, by `id`, those that are stored; the others are recomputed."""
+
+    def __init__(self, builder: Builder, memory: dict[int, Pointer]) -> None:
+        self.builder, self.memory = builder, memory
+        self._known: dict[tuple[int, Position], Value] = {}
+
+    def lies_at(self, tensor: Array, address: Pointer) -> bool:
+        return self.memory.get(id(tensor)) == address
+
+    def scope(self) -> "Elements":
+        """For an inner block: it sees the values computed so far, and its own do not leak out."""
+        inner = Elements(self.builder, self.memory)
+        inner._known = dict(self._known)
+        return inner
+
+    def at(self, tensor: Array, position: Position) -> Value:
+        key = id(tensor), position
+        if key not in self._known:
+            if id(tensor) in self.memory:
+                value = (self.memory[id(tensor)] + flatten(position, tensor.shape)).load().astype(tensor.dtype.name)
+            elif isinstance(tensor, Tensor) and tensor.node:
+                value = self.compute(tensor.node, position)
+            else:
+                value = Value.constant(tensor.flat[0] if tensor.size else 0, tensor.dtype.name)
+            self._known[key] = self.builder.bind(value)
+        return self._known[key]
+
+    def compute(self, node: Node, position: Position) -> Value:
+        fold = fold_of(node)
+        if fold is None:
+            return self._element(node.operation, node.operands, position)
+        dtype = node.results[0].type.dtype
+        total = self.builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
+        with self.builder.nest(fold.steps) as step:
+            term = self.builder.bind(fold.term(self.scope(), position, step))
+            total.assign(SCALAR_FUNCTIONS[fold.function](total.value, term))
+        return total.value
+
+    def _broadcast(self, tensor: Array, position: Position) -> Value:
+        trailing = position[len(position) - tensor.ndim :]
+        return self.at(
+            tensor, tuple(i if size > 1 else Index() for i, size in zip(trailing, tensor.shape, strict=True))
+        )
+
+    @singledispatchmethod
+    def _element(self, operation: Operation, operands: Sequence[Array], position: Position) -> Value:
+        raise TypeError(f"{operation} has no rule for single elements")
+
+    @_element.register
+    def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
+        values = [self._broadcast(operand, position) for operand in operands]
+        if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
+            values = [rounded(value) if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
+        if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
+            return INLINE_FUNCTIONS[operation.function](self.builder, *values)
+        return SCALAR_FUNCTIONS[operation.function](*values)
+
+    @_element.register
+    def _cast(self, operation: graph.Cast, operands: Sequence[Array], position: Position) -> Value:
+        return self.at(operands[0], position).astype(operation.dtype)
+
+    @_element.register
+    def _broadcast_to(self, operation: graph.Broadcast, operands: Sequence[Array], position: Position) -> Value:
+        return self._broadcast(operands[0], position)
+
+    @_element.register
+    def _reshape(self, operation: graph.Reshape, operands: Sequence[Array], position: Position) -> Value:
+        return self.at(operands[0], unflatten(flatten(position, operation.shape), operands[0].shape))
+
+    @_element.register
+    def _transpose(self, operation: graph.Transpose, operands: Sequence[Array], position: Position) -> Value:
+        return self.at(operands[0], tuple(position[operation.axes.index(axis)] for axis in range(len(position))))
+
+    @_element.register
+    def _slice(self, operation: graph.Slice, operands: Sequence[Array], position: Position) -> Value:
+        pairs = zip(position, operation.ranges, strict=True)
+        return self.at(operands[0], tuple(index * kept.step + kept.start for index, kept in pairs))
+
+    @_element.register
+    def _take(self, operation: graph.Take, operands: Sequence[Array], position: Position) -> Value:
+        (source, indices), axis = operands, operation.axis
+        chosen = self.at(indices, position[axis : axis + indices.ndim])
+        chosen = chosen if chosen.dtype == "int64" else chosen.astype("int32")
+        index = self.builder.index(chosen.clamp(0, source.shape[axis] - 1), source.shape[axis])
+        return self.at(source, (*position[:axis], index, *position[axis + indices.ndim :]))

@@ -1,0 +1,79 @@
+"""From registered operators down to primitives, and from there to kernels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from relay_qext.codegen import Builder, Pointer, group_into_nests
+from relay_qext.codegen.inline import ControlKernel, Inlined
+from relay_qext.graph import Array, Control, Graph, Node, Operation
+from relay_qext.graph.registered import RegisteredOperation
+
+# Gives an operation's results by other means, or None.
+Rule = Callable[[Operation, list[Array]], Array]
+
+
+def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
+    """Replace each registered operator by its canonical form, which may hold further ones, unless a rule takes it."""
+    changed = True
+
+    def step(node: Node, operands: list[Array]) -> Array:
+        nonlocal changed
+        results = preferred(node.operation, operands) if preferred else None
+        if results is None and isinstance(node.operation, RegisteredOperation):
+            results = node.operation.canonicalize(*operands)
+        changed = changed or results is not None
+        return results
+
+    while changed:
+        changed = False
+        graph = graph.rewrite(step)
+    return graph
+
+
+def lower_to_kernels(graph: Graph, vectorizes: bool, lower_body: Callable[[Graph], Graph]) -> Graph:
+    """A graph without registered operators, as kernels, aliases and foreign operators.
+
+    `lower_body` does the same for the graphs inside a loop or a branch, which may still hold registered operators.
+    """
+
+    def lower_control(node: Node, operands: list[Array]) -> Array:
+        if not isinstance(node.operation, Control):
+            return None
+        bodies = tuple(map(lower_body, node.operation.graphs))
+        return ControlKernel(replace(node.operation, graphs=bodies), operands).apply()
+
+    return group_into_nests(graph.rewrite(lower_control), vectorizes)
+
+
+def _lower_portably(graph: Graph) -> Graph:
+    return lower_to_kernels(expand(graph), vectorizes=False, lower_body=_lower_portably)
+
+
+def has_control(graph: Graph) -> bool:
+    return any(isinstance(node.operation, Control) for node in graph.nodes())
+
+
+class PortableCode:
+    """A graph as the body of one TIR function, for a host's own pipeline to call."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inlined = Inlined(_lower_portably(graph))
+        self.constants = self.inlined.constants
+
+    def body(self, inputs: Sequence[Any], constants: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        """The arguments are addresses."""
+        builder, graph = Builder(), self.inlined.graph
+
+        def pointers(addresses: Sequence[Any], values: Sequence[Array]) -> list[Pointer]:
+            return [
+                builder.pointer(address, value.dtype.name) for address, value in zip(addresses, values, strict=True)
+            ]
+
+        temporaries = [builder.temporary(type.dtype, type.size) for type in self.inlined.temporaries]
+        results = self.inlined.emit(
+            builder, pointers(inputs, graph.inputs), pointers(constants, self.constants), temporaries
+        )
+        for source, target, value in zip(results, pointers(outputs, graph.outputs), graph.outputs, strict=True):
+            builder.copy(source, target, value.size)
+        return builder.body()

@@ -1,0 +1,78 @@
+"""The register tile of a matrix product: sums for a few pixels by a few vectors of output channels."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_qext.codegen import Builder, Pointer, Value, shuffle
+from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.isa import convert
+
+
+class Accumulators:
+    """`steps` is the length of the loop that they will run in, of which `advance` takes `stride` at a time."""
+
+    def __init__(self, builder: Builder, filters: Filters, pixels: int, starts: Sequence[Value], steps: int) -> None:
+        self.builder, self.filters, self.instructions, self.dot = builder, filters, filters.instructions, filters.dot
+        self.pixels, self.stride = pixels, math.gcd(steps, self.dot.steps_per_load)
+        rows: Sequence[Sequence[Value]]
+        if self.dot.pixels == 1:
+            rows = [starts] * pixels
+        else:  # two rows of variables hold two pixels' sums, in the matrix instruction's order
+            rows = list(zip(*(_paired(start, start) for start in starts), strict=True)) * -(-pixels // 2)
+        self.sums = [[builder.variable(start) for start in row] for row in rows]
+
+    def advance(self, sources: Sequence[Pointer], weights: Pointer) -> None:
+        """Multiply the data at each pixel's source by the weights, which lie as [step, channel, depth]."""
+        builder, dot, vectors = self.builder, self.dot, len(self.sums[0])
+        width = self.instructions.lanes * dot.depth
+        held = [builder.bind(source.load(self.stride * dot.depth)) for source in sources] if self.stride > 1 else []
+        for step in range(self.stride):
+            loads = [(weights + (step * vectors + vector) * width).load(width) for vector in range(vectors)]
+            factors = [builder.bind(convert(load, dot.weight_dtype)) for load in loads]
+            share = range(step * dot.depth, (step + 1) * dot.depth)
+            data = [vector.pick(share) for vector in held] or [source.load(dot.depth) for source in sources]
+            (self._multiply if dot.pixels == 1 else self._multiply_pairs)(data, factors)
+
+    def results(self) -> list[list[Value]]:
+        """[pixel][vector]."""
+        rows = [[total.value for total in row] for row in self.sums]
+        if self.dot.pixels == 2:
+            pairs = [list(map(_unpaired, first, second)) for first, second in zip(rows[::2], rows[1::2], strict=True)]
+            rows = [[both[pixel] for both in pair] for pair in pairs for pixel in range(2)]
+        return rows[: self.pixels]
+
+    def _multiply(self, data: list[Value], factors: list[Value]) -> None:
+        for row, elements in zip(self.sums, data, strict=True):
+            repeated = self.builder.bind(_in_every_lane(elements, self.instructions.lanes))
+            for total, factor in zip(row, factors, strict=True):
+                total.assign(self.filters.accumulate(self.builder, total.value, repeated, factor))
+
+    def _multiply_pairs(self, data: list[Value], factors: list[Value]) -> None:
+        for first in range(0, len(data), 2):
+            both = [data[first], data[min(first + 1, len(data) - 1)]]
+            pair = self.builder.bind(shuffle(both, range(2 * self.dot.depth)))
+            for half in range(2):
+                for total, factor in zip(self.sums[first + half], factors, strict=True):
+                    channels = factor.pick(range(half * factor.lanes // 2, (half + 1) * factor.lanes // 2))
+                    total.assign(self.instructions.matrix_product(self.builder, total.value, pair, channels))
+
+
+def _in_every_lane(elements: Value, lanes: int) -> Value:
+    if elements.lanes == 1:
+        return elements.broadcast(lanes)
+    return elements.view("int32").broadcast(lanes).view(elements.dtype)
+
+
+def _paired_order(lanes: int) -> np.ndarray:
+    """From [pixel, channel] to [pair of channels, pixel, channel of the pair]."""
+    return np.arange(2 * lanes).reshape(2, -1, 2).transpose(1, 0, 2).ravel()
+
+
+def _paired(first: Value, second: Value) -> list[Value]:
+    return [shuffle([first, second], half) for half in _paired_order(first.lanes).reshape(2, -1)]
+
+
+def _unpaired(first: Value, second: Value) -> list[Value]:
+    return [shuffle([first, second], half) for half in np.argsort(_paired_order(first.lanes)).reshape(2, -1)]

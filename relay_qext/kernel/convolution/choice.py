@@ -1,0 +1,135 @@
+"""Chooses and shapes the kernel for a convolution, a dense layer or a matrix product."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from relay_qext.graph import Array, Pad, is_constant, producer
+from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
+from relay_qext.kernel.convolution.filters import Filters, Needs
+from relay_qext.kernel.convolution.tiled import TiledConvolution
+from relay_qext.kernel.window import Window
+from relay_qext.op.arguments import permutation
+from relay_qext.op.convolution import Conv2D
+from relay_qext.op.matrix import Dense
+
+_FEW_PIXELS = 4  # up to here a layer waits for its weights, so they stay 8 bits wide
+
+# Prepares a layer's filters from OHWI weights.
+Preparation = Callable[[Array, Needs], Filters | None]
+
+
+@dataclass(frozen=True)
+class ImageLayer:
+    """A dense layer or a convolution in any layout, as a convolution of NHWC data by OHWI weights."""
+
+    kind: str
+    data: Array
+    window: Window
+    weights: Array
+    restore: Callable[[Array], Array]  # from the NHWC result to the layer's
+
+
+def as_image(layer: Conv2D | Dense, operands: Sequence[Array]) -> ImageLayer:
+    data, weight = operands[:2]
+    if isinstance(layer, Dense):
+        rows, shape = data.reshape(1, -1, 1, data.shape[-1]), (*data.shape[:-1], len(weight))
+        return ImageLayer("dense", rows, Window(rows.shape, (1, 1)), weight[:, None, None], lambda y: y.reshape(shape))
+    data, order = data.transpose(permutation(layer.data_layout, "NHWC")), permutation("NHWC", layer.data_layout)
+    weights = layer.filters(weight, data.shape[3])
+    window = Window(data.shape, weights.shape[1:3], layer.strides, layer.dilation, layer.padding)
+    data, window = absorb_padding(data, window, layer.input.zero_point)
+    kind = "1x1 convolution" if window.is_pointwise else "convolution"
+    return ImageLayer(kind, data, window, weights, lambda y: y.transpose(order))
+
+
+def has_constant_weights(operands: Sequence[Array]) -> bool:
+    return bool(operands[0].size) and all(map(is_constant, operands[1:]))
+
+
+def repeat_channels(data: Array, count: int) -> Array:
+    """With a depth multiplier, each channel of the data is first repeated for its filters."""
+    return np.broadcast_to(data[..., None], (*data.shape, count // data.shape[3])).reshape(*data.shape[:3], -1)
+
+
+def absorb_padding(data: Array, window: Window, fill: float) -> tuple[Array, Window]:
+    """If the data is a tensor padded in height and width with `fill`, that tensor and a window that pads it."""
+    pad = producer(data)
+    if not isinstance(pad, Pad) or pad.fill != fill or any(pad.widths[0] + pad.widths[3]):
+        return data, window
+    (top, bottom), (left, right), inner = *pad.widths[1:3], data.node.operands[0]
+    above, before, below, after = window.padding
+    return inner, replace(
+        window, data_shape=inner.shape, padding=(above + top, before + left, below + bottom, after + right)
+    )
+
+
+def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Preparation) -> Array:
+    """NHWC data by constant OHWI weights. None if no kernel takes the layer."""
+    shape, channels = (data.shape[0], *window.positions, len(weights)), data.shape[3]
+    is_depthwise = weights.shape[3] == 1 and channels > 1
+    if data.dtype.itemsize == 1 and winograd.suits(window, weights.shape[3]):
+        filters = prepare(weights, replace(winograd.NEEDS, sums_windows=True))
+        if filters and filters.dot.data_dtype == "int16":  # a byte dot product is as fast without it
+            transformed = winograd.WinogradConvolution(window, filters)
+            if transformed.strip.nbytes <= filters.machine.stack_bytes:
+                return transformed.apply(data)
+    is_small = math.prod(shape[:3]) <= _FEW_PIXELS
+    needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=weights.shape[3] == channels)
+    filters = prepare(weights, Needs() if is_depthwise else needs)
+    if filters is None:
+        return None
+    if is_depthwise:
+        spread = repeat_channels(data, len(weights))
+        depthwise = SlidingDepthwise(replace(window, data_shape=spread.shape), filters)
+        if depthwise.window_vectors <= filters.machine.unrolled_vectors:
+            return depthwise.apply(spread)
+    candidates = [_tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
+    kernel = min(candidates, key=lambda candidate: candidate.cycles)
+    if kernel.strip.nbytes > filters.machine.stack_bytes:
+        return None
+    kernel.multiply_adds = math.prod(shape) * weights[0].size
+    return kernel.apply(data.reshape(kernel.window.data_shape)).reshape(shape)
+
+
+def _pixel_counts(window: Window, filters: Filters) -> list[int]:
+    """How many adjacent output pixels might count as one, so that few channels still fill a vector.
+
+    That multiplies data by zeros, which would spread a float's infinities, and gives the pixels one window sum.
+    """
+    channels, lanes, is_grouped = (
+        len(filters.weights),
+        filters.instructions.lanes,
+        filters.weights.shape[3] < window.data_shape[3],
+    )
+    if (
+        channels % lanes == 0
+        or channels > 2 * lanes
+        or is_grouped
+        or window.dilation[1] > 1
+        or filters.out_dtype == "float32"
+        or filters.weight_offset
+    ):
+        return [1]
+    width = math.prod(window.data_shape[:3]) if window.is_pointwise else window.positions[1]
+    return [count for count in range(1, lanes + 1) if width % count == 0 and count * channels <= 4 * lanes]
+
+
+def _tiled(kind: str, window: Window, filters: Filters, pixels: int) -> TiledConvolution:
+    """Each of `pixels` adjacent outputs gets a copy of the filters, moved along a window that spans them all."""
+    stride, weights = window.strides[1], filters.weights
+    if pixels > 1:
+        shifts = [(pixel * stride, (pixels - 1 - pixel) * stride) for pixel in range(pixels)]
+        weights = np.concatenate([np.pad(weights, [(0, 0), (0, 0), shift, (0, 0)]) for shift in shifts])
+    if window.is_pointwise:  # all pixels make one column
+        depth = window.data_shape[3] * pixels
+        window, weights = (
+            Window((1, math.prod(window.data_shape) // depth, 1, depth), (1, 1)),
+            weights.reshape(len(weights), 1, 1, -1),
+        )
+    else:
+        window = replace(window, size=weights.shape[1:3], strides=(window.strides[0], stride * pixels))
+    return TiledConvolution(kind, window, replace(filters, weights=weights))

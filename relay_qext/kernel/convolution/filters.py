@@ -1,0 +1,132 @@
+"""A dense or convolution layer's constants, made ready for one dot instruction and one epilogue."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.codegen import Builder, Pointer, Value, rounded
+from relay_qext.graph import Array
+from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
+from relay_qext.kernel.isa import FLOAT_DOT, ORDERED_FLOAT_DOT, Dot, InstructionSet, conversion_offset
+from relay_qext.kernel.machine import Machine
+from relay_qext.op.arguments import EIGHT_BIT, centred
+from relay_qext.op.linear import Linear
+from relay_qext.quant.fixed_point import limits
+
+_WINDOW_SUM_COST = 16  # for one pixel, in dot instructions
+
+
+@dataclass(frozen=True, eq=False)
+class Filters:
+    """The kernel multiplies raw data, converted for `dot`, and the zero point's share is in `corrections`."""
+
+    machine: Machine
+    dot: Dot
+    weights: Array  # OHWI, less their zero point and times the epilogue's gains
+    corrections: NDArray[Any]
+    epilogue: Epilogue
+    padding_value: int  # in the data's own type
+    out_dtype: str
+    weight_offset: int = 0  # taken from every weight too, so the kernel adds it times the sum of a window's data
+
+    @property
+    def instructions(self) -> InstructionSet:
+        return self.machine.instructions
+
+    def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
+        """Filters past the layer's own are copies of them.
+
+        With a weight offset, each entry ends with a mask, which keeps its share from the channels whose gain is 0.
+        """
+        channels = channels % len(self.corrections)
+        table = self.epilogue.pack(channels, self.corrections)
+        masks = -self.epilogue.gains[channels].astype(np.int32).reshape(len(table), -1)
+        return np.hstack([table, masks.view(np.uint8)]) if self.weight_offset else table
+
+    @property
+    def entry_bytes(self) -> int:
+        return self.epilogue.entry_bytes + (4 * self.instructions.lanes if self.weight_offset else 0)
+
+    def with_share(self, sums: Value, share: Pointer, entry: Pointer) -> Value:
+        """A vector of sums, plus what the weight offset took from their pixel."""
+        mask = (entry + self.epilogue.entry_bytes).view("int32").load(sums.lanes)
+        return sums + (share.load().broadcast(sums.lanes) & mask)
+
+    def accumulate(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        if self.dot.in_order:
+            return total + rounded(data * weights)
+        return self.instructions.dot(builder, total, data, weights)
+
+    @classmethod
+    def plain(cls, machine: Machine, weights: Array, channels: int, in_order: bool) -> "Filters":
+        """For the bare sums of float32 or int16 products. The weights may be a tensor."""
+        instructions = machine.instructions
+        float_dot = ORDERED_FLOAT_DOT if in_order else FLOAT_DOT
+        dot, dtype = (float_dot, "float32") if weights.dtype == "float32" else (instructions.word_dot, "int32")
+        epilogue = Definition.of(instructions, lambda sums: sums, channels, dtype)
+        return cls(machine, dot, weights, np.zeros(channels, dtype), epilogue, 0, dtype)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kernel asks of its filters, starting with the factors by which it enlarges the weights and the sums."""
+
+    weights: int = 1
+    sums: int = 1
+    compact: bool = False  # keep the weights in 8 bits, where each is used too seldom to repay more
+    pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
+    sums_windows: bool = False  # whether it can make up for a `weight_offset`
+
+
+def prepare_filters(
+    machine: Machine, layer: Linear, data_dtype: str, bias: Array, weights: Array, needs: Needs
+) -> Filters | None:
+    """`weights` is OHWI. None if the sums might not fit 32 bits, where the kernel or the definition needs that."""
+    instructions = machine.instructions
+    weights = centred(weights, layer.kernel, "int64")
+    rows, channels = weights.reshape(len(weights), -1), len(weights)
+    low, high = (limit - layer.input.zero_point for limit in limits(data_dtype))
+    positive, negative = np.maximum(rows, 0).sum(1), np.minimum(rows, 0).sum(1)
+    reach = positive * low + negative * high, positive * high + negative * low
+    if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
+        return None
+    offset = _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT else 0
+    fits_bytes = _fits(rows - offset, "int8")
+    byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
+    dot = byte_dot if byte_dot and fits_bytes and data_dtype in EIGHT_BIT else instructions.word_dot
+    weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
+    most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)
+    if offset:
+        most_gains = np.ones_like(most_gains)
+    elif needs.sums > 1:
+        most_gains = np.minimum(most_gains, 2**31 // (needs.sums * 256 * (positive - negative + 1)))
+        if most_gains.min() < 1:
+            return None
+    epilogue = None
+    if layer.output is not None:
+        slopes, biases = (np.broadcast_to(values, channels) for values in (layer.multipliers(), bias.astype(np.int64)))
+        rounding, stage = layer.rounding_for(data_dtype), layer.stage_for(data_dtype)
+        epilogue = requantizing_epilogue(instructions, slopes, rounding, stage, biases, reach, most_gains)
+
+    def finish(sums: Array) -> Array:
+        return layer.finish(sums.astype(layer.accumulator_for(data_dtype)), bias, data_dtype)
+
+    epilogue = epilogue or Definition.of(instructions, finish, channels)
+    scaled = ((weights - offset) * epilogue.gains[:, None, None, None]).astype(weight_dtype)
+    corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
+    out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
+    return Filters(machine, dot, scaled, corrections, epilogue, layer.input.zero_point, out_dtype, offset)
+
+
+def _weight_offset(instructions: InstructionSet, rows: NDArray[Any]) -> int:
+    """What would bring weights of 9 bits within int8, or 0 where that cannot be done or does not pay."""
+    saved_dots = rows.size // (4 * instructions.lanes)
+    if instructions.byte_dot is None or _fits(rows, "int8") or np.ptp(rows) > 255 or saved_dots < _WINDOW_SUM_COST:
+        return 0
+    return int(rows.min()) + 128
+
+
+def _fits(values: Any, dtype: str) -> bool:
+    return bool(limits(dtype)[0] <= np.min(values) and np.max(values) <= limits(dtype)[1])

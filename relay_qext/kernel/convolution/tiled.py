@@ -1,0 +1,181 @@
+"""Convolution and dense layers, as a matrix product over a staged strip of the data.
+
+A strip of rows is padded and converted once, onto the stack. A tile of pixels by vectors of output channels then
+accumulates in registers: each step broadcasts one lane's worth of data per pixel against packed weights.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from relay_qext.codegen import Builder, Index, Offset, Pointer, size_of
+from relay_qext.graph import Array, take
+from relay_qext.kernel.convolution.accumulation import Accumulators
+from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.convolution.staging import Strip
+from relay_qext.kernel.convolution.tiling import choose_strip, choose_tile
+from relay_qext.kernel.convolution.window_sums import window_sum
+from relay_qext.kernel.epilogue import Cell
+from relay_qext.kernel.finishing import Finishing, Output
+from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
+from relay_qext.kernel.window import Window
+
+_FEW_USES = 12
+
+
+class TiledConvolution(Finishing):
+    """With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product."""
+
+    def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1) -> None:
+        instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
+        self.kind, self.window, self.filters, self.weight_sets = kind, window, filters, weight_sets
+        count, height, width, depth = filters.weights.shape
+        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, count // weight_sets
+        self.shape = (batch, *window.positions, self.pitch)
+        self.multiply_adds = math.prod(self.shape) * height * width * depth
+        self.groups = window.data_shape[3] // depth
+        self.group_size = self.pitch // self.groups
+        # A run is a stretch of the window that is contiguous in memory.
+        self.runs_per_row = 1 if window.dilation[1] == 1 == self.groups else width
+        self.run_length = width * depth // self.runs_per_row
+        self.run_steps = count_tiles(self.run_length, dot.depth)
+        self.sum_steps = height * self.runs_per_row * self.run_steps
+        self.tile = choose_tile(filters.machine, dot, window.positions, self.group_size, self.sum_steps)
+        self.panel = self.tile.vectors * instructions.lanes
+        members = tile_members(self.group_size, self.panel)
+        self.channels = np.concatenate([members + group * self.group_size for group in range(self.groups)])
+        self.cycles = self.tile.cycles * self.groups * batch
+        self.parallel = 2 * self.cycles > filters.machine.parallel_instructions
+        row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
+        self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
+        rows = choose_strip(filters.machine, window, self.tile, row_bytes, self.weight_bytes, self.parallel)
+        vector_bytes, is_ragged = 4 * instructions.lanes, self.run_length % dot.depth != 0
+        self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, is_ragged)
+        self.panel_weights = self.sum_steps * self.panel * dot.depth
+        # Weights that are used only a few times arrive from far caches, so each panel's tiles fetch the next panel.
+        uses = count_tiles(rows, self.tile.rows) * count_tiles(window.positions[1], self.tile.columns)
+        lines = count_tiles(
+            self.panel * dot.depth * filters.weights.dtype.itemsize, filters.machine.cache_line_bytes * uses
+        )
+        weights_are_far = self.weight_bytes > filters.machine.second_level_cache_bytes // 2
+        self.prefetched_lines = lines if 1 < uses <= _FEW_USES and weights_are_far else 0
+
+    def apply(self, data: Array) -> Array:
+        return self(data, self._packed_weights(), self.filters.table(self.channels))
+
+    @property
+    def data_size(self) -> int:
+        return math.prod(self.window.data_shape)
+
+    def share(self, parts: int, total: int) -> Self | None:
+        """For a 1x1 convolution, whose pixels are one column: the kernel, with the same operands, for a part of it."""
+        batch, height, width, depth = self.window.data_shape
+        rows, rest = divmod(height, total)
+        if not self.window.is_pointwise or (batch, width) != (1, 1) or rest or rows * parts < self.tile.rows:
+            return None
+        part = copy.copy(self)
+        part.window = replace(self.window, data_shape=(1, rows * parts, 1, depth))
+        part.shape = (1, rows * parts, 1, self.shape[3])
+        strip_rows = choose_strip(
+            self.filters.machine, part.window, self.tile, self.strip.nbytes // self.strip.rows, self.weight_bytes, False
+        )
+        part.strip, part.prefetched_lines = replace(self.strip, window=part.window, rows=strip_rows), 0
+        return part
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        (data, weights, table), (batch, height, width, _), rows = operands[:3], self.shape, self.strip.rows
+        strips, panels = batch * count_tiles(height, rows), len(self.channels)
+        with builder.loop(strips, self.parallel and strips > 1) as strip:
+            image, number = divmod(strip, count_tiles(height, rows))
+            first_row = tile_start(builder, number, height, rows)
+            staged = self.strip.stage(builder, data, image, first_row)
+            shares = self._offset_shares(builder, staged) if self.filters.weight_offset else None
+            weights += image * (panels * self.panel_weights * (self.weight_sets > 1))
+            with builder.loop(panels, self.parallel and strips == 1) as panel:
+                group, number = divmod(panel, panels // self.groups)
+                channel = group * self.group_size + tile_start(builder, number, self.group_size, self.panel)
+                with (
+                    tiles(builder, rows, self.tile.rows) as (down, y),
+                    tiles(builder, width, self.tile.columns) as (across, x),
+                ):
+                    self._emit_tile(
+                        builder,
+                        down * count_tiles(width, self.tile.columns) + across,
+                        staged + self._corner(y, x) + group * self.filters.weights.shape[3],
+                        shares and shares + y * width + x,
+                        weights + panel * self.panel_weights,
+                        table + panel * (self.tile.vectors * self.filters.entry_bytes),
+                        self.output(operands, results[0]),
+                        ((image * height + first_row + y) * width + x) * self.pitch + channel,
+                    )
+
+    def _corner(self, y: Offset, x: Offset) -> Index:
+        """Where the window of an output pixel begins in the staged strip."""
+        strides = self.window.strides
+        return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
+
+    @property
+    def _run_distances(self) -> tuple[int, int]:
+        """In the staged strip: between a window's rows, and between the runs of a row."""
+        return self.window.dilation[0] * self.strip.pitch, self.window.dilation[1] * self.window.data_shape[3]
+
+    def _offset_shares(self, builder: Builder, staged: Pointer) -> Pointer:
+        """For each pixel of a strip, what the offset of the weights takes from its sums."""
+        rows, width = self.strip.rows, self.shape[2]
+        shares = builder.stack("int32", rows * width)
+        runs = list(zip((self.window.size[0], self.runs_per_row), self._run_distances, strict=True))
+        with builder.nest((rows, width)) as (y, x):
+            total = window_sum(builder, self.filters.instructions, runs, staged + self._corner(y, x), self.run_length)
+            (shares + y * width + x).store(total * self.filters.weight_offset)
+        return shares
+
+    def _emit_tile(
+        self,
+        builder: Builder,
+        tile: Index,
+        staged: Pointer,
+        shares: Pointer | None,
+        weights: Pointer,
+        table: Pointer,
+        output: Output,
+        first: Index,
+    ) -> None:
+        instructions, dot = self.filters.instructions, self.filters.dot
+        lanes, (row_distance, run_distance), vectors = instructions.lanes, self._run_distances, range(self.tile.vectors)
+        pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
+        entries = [table + vector * self.filters.entry_bytes for vector in vectors]
+        starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
+        sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps)
+        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.stride)) as (row, run, round):
+            tap = row * row_distance + run * run_distance
+            step = (row * self.runs_per_row + run) * self.run_steps + round * sums.stride
+            sources = [staged + self._corner(*pixel) + tap + round * (sums.stride * dot.depth) for pixel in pixels]
+            sums.advance(sources, weights + step * (self.panel * dot.depth))
+            for line in range(self.prefetched_lines * sums.stride):
+                position = (tile * self.sum_steps + step) * self.prefetched_lines + line
+                (
+                    (weights + self.panel_weights).view("uint8") + position * self.filters.machine.cache_line_bytes
+                ).prefetch()
+        cells = [
+            Cell(
+                self.filters.with_share(total, shares + y * self.shape[2] + x, entries[vector]) if shares else total,
+                entries[vector],
+                first + (y * self.shape[2] + x) * self.pitch + vector * lanes,
+                min(lanes, self.group_size - vector * lanes),
+            )
+            for (y, x), totals in zip(pixels, sums.results(), strict=True)
+            for vector, total in enumerate(totals)
+        ]
+        output.store(builder, cells)
+
+    def _packed_weights(self) -> Array:
+        """[set, panel, step, channel, depth], with each run padded by zeros to whole steps."""
+        depth, runs = self.filters.dot.depth, self.sum_steps // self.run_steps
+        weights = self.filters.weights.reshape(self.weight_sets, self.shape[3], runs, -1)
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, self.run_steps * depth - weights.shape[3])])
+        weights = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps, depth)
+        return take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)

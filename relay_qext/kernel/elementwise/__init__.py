@@ -1,0 +1,1 @@
+"""Tables, sums and products of 8-bit tensors."""

@@ -1,0 +1,96 @@
+"""Adds or subtracts 8-bit tensors by two float32 multiply-adds, proved equal to the definition on all 65,536 pairs."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.codegen import Builder, Value
+from relay_qext.kernel.epilogue import narrow_to_stage
+from relay_qext.kernel.epilogue.staircase import exact_multiply_add
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.op.binary import Additive
+from relay_qext.quant.fixed_point import every_value, limits
+from relay_qext.quant.output_stage import OutputStage
+
+_NEAR_TIE = 2.0**-12  # only pairs this close to a rounding boundary tell candidates apart
+_MOST_NEAR_TIES, _MOST_FULL_CHECKS = 256, 4
+_SIGN_BIT = -(2**31)
+
+
+@dataclass(frozen=True)
+class LinearSum:
+    """trunc(left * left_factor + float32(right * right_factor + offset)), counted from `stage.zero_point`.
+
+    Where exact ties occur they must go away from zero: `half`, with the sum's sign, is then added last.
+    """
+
+    instructions: InstructionSet
+    stage: OutputStage
+    left_factor: float
+    right_factor: float
+    offset: float
+    half: float
+
+    name = "add"
+
+    @classmethod
+    def prove(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> "LinearSum | None":
+        left, right = (values.ravel() for values in np.meshgrid(every_value(dtype), every_value(dtype)))
+        expected, stage = layer.canonicalize(left, right), layer.stage_for(dtype)
+        factors = layer.lhs.scale / layer.output.scale, layer.sign * layer.rhs.scale / layer.output.scale
+        if max(map(abs, factors)) > 2**16:
+            return None
+        shift = -factors[0] * layer.lhs.zero_point - factors[1] * layer.rhs.zero_point
+        real = left * factors[0] + right * factors[1] + shift
+        near = np.flatnonzero(np.abs(real - np.floor(real) - 0.5) < _NEAR_TIE)
+        near = near[:: 1 + len(near) // _MOST_NEAR_TIES]
+        # Counting from the type's minimum makes every result that is not clamped positive, so truncation rounds down.
+        floor = limits(dtype)[0]
+        for origin, offset, half in (
+            (floor, shift + stage.zero_point - floor + 0.5, 0.0),
+            (stage.zero_point, shift, 0.5),
+        ):
+            counted = OutputStage(dtype, origin, stage.low, stage.high)
+            candidates = _neighbours(*factors, offset, half)
+            passing = (_evaluate(counted, left[near], right[near], *candidates.T[..., None]) == expected[near]).all(1)
+            for candidate in candidates[passing][:_MOST_FULL_CHECKS]:
+                if (_evaluate(counted, left, right, *candidate) == expected).all():
+                    return cls(instructions, counted, *candidate.tolist())
+        return None
+
+    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
+        """Up to four vectors of each operand, as one vector of results."""
+        multiply_add, sums = self.instructions.multiply_add, []
+        for left, right in zip(lefts, rights, strict=True):
+            left, right = left.astype("int32").astype("float32"), right.astype("int32").astype("float32")
+            inner = multiply_add(right, right.like(self.right_factor), right.like(self.offset))
+            total = builder.bind(multiply_add(left, left.like(self.left_factor), inner))
+            if self.half:
+                total = total + ((total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")).view(
+                    "float32"
+                )
+            sums.append(total.astype("int32"))
+        return narrow_to_stage(builder, self.instructions, sums, self.stage)
+
+
+def _neighbours(left_factor: float, right_factor: float, offset: float, half: float) -> NDArray[np.float32]:
+    """[candidates, 4]: parameters a few float32 steps from the real ones, the nearest first."""
+    moves = np.array(sorted(itertools.product(range(-3, 4), range(-3, 4), range(-8, 9), (0,)), key=np.linalg.norm))
+    centre = np.array([left_factor, right_factor, offset, half])
+    steps = np.spacing(np.abs(centre).astype(np.float32)).astype(np.float64)
+    steps[2] = max(steps[2], 2.0**-18)
+    if half:
+        moves = np.concatenate([moves[::4] + np.array([0, 0, 0, lift]) for lift in (0, 16, 64, 256)])
+    return np.asarray(centre + moves * steps, np.float32)
+
+
+def _evaluate(
+    stage: OutputStage, left: Any, right: Any, left_factor: Any, right_factor: Any, offset: Any, half: Any
+) -> Any:
+    inner = exact_multiply_add(right, right_factor, offset).astype(np.float32)
+    total = exact_multiply_add(left, left_factor, inner).astype(np.float32)
+    return stage(np.trunc(total + np.copysign(half, total)).astype(np.int64))

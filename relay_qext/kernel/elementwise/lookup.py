@@ -1,0 +1,51 @@
+"""Any function from 8 bits to 8 bits, as a table that stays in vector registers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from relay_qext.codegen import Builder, Kernel, Part, Pointer, Value
+from relay_qext.graph import TensorType
+from relay_qext.kernel.epilogue import Cell
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.kernel.loops import load_partly, tiles
+from relay_qext.kernel.machine import Machine
+
+_INSTRUCTIONS_PER_VECTOR = 30
+
+
+@dataclass(frozen=True)
+class TableStep:
+    """Its operand is the instruction set's packing of a table that is indexed by the raw byte."""
+
+    instructions: InstructionSet
+
+    name, has_operand = "table", True
+
+    def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
+        width = self.instructions.narrowed_vectors * self.instructions.lanes
+        indices = builder.bind(outputs.view("int8").pick(lane % outputs.lanes for lane in range(width)))
+        return (
+            self.instructions.look_up(builder, indices, extra.view("int8")).view(extra.dtype).pick(range(outputs.lanes))
+        )
+
+
+class Lookup(Kernel):
+    tuned = True
+
+    def __init__(self, machine: Machine, size: int) -> None:
+        self.machine = machine
+        self.step, self.size, self.name = TableStep(machine.instructions), size, f"table {machine.name}"
+
+    def infer(self, data: TensorType, table: TensorType) -> TensorType:
+        return TensorType(data.shape, table.dtype)
+
+    def part(self, count: int) -> Part | None:
+        return None if self.size % count else (Lookup(self.machine, self.size // count), [True, False])
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        width = self.step.instructions.narrowed_vectors * self.step.instructions.lanes
+        count = min(width, 1 << (self.size.bit_length() - 1))
+        parallel = self.size / width * _INSTRUCTIONS_PER_VECTOR > self.machine.parallel_instructions
+        with tiles(builder, self.size, count, parallel) as (_, offset):
+            indices = builder.bind(load_partly(builder, operands[0] + offset, count, width))
+            (results[0] + offset).store(self.step.finish(builder, indices, (), operands[1]).pick(range(count)))

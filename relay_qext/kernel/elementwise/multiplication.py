@@ -1,0 +1,36 @@
+"""Multiplies 8-bit tensors: the exact product, through a proved epilogue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.codegen import Builder, Index, Value
+from relay_qext.kernel.epilogue import Cell, Epilogue, requantizing_epilogue
+from relay_qext.kernel.isa import InstructionSet
+from relay_qext.op.binary import Mul
+from relay_qext.quant.fixed_point import limits
+
+
+@dataclass(frozen=True)
+class Product:
+    epilogue: Epilogue  # of one channel, so it needs no table
+    zero_points: tuple[int, int]
+
+    name = "multiply"
+
+    @classmethod
+    def prove(cls, instructions: InstructionSet, layer: Mul, dtype: str) -> "Product | None":
+        zero_points = layer.lhs.zero_point, layer.rhs.zero_point
+        corners = np.outer(*(np.array(limits(dtype)) - zero_point for zero_point in zero_points))
+        slope, one = np.array([layer.lhs.scale * layer.rhs.scale / layer.output.scale]), np.ones(1, np.int64)
+        reach = one * corners.min(), one * corners.max()
+        epilogue = requantizing_epilogue(instructions, slope, "DOUBLE", layer.stage_for(dtype), 0 * one, reach, one)
+        return cls(epilogue, zero_points) if epilogue and epilogue.gains[0] == 1 else None
+
+    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
+        start, cells = int(self.epilogue.starts[0]), []
+        for pair in zip(lefts, rights, strict=True):
+            left, right = (value.astype("int32") - point for value, point in zip(pair, self.zero_points, strict=True))
+            cells.append(Cell(left * right + start, None, Index(), left.lanes))
+        return self.epilogue.results(builder, cells)

@@ -1,0 +1,36 @@
+"""All that differs between two processors, as far as the choice and the shape of kernels go."""
+
+from dataclasses import dataclass
+
+from relay_qext.kernel.isa import InstructionSet
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An instruction set, and the budgets within which kernels are tiled.
+
+    The defaults are sizes that every application core since Haswell and Cortex-A53 has. They are not read from the
+    compiling computer, so that a target always gets the same code.
+    """
+
+    instructions: InstructionSet
+    features: frozenset[str] = frozenset()  # what a target must have: its architecture, and LLVM's feature names
+
+    first_level_cache_bytes: int = 32 << 10
+    second_level_cache_bytes: int = 256 << 10
+    cache_line_bytes: int = 64
+    stack_bytes: int = 2 << 20  # the most that one kernel stages on its thread's stack
+
+    # The budget for code size: how many vectors of data one unrolled step may read.
+    unrolled_vectors: int = 160
+    dot_latency: int = 5  # cycles
+    # How many vector instructions a layer needs before sharing it with other threads repays the hand-over.
+    parallel_instructions: int = 16_000
+
+    @property
+    def name(self) -> str:
+        return self.instructions.name
+
+    @property
+    def lanes(self) -> int:
+        return self.instructions.lanes

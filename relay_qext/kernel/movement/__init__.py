@@ -1,0 +1,1 @@
+"""Kernels that rearrange or resample a tensor."""

@@ -1,0 +1,1 @@
+"""Pooling, means and reductions along rows."""

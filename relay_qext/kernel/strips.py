@@ -1,0 +1,31 @@
+"""A chain of kernels, run strip by strip so that the tensors between them stay in the cache."""
+
+from collections.abc import Sequence
+
+from relay_qext.codegen import Builder, Kernel, Pointer
+from relay_qext.codegen.inline import Inlined
+from relay_qext.graph import Graph, TensorType
+
+
+class Strips(Kernel):
+    """`body` is one strip's graph of kernels. Its temporaries lie on the stack, and strips may run in parallel."""
+
+    def __init__(self, body: Graph, count: int, is_cut: Sequence[bool], results: tuple[TensorType, ...]) -> None:
+        self.body, self.count, self.is_cut, self.results = Inlined(body, outputs_are_given=True), count, is_cut, results
+        self.name = "strips of " + ", ".join(dict.fromkeys(kernel.name for kernel in self.body.kernels))
+        self.tuned = all(kernel.tuned for kernel in self.body.kernels)
+        self.multiply_adds = count * sum(kernel.multiply_adds for kernel in self.body.kernels)
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.results
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        graph = self.body.graph
+        with builder.loop(self.count, parallel=True) as strip:
+            inputs = [
+                operand + strip * (tensor.size * is_cut)
+                for operand, tensor, is_cut in zip(operands, graph.inputs, self.is_cut, strict=True)
+            ]
+            outputs = [result + strip * tensor.size for result, tensor in zip(results, graph.outputs, strict=True)]
+            temporaries = [builder.stack(type.dtype, type.size) for type in self.body.temporaries]
+            self.body.emit(builder, inputs, (), temporaries, outputs)

@@ -1,0 +1,75 @@
+"""Registers an operation with the host, and calls it on the host's own expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_qext.codegen.lowering import PortableCode, expand, has_control
+from relay_qext.graph import Graph, Tensor, TensorType, as_tuple
+from relay_qext.graph.registered import REGISTERED, RegisteredOperation, decode
+from relay_qext.host import forms
+from relay_qext.host.dialect import expressions, layout, registration
+from relay_qext.host.safeguards import safeguarded
+from relay_qext.host.writer import call_registered, write_expression
+
+
+def register_operator(operation: type[RegisteredOperation], canonical: bool = True) -> None:
+    """Give the host the type and layout rules and, if there is a `canonical` form, the rule to lower by."""
+    name = operation.name
+    REGISTERED[name] = operation
+
+    def infer(parameters: str, types: Sequence[TensorType]) -> Any:
+        return decode(name, parameters).infer(*types)
+
+    def lower(parameters: str, arguments: Sequence[Any], types: Sequence[TensorType], writer: Any) -> Any:
+        constants = [constant_value(argument) for argument in arguments]
+        if all(value is not None for value in constants):
+            constants[0] = None  # a rule must give a call; the host folds it afterwards
+        operands = [Tensor(type) if value is None else value for type, value in zip(types, constants, strict=True)]
+        variable = [index for index, value in enumerate(constants) if value is None]
+        results = as_tuple(decode(name, parameters).canonicalize(*operands))
+        graph = expand(Graph(tuple(operands[index] for index in variable), results))
+        arguments, result_type = [arguments[index] for index in variable], infer(parameters, types)
+        if has_control(graph):
+            return writer.call_portable(name, PortableCode(graph), arguments, result_type)
+        return write_expression(safeguarded(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
+
+    def portable_code(parameters: str, types: Sequence[TensorType]) -> PortableCode:
+        return PortableCode(Graph.trace(decode(name, parameters), *types))
+
+    registration.register_operator(name, operation.arity, infer, lower if canonical else None, portable_code)
+    layout.register_rules(operation)
+
+
+def is_expression(value: object) -> bool:
+    return bool(expressions.is_expression(value))
+
+
+def constant_value(value: Any) -> Any:
+    """A host constant or tensor as an array, None for any other expression, and anything else as it is."""
+    if not is_expression(value):
+        return value.numpy() if hasattr(value, "numpy") else value
+    form = expressions.dissect(value)
+    return form.value if isinstance(form, forms.Constant) else None
+
+
+def tuple_fields(values: Any) -> list[Any]:
+    """The fields of a Python sequence or of a host tuple."""
+    if not is_expression(values):
+        return list(values)
+    form = expressions.dissect(values)
+    if isinstance(form, forms.Tuple):
+        return list(form.fields)
+    if isinstance(form, forms.Constant):
+        return list(form.value)
+    return [expressions.item(values, index) for index in range(len(expressions.type_of(values)))]
+
+
+def call_on_host(operation: RegisteredOperation, operands: Sequence[Any]) -> Any:
+    """A call of the host. Where the operands' types are already known, a type error is raised here and now."""
+    arguments = [value if is_expression(value) else expressions.constant(np.asarray(value)) for value in operands]
+    types = [expressions.type_of(argument) for argument in arguments]
+    if all(isinstance(type, TensorType) for type in types):
+        operation.infer(*types)
+    return call_registered(operation, arguments)

@@ -1,0 +1,32 @@
+"""One executor for each kind of code. It is a module here, and a row of `EXECUTORS`."""
+
+from relay_qext.runtime.executor.base import Executor, Workspace
+from relay_qext.runtime.executor.cuda import CudaExecutor
+from relay_qext.runtime.executor.native import CSourceExecutor, NativeExecutor
+from relay_qext.runtime.executor.opencl import OpenclExecutor
+from relay_qext.runtime.manifest import Manifest
+
+__all__ = [
+    "EXECUTORS",
+    "CSourceExecutor",
+    "CudaExecutor",
+    "Executor",
+    "NativeExecutor",
+    "OpenclExecutor",
+    "Workspace",
+    "executor_for",
+]
+
+# By the target's kind. An archive of the `c` target holds what a C compiler has made of the source.
+EXECUTORS: dict[str, type[Executor]] = {
+    "llvm": NativeExecutor,
+    "c": NativeExecutor,
+    "opencl": OpenclExecutor,
+    "cuda": CudaExecutor,
+}
+
+
+def executor_for(manifest: Manifest) -> type[Executor]:
+    if manifest.kind not in EXECUTORS:
+        raise ValueError(f"its target {manifest.target!r} is of no known kind")
+    return EXECUTORS[manifest.kind]

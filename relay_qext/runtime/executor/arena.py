@@ -1,0 +1,107 @@
+"""The memory of one inference, with everything that a call needs prepared in advance."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import NDArray
+
+from relay_qext.runtime import tvm_runtime
+from relay_qext.runtime.executor.base import Inference
+from relay_qext.runtime.inputs import match_inputs
+from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest, Slot
+
+__all__ = ["Arena", "aligned_copy"]
+
+
+# Up to this size, copying twice through `bytes` is cheaper than setting up one NumPy assignment.
+_SMALL_INPUT_BYTES = 2048
+
+
+class Arena:
+    """A workspace in this process's memory."""
+
+    def __init__(self, manifest: Manifest, library: tvm_runtime.Library, constants: NDArray[np.uint8]) -> None:
+        self._manifest = manifest
+        self._library = library
+        self._constants = constants
+        memory = _aligned_zeros(manifest.arena_bytes)
+        self.inputs = [_view(memory, slot, slot.offset) for slot in manifest.inputs]
+        self.outputs = [_view(memory, slot, slot.offset) for slot in manifest.outputs]
+        self.states = [_view(memory, slot, slot.offset) for slot in manifest.states]
+        self.execute = self._bind_run(memory)
+        is_simple = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
+        self.infer = self._prepare_one_to_one() if is_simple else self._prepare_many_to_many()
+        self.reset()
+
+    def store(self, arrays: Sequence[NDArray[Any]]) -> None:
+        for view, array in zip(self.inputs, arrays, strict=True):
+            view[...] = array
+
+    def reset(self) -> None:
+        for state, slot in zip(self.states, self._manifest.states, strict=True):
+            state[...] = 0 if slot.initial_offset is None else _view(self._constants, slot, slot.initial_offset)
+
+    def bind_steps(self) -> list[Callable[[], object]]:
+        """A native call for each step of the manifest."""
+        function = tvm_runtime.get_function(self._library, STEP_FUNCTION)
+        return [tvm_runtime.bind(function, *self._arguments, index) for index in range(len(self._manifest.steps))]
+
+    def _bind_run(self, memory: NDArray[np.uint8]) -> Callable[[], object]:
+        self._arguments = (tvm_runtime.wrap_buffer(memory), tvm_runtime.wrap_buffer(self._constants))
+        return tvm_runtime.bind(tvm_runtime.get_function(self._library, RUN_FUNCTION), *self._arguments)
+
+    # A small model runs in less time than a few attribute look-ups and loops, hence the closures. NumPy's built-in
+    # dtypes are nearly always singletons, and whatever fails the quick test gets the full one in `match_inputs`.
+
+    def _prepare_one_to_one(self) -> Inference:
+        tensors = [slot.tensor for slot in self._manifest.inputs]
+        (view,), execute, copy_output = self.inputs, self.execute, self.outputs[0].copy
+        dtype, shape, is_small = view.dtype, view.shape, view.nbytes <= _SMALL_INPUT_BYTES
+        raw_view = view.data.cast("B")
+
+        def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
+            array = arrays[0]
+            if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
+                (array,) = match_inputs(tensors, arrays)
+            if is_small:
+                raw_view[:] = array.tobytes()
+            else:
+                view[...] = array
+            execute()
+            return [copy_output()]
+
+        return infer
+
+    def _prepare_many_to_many(self) -> Inference:
+        tensors = [slot.tensor for slot in self._manifest.inputs]
+        expected = [(index, view, view.dtype, view.shape) for index, view in enumerate(self.inputs)]
+        execute, outputs, copy = self.execute, self.outputs, ndarray.copy
+
+        def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
+            for index, view, dtype, shape in expected:
+                array = arrays[index]
+                if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
+                    arrays = match_inputs(tensors, arrays)
+                    array = arrays[index]
+                view[...] = array
+            execute()
+            return [*map(copy, outputs)]
+
+        return infer
+
+
+def aligned_copy(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    copy = _aligned_zeros(data.size)
+    copy[:] = data.ravel()
+    return copy
+
+
+def _aligned_zeros(size: int) -> NDArray[np.uint8]:
+    padded = np.zeros(size + tvm_runtime.ALIGNMENT, np.uint8)
+    return ndarray(size, np.uint8, padded, -padded.ctypes.data % tvm_runtime.ALIGNMENT)
+
+
+def _view(memory: NDArray[np.uint8], slot: Slot, offset: int) -> NDArray[Any]:
+    return ndarray(slot.tensor.shape, slot.tensor.dtype, memory, offset)

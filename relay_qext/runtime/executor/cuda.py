@@ -1,0 +1,182 @@
+"""Runs a model's CUDA kernels through CuPy, which has what TVM's runtime lacks: graphs, and pooled DLPack arrays."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.errors import InputError, TargetError
+from relay_qext.runtime.executor.base import DeviceExecutor, Workspace
+from relay_qext.runtime.inputs import check_type, conform, order_inputs
+from relay_qext.runtime.manifest import CONSTANTS, TENSOR_CORES, Launch, Manifest, Slot, TensorInfo
+
+__all__ = ["CudaExecutor"]
+
+_GPU_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
+_FIRST_WITH_TENSOR_CORES = 80
+# CuPy's RawModule would flush subnormal floats to zero, so its compiler is called directly.
+_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+
+
+class CudaExecutor(DeviceExecutor):
+    code_member, device = "mod.cu", "cuda"
+    _program: "CudaProgram | None" = None
+
+    def new_workspace(self) -> Workspace:
+        with self._lock:
+            self._program = self._program or CudaProgram(self.manifest, self.source, self.constants)
+            return CudaArena(self.manifest, self._program)
+
+
+class CudaProgram:
+    """A model's kernels and constants on the current GPU, which all its arenas share."""
+
+    def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
+        with _cuda("open a CUDA device") as cupy:
+            self.device = cupy.cuda.Device()
+            capability = int(self.device.compute_capability)
+            self.constants = cupy.asarray(constants)
+            self.device.synchronize()
+        if TENSOR_CORES in manifest.device_features and capability < _FIRST_WITH_TENSOR_CORES:
+            raise TargetError(
+                f"the model needs {TENSOR_CORES}, and this GPU is sm_{capability}; "
+                f"compile it for 'cuda -arch=sm_{capability}'"
+            )
+        with _cuda("build the kernels") as cupy:
+            self.module = cupy.cuda.Module()
+            self.module.load(cupy.cuda.compiler.compile_using_nvrtc(source, _OPTIONS)[0])
+
+
+class CudaArena:
+    """An arena on the GPU, and the graph of launches over it. Work is queued on CuPy's current stream."""
+
+    def __init__(self, manifest: Manifest, program: CudaProgram) -> None:
+        self._manifest, self._program = manifest, program
+        self._tensors = [slot.tensor for slot in manifest.inputs]
+        self._borrowed: deque[tuple[Any, list[Any]]] = deque()  # inputs, with the event that ends their copies
+        with _cuda("prepare the model") as cupy, program.device:
+            self._cupy, self._memory = cupy, cupy.cuda.alloc(manifest.arena_bytes)
+            self._inputs, self._outputs, self._states = (
+                [self._view(self._memory + slot.offset, slot) for slot in slots]
+                for slots in (manifest.inputs, manifest.outputs, manifest.states)
+            )
+            self._launches = [self._bind(launch) for launch in manifest.launches]
+            recorder = cupy.cuda.Stream(non_blocking=True)
+            recorder.begin_capture()
+            for launch in self._launches:
+                launch(stream=recorder)
+            self._graph, self._idle = recorder.end_capture(), cupy.cuda.Event(disable_timing=True)
+        weakref.finalize(self, self._idle.synchronize).atexit = False  # queued work outlives no memory that it uses
+        self.reset()
+
+    @property
+    def states(self) -> list[NDArray[Any]]:
+        with self._queue("read the state"):
+            return [state.get() for state in self._states]
+
+    def reset(self) -> None:
+        with self._queue("reset the state") as stream:
+            for state, slot in zip(self._states, self._manifest.states, strict=True):
+                assert slot.initial_offset is not None
+                state.data.copy_from_device_async(
+                    self._program.constants.data + slot.initial_offset, state.nbytes, stream
+                )
+
+    def infer(self, arrays: Sequence[Any]) -> list[Any]:
+        """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed."""
+        arrays = order_inputs(self._tensors, arrays)
+        with self._queue("run the model") as stream:
+            is_resident = self._send(arrays, stream)
+            self._graph.launch(stream)
+            if not is_resident:
+                return [output.get() for output in self._outputs]
+            copies = [self._cupy.ndarray(output.shape, output.dtype) for output in self._outputs]
+            for copy, output in zip(copies, self._outputs, strict=True):
+                copy.data.copy_from_device_async(output.data, output.nbytes, stream)
+            return copies
+
+    def store(self, arrays: Sequence[Any]) -> None:
+        self._wait_for(partial(self._send, arrays))
+
+    def execute(self) -> None:
+        self._wait_for(self._graph.launch)
+
+    def bind_steps(self) -> list[Callable[[], object]]:
+        return [partial(self._wait_for, launch) for launch in self._launches]
+
+    def _wait_for(self, work: Callable[..., object]) -> None:
+        with self._queue("run the model") as stream:
+            work(stream=stream)
+            stream.synchronize()
+
+    @contextmanager
+    def _queue(self, action: str) -> Iterator[Any]:
+        """Yields the stream, on which the arena's earlier work is done before any new work begins."""
+        with _cuda(action) as cupy, self._program.device:
+            stream = cupy.cuda.get_current_stream()
+            stream.wait_event(self._idle)
+            try:
+                yield stream
+            finally:
+                self._idle.record(stream)
+
+    def _send(self, arrays: Sequence[Any], stream: Any) -> bool:
+        """Returns whether any input lies on the GPU. Such a one is held until it is copied, or it might be reused."""
+        sources = list(map(self._checked, self._tensors, arrays))
+        for view, source in zip(self._inputs, sources, strict=True):
+            if isinstance(source, np.ndarray):
+                view.set(np.asarray(source, order="C"))
+            elif source.flags.c_contiguous:
+                view.data.copy_from_device_async(source.data, view.nbytes, stream)
+            else:
+                view[...] = source
+        while self._borrowed and self._borrowed[0][0].done:
+            self._borrowed.popleft()
+        if resident := [source for source in sources if not isinstance(source, np.ndarray)]:
+            self._borrowed.append((stream.record(), resident))
+        return bool(resident)
+
+    def _checked(self, tensor: TensorInfo, value: Any) -> Any:
+        kind, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
+        if kind not in _GPU_DEVICE_TYPES:
+            return conform(tensor, value)
+        if device != self._program.device.id:
+            raise InputError(f"input {tensor.name!r} lies on GPU {device}, and the model on {self._program.device.id}")
+        try:
+            array = self._cupy.from_dlpack(value)
+        except (BufferError, TypeError, ValueError) as error:
+            raise InputError(f"input {tensor.name!r} cannot be read through DLPack: {error}") from None
+        check_type(tensor, array)
+        return array
+
+    def _view(self, address: Any, slot: Slot) -> Any:
+        return self._cupy.ndarray(slot.tensor.shape, slot.tensor.dtype, address)
+
+    def _bind(self, launch: Launch) -> Callable[..., object]:
+        addresses = tuple(
+            np.uint64((self._program.constants.data if buffer == CONSTANTS else self._memory).ptr + offset)
+            for buffer, offset in launch.arguments
+        )
+        function = self._program.module.get_function(launch.function)
+        return partial(function, (launch.groups,), (launch.group_size,), addresses)
+
+
+@contextmanager
+def _cuda(action: str) -> Iterator[Any]:
+    """Yields CuPy, and turns its errors into ours."""
+    try:
+        import cupy
+    except ImportError:
+        raise TargetError(
+            "running a CUDA model needs an NVIDIA GPU, its driver and CuPy: pip install 'relay_qext[cuda]'"
+        ) from None
+    try:
+        yield cupy
+    except (RuntimeError, MemoryError, cupy.cuda.compiler.CompileException) as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        raise TargetError(f"cannot {action}: {next((line for line in lines if 'error' in line), lines[0])}") from error

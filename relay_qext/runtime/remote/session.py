@@ -1,0 +1,43 @@
+"""A session on one of TVM's RPC servers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from numpy.typing import NDArray
+
+from relay_qext.runtime.tvm_runtime import NAME, Library, Tensor
+
+__all__ = ["Session"]
+
+
+class Session:
+    """The server is ours until this, and every library, function and tensor that came from it, is dropped.
+
+    Any call may block for ever, since TVM's sockets have no time limit.
+    """
+
+    def __init__(self, host: str, port: int, ticket: str, seconds: int) -> None:
+        from tvm import rpc
+
+        self._remote = rpc.connect(host, port, ticket, session_timeout=seconds)
+        self._libraries = 0
+
+    def is_alive(self) -> bool:
+        try:
+            self._remote.get_function("tvm.rpc.server.upload")
+        except Exception:  # TVM maps a remote error to whichever class its text names
+            return False
+        return True
+
+    def load(self, shared_object: bytes) -> Library:
+        # The dynamic loader caches by path.
+        self._libraries += 1
+        name = f"mod{self._libraries}.so"
+        self._remote.upload(bytearray(shared_object), name)
+        return self._remote.load_module(name)
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        """A copy in the server's memory. `copyfrom(array)` and `numpy()` move all of it."""
+        copy: Callable[..., Tensor] = tvm.runtime.tensor if NAME == "relax" else tvm.nd.array
+        return copy(array, self._remote.cpu())

@@ -1,0 +1,138 @@
+"""Which TVM is installed, and the part of it that loads and calls native code without the compiler library."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "ALIGNMENT",
+    "C_CONVENTION",
+    "HAS_COMPILER",
+    "NAME",
+    "Function",
+    "Library",
+    "Tensor",
+    "bind",
+    "export_library",
+    "export_room",
+    "get_function",
+    "global_function_names",
+    "load_library",
+    "wrap_buffer",
+]
+
+Library: TypeAlias = Any
+Function: TypeAlias = Any
+Tensor: TypeAlias = Any
+
+ALIGNMENT = 64
+
+_HOSTS = {"0.27": "relax", "0.19": "relay"}
+_REQUIREMENT = "relay_qext needs Apache TVM 0.27 (pip install 'apache-tvm==0.27.*') or your own build of TVM 0.19"
+
+try:
+    import tvm
+except ModuleNotFoundError as error:
+    if error.name != "tvm":
+        raise
+    raise ImportError(f"{_REQUIREMENT}, but no TVM is installed") from None
+
+
+def _identify_host() -> str:
+    version = str(getattr(tvm, "__version__", "of an unknown version"))
+    release = ".".join(version.split(".")[:2])
+    if release not in _HOSTS:
+        raise ImportError(f"{_REQUIREMENT}, but found TVM {version}")
+    return _HOSTS[release]
+
+
+NAME: str = _identify_host()
+HAS_COMPILER: bool = not (tvm.base if NAME == "relax" else tvm._ffi.base)._RUNTIME_ONLY
+
+
+def load_library(path: Path) -> Library:
+    """Open a shared library. It is closed again when the last of its functions is dropped."""
+    if NAME == "relay":
+        return tvm.runtime.load_module(str(path))
+    import tvm_ffi
+
+    return tvm_ffi.load_module(str(path), keep_module_alive=False)
+
+
+def export_library(library: Library, path: Path, link: Callable[[str, list[str]], None]) -> None:
+    """Write a built module as a shared library. `link(output, files)` combines the files that TVM emits."""
+
+    def link_with_headers(output: str, files: list[str], options: list[str] | None = None) -> None:
+        link(output, [*(options or []), *files])
+
+    library.export_library(str(path), fcompile=link_with_headers)
+
+
+def export_room(library: Library) -> int:
+    """More bytes than `export_library` writes, since machine code is far shorter than its source."""
+    return len(library.get_source() if NAME == "relay" else library.inspect_source()) + 2**16
+
+
+def get_function(library: Library, name: str) -> Function:
+    """Look a function up. On a module straight from the build, the first look-up generates the machine code."""
+    return library.get_function(name)
+
+
+def global_function_names() -> list[str]:
+    if NAME == "relay":
+        return list(tvm._ffi.registry.list_global_func_names())
+    import tvm_ffi
+
+    return list(tvm_ffi.registry.list_global_func_names())
+
+
+def wrap_buffer(buffer: NDArray[np.uint8]) -> Tensor:
+    """A TVM tensor over the memory of a flat, writable, aligned array, which it keeps alive."""
+    if buffer.ctypes.data % ALIGNMENT:
+        raise ValueError(f"a buffer must be aligned to {ALIGNMENT} bytes")
+    return tvm.runtime.from_dlpack(buffer) if NAME == "relax" else tvm.nd.from_dlpack(buffer)
+
+
+def bind(function: Function, *arguments: Tensor | int) -> Callable[[], object]:
+    """The cheapest way to call `function(*arguments)` again and again, from one thread at a time."""
+    if NAME == "relay" and getattr(type(function).__call__, "__module__", "").startswith("tvm._ffi._ctypes"):
+        return _bind_through_ctypes(function, arguments)
+    return functools.partial(function, *arguments)
+
+
+def _bind_through_ctypes(function: Function, arguments: tuple[Tensor | int, ...]) -> Callable[[], None]:
+    """TVM 0.19 built without Cython packs arguments in Python on every call, so pack them once."""
+    from tvm._ffi._ctypes.packed_func import TVMValue, _make_tvm_args
+    from tvm._ffi.base import _LIB, raise_last_ffi_error
+
+    values, type_codes, count = _make_tvm_args(arguments, [])
+    result, result_code = ctypes.byref(TVMValue()), ctypes.byref(ctypes.c_int())
+    packed_call = functools.partial(_LIB.TVMFuncCall, function.handle, values, type_codes, count, result, result_code)
+
+    # The packed values are raw pointers into these objects.
+    def call(_owners: object = (function, arguments)) -> None:
+        if packed_call():
+            raise_last_ffi_error()
+
+    return call
+
+
+# DEFINE(name) begins a function that sees `arguments`. CALL passes on as many, of the same types. A tensor that comes
+# over RPC is a bare DLTensor, which begins with the pointer to its data.
+C_CONVENTION = {
+    "relax": """
+typedef struct { int32_t type, padding; union { int64_t integer; void **tensor; }; } Argument;
+#define DEFINE(name) int __tvm_ffi_##name(void *self, Argument *arguments, int32_t count, void *result)
+#define CALL(name, arguments, count) __tvm_ffi_##name(self, arguments, count, result)
+""",
+    "relay": """
+typedef union { int64_t integer; void **tensor; } Argument;
+#define DEFINE(name) int name(Argument *arguments, int *types, int count, void *result, int *result_type, void *self)
+#define CALL(name, arguments, count) name(arguments, types, count, result, result_type, self)
+""",
+}[NAME]

@@ -1,0 +1,154 @@
+"""Lays a graph of kernel calls out in memory: which bytes each call reads and writes, and in what order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.backend.program import Address, Call, Copy, Program, aligned
+from relay_qext.codegen import alias_offset
+from relay_qext.codegen.storage import Storage
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.graph import Array, Graph, Node, is_constant, producer
+from relay_qext.runtime.manifest import ARENA, CONSTANTS, Slot, Step
+from relay_qext.transform.interface import Interface
+from relay_qext.transform.kernel_call import KernelCall
+from relay_qext.transform.plan.memory import Block, plan
+from relay_qext.transform.plan.schedule import schedule
+
+_MOST_BYTES = 2**31 - 1  # offsets are int32
+
+
+@dataclass(frozen=True)
+class Place:
+    """A position in a block of the arena or, without a block, in the constants."""
+
+    block: Block | None
+    start: int
+
+    @property
+    def offset(self) -> int:
+        return self.start + (self.block.offset if self.block else 0)
+
+    @property
+    def address(self) -> Address:
+        return Address(ARENA if self.block else CONSTANTS, self.offset)
+
+
+class Planner:
+    """Turns one graph into a program. Offsets in the arena are known only once every step has been added."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[Call | Copy, tuple[Place, ...]]] = []
+        self._blocks: list[Block] = []
+        self._constant_offsets: dict[bytes, int] = {}
+        self._constant_bytes = 0
+        self._places: dict[int, Place] = {}
+
+    def plan(self, graph: Graph) -> Program:
+        interface = Interface.of(graph)
+        self._places = {id(tensor): self._allocate(tensor.type.nbytes) for tensor in graph.inputs}
+        inputs = list(self._places.values())
+        states = inputs[len(interface.inputs) :]
+        outputs = self._run(graph, states)
+        arena_bytes = plan(self._blocks)
+        input_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.inputs, inputs, strict=False))
+        output_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.outputs, outputs, strict=True))
+        state_slots = tuple(
+            Slot(info, place.offset, self._place(value).offset)
+            for info, place, value in zip(interface.states, states, interface.initial_values, strict=True)
+        )
+        if max(arena_bytes, self._constant_bytes) > _MOST_BYTES:
+            raise UnsupportedError(
+                f"the model needs an arena of {arena_bytes} bytes and {self._constant_bytes} of constants; "
+                "the limit for each is 2 GiB"
+            )
+
+        steps = tuple(replace(step, arguments=tuple(place.address for place in places)) for step, places in self._steps)
+        return Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
+
+    def _packed_constants(self) -> NDArray[np.uint8]:
+        packed = np.zeros(max(self._constant_bytes, aligned(1)), np.uint8)
+        for content, offset in self._constant_offsets.items():
+            packed[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
+        return packed
+
+    def _run(self, graph: Graph, states: list[Place]) -> list[Place]:
+        """Add every step, and return the outputs' places. A new state replaces the old one once that has been read."""
+        count = len(graph.outputs) - len(states)
+        old, new = graph.inputs[len(graph.inputs) - len(states) :], graph.outputs[count:]
+        nodes = schedule(graph, count)
+        owners = Storage(nodes, ()).owner
+        early = [index for index, value in enumerate(new) if producer(owners(value))]
+        late = sorted(set(range(len(new))) - set(early))
+        storage = Storage(nodes, [*graph.outputs[:count], *(new[index] for index in late)])
+        for position, node in enumerate(nodes):
+            whole = [i for i in early if storage.last_read(old[i]) < position and owners(new[i]).size == new[i].size]
+            self._add(node, {id(owners(new[index])): states[index] for index in whole})
+            for index in [i for i in early if storage.last_read(old[i]) <= position and id(new[i]) in self._places]:
+                self._copy(self._places[id(new[index])], states[index], _size(new[index]))
+                early.remove(index)
+        return self._finish(graph.outputs[:count], [(new[index], states[index]) for index in early + late], states)
+
+    def _add(self, node: Node, destinations: dict[int, Place]) -> None:
+        operands, call = [self._place(operand) for operand in node.operands], node.operation
+        if (offset := alias_offset(node)) is not None:
+            self._places[id(node.results[0])] = Place(operands[0].block, operands[0].start + offset)
+            return
+        if not isinstance(call, KernelCall):
+            raise ModelError("Link needs a module that has been through SelectKernels")
+        results = operands[-1:]
+        if not call.overwrites_last_operand:
+            results = [destinations.get(id(result)) or self._allocate(_size(result)) for result in node.results]
+        self._places.update(zip(map(id, node.results), results, strict=True))
+        step = Step(node.origin, call.kernel, call.tuned, call.multiply_adds)
+        self._steps.append((Call(call.function, step), (*operands, *results)))
+
+    def _finish(self, outputs: Sequence[Array], updates: list[tuple[Array, Place]], states: list[Place]) -> list[Place]:
+        """Keep the outputs to the end, and make the remaining updates. Returns the outputs' places."""
+        updates = [(value, state) for value, state in updates if self._place(value) != state]
+        changing = {state.block for _, state in updates}
+
+        def safe_place(value: Array, is_output: bool) -> Place:
+            place = self._place(value)
+            if place.block not in changing and (place.block or not is_output):
+                return place
+            self._copy(place, spare := self._allocate(_size(value)), _size(value))
+            return spare
+
+        places = [safe_place(output, True) for output in outputs]
+        sources = [safe_place(value, False) for value, _ in updates]
+        for source, (value, state) in zip(sources, updates, strict=True):
+            self._copy(source, state, _size(value))
+        for place in places + states:
+            self._use(place)
+        return places
+
+    def _copy(self, source: Place, destination: Place, size: int) -> None:
+        if source != destination:
+            copy = Copy(size, Step("state and outputs", "copy", True, 0))
+            self._steps.append((copy, (self._use(source), destination)))
+
+    def _allocate(self, size: int) -> Place:
+        self._blocks.append(Block(size, len(self._steps), len(self._steps)))
+        return Place(self._blocks[-1], 0)
+
+    def _place(self, value: Array) -> Place:
+        """Where a value lies, noting that the next step uses it."""
+        if not is_constant(value):
+            return self._use(self._places[id(value)])
+        content = value.tobytes()
+        if content not in self._constant_offsets:
+            self._constant_offsets[content] = self._constant_bytes
+            self._constant_bytes += aligned(len(content))
+        return Place(None, self._constant_offsets[content])
+
+    def _use(self, place: Place) -> Place:
+        if place.block:
+            place.block.last = len(self._steps)
+        return place
+
+
+def _size(value: Array) -> int:
+    return int(value.size * value.dtype.itemsize)

@@ -1,0 +1,26 @@
+"""The order of a program's steps."""
+
+import heapq
+
+from relay_qext.graph import Array, Graph, Node
+
+
+def schedule(graph: Graph, output_count: int) -> list[Node]:
+    """Depth first, but what only the new state needs runs as soon as it can, which frees the tensors that it reads."""
+    nodes = graph.nodes()
+    main = set(Graph(graph.inputs, graph.outputs[:output_count]).nodes())
+    ranks = {node: (node in main, number) for number, node in enumerate(nodes)}
+    readers, waiting = graph.consumers(), {node: sum(map(_is_computed, node.operands)) for node in nodes}
+    ready = sorted(ranks[node] for node in nodes if not waiting[node])
+    ordered = []
+    while ready:
+        ordered.append(node := nodes[heapq.heappop(ready)[1]])
+        for reader in filter(None, (reader for result in node.results for reader in readers.get(id(result), []))):
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, ranks[reader])
+    return ordered
+
+
+def _is_computed(value: Array) -> bool:
+    return getattr(value, "node", None) is not None

@@ -1,0 +1,1 @@
+"""Named rewrites of the graph. `table` lists them in order, and the other modules hold one each."""

@@ -1,0 +1,112 @@
+"""Merges the cheap operators after a convolution or dense kernel into it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_qext import graph
+from relay_qext.backend import Backend
+from relay_qext.codegen import Builder, Value, join
+from relay_qext.graph import Array, Graph, Node, is_constant, originating, producer
+from relay_qext.kernel.elementwise.lookup import Lookup
+from relay_qext.kernel.elementwise.pairwise import Pairwise
+from relay_qext.kernel.finishing import Clamp, Finishing, Residual, Step
+from relay_qext.kernel.movement.insertion import Insertion
+
+
+def fuse(source: Graph, backend: Backend) -> Graph:
+    """A kernel takes on a step only if nothing else reads its result."""
+    readers = source.consumers()
+
+    def has_one_reader(value: Array) -> bool:
+        is_view = isinstance(producer(value), graph.Reshape)
+        return len(readers[id(value)]) == 1 and (not is_view or has_one_reader(value.node.operands[0]))
+
+    def rule(node: Node, operands: list[Array]) -> Array:
+        hosts = [
+            _kernel_node(new) if has_one_reader(old) else None for old, new in zip(node.operands, operands, strict=True)
+        ]
+        if isinstance(node.operation, graph.Concatenate):
+            return _joined_in_place(node, operands, hosts)
+        # The latest operand is the one that the other has been waiting for.
+        candidates = sorted(filter(None, hosts), key=lambda host: -host.results[0].serial)
+        for host in candidates:
+            if (fused := _fused(node, operands, host, hosts.index(host))) is not None:
+                return fused
+        return None
+
+    return source.rewrite(rule)
+
+
+def _kernel_node(value: Array) -> Node | None:
+    value = value.node.operands[0] if isinstance(producer(value), graph.Reshape) else value
+    kernel = producer(value)
+    return value.node if isinstance(kernel, Finishing) and kernel.pitch == kernel.shape[3] else None
+
+
+def _fused(node: Node, operands: list[Array], host: Node, position: int) -> Array:
+    kernel, result, others = host.operation, node.results[0], operands[:position] + operands[position + 1 :]
+    assert isinstance(kernel, Finishing)
+    if result.size != operands[position].size:
+        return None
+    with originating(host.origin):
+        if node.operation == graph.Elementwise("add") and _is_bias(others[0], operands[position], kernel):
+            data, weights, table, *rest = host.operands
+            return kernel(data, weights, kernel.with_bias(table, others[0].ravel()), *rest).reshape(result.shape)
+        if (step := _as_step(node, others, position)) is None:
+            return None
+        extras = others if step.has_operand else []
+        return kernel.followed_by(step, result.dtype.name)(*host.operands, *extras).reshape(result.shape)
+
+
+def _is_bias(other: Array, outputs: Array, kernel: Finishing) -> bool:
+    along_channels = is_constant(other) and other.shape[-1:] == (other.size,) == outputs.shape[-1:] == kernel.shape[3:]
+    return along_channels and other.dtype == "float32" and not kernel.steps and not kernel.filters.dot.in_order
+
+
+def _as_step(node: Node, others: list[Array], position: int) -> Step | None:
+    operation, result = node.operation, node.results[0]
+    if isinstance(operation, Lookup):
+        return operation.step
+    same_shape = len(others) == 1 and others[0].size == result.size
+    if isinstance(operation, Pairwise) and same_shape:
+        return Residual(operation.formula, position == 0)
+    if not isinstance(operation, graph.Elementwise):
+        return None
+    if operation.function in ("minimum", "maximum") and is_constant(others[0]) and others[0].size == 1:
+        return Clamp(operation.function, others[0].item())
+    return (
+        Residual(_FloatSum(), True)
+        if operation.function == "add" and same_shape and result.dtype == "float32"
+        else None
+    )
+
+
+class _FloatSum:
+    name = "add"
+
+    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
+        return join([left + right for left, right in zip(lefts, rights, strict=True)])
+
+
+def _joined_in_place(node: Node, parts: list[Array], hosts: list[Node | None]) -> Array:
+    """Along the channels, each kernel writes its own part of the result, and any other part is copied in."""
+    result = node.results[0]
+    assert isinstance(node.operation, graph.Concatenate)
+    kernels = [host.operation if host else None for host in hosts]
+    placed = [
+        isinstance(kernel, Finishing) and kernel.can_write_in_place and kernel.shape[3] == part.shape[-1]
+        for kernel, part in zip(kernels, parts, strict=True)
+    ]
+    if node.operation.axis != result.ndim - 1 or not any(placed):
+        return None
+    starts, pitch = np.cumsum([0, *(part.shape[-1] for part in parts)]).tolist(), result.shape[-1]
+    whole: list[Array] = []  # the result so far, once there is one
+    for index in sorted(range(len(parts)), key=lambda index: getattr(parts[index], "serial", 0)):
+        host, kernel = hosts[index], kernels[index]
+        if host and isinstance(kernel, Finishing) and placed[index]:
+            with originating(host.origin):
+                whole = [kernel.writing_into(pitch, starts[index], bool(whole))(*host.operands, *whole)]
+        else:
+            whole = [Insertion(parts[index].shape, pitch, starts[index], bool(whole))(parts[index], *whole)]
+    return whole[0].reshape(result.shape)

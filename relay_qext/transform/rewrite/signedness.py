@@ -1,0 +1,65 @@
+"""Gives inner 8-bit tensors the signedness that the dot instruction takes, so that no kernel converts its data.
+
+Adding 128 to an int8 tensor and to its zero point leaves every real value, and so every result, as it was.
+"""
+
+from dataclasses import replace
+
+from relay_qext.backend import Backend
+from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slice, Transpose, is_constant
+from relay_qext.kernel.isa import conversion_offset
+from relay_qext.op.arguments import EIGHT_BIT
+from relay_qext.op.binary import Additive, Mul
+from relay_qext.op.convolution import Conv2D
+from relay_qext.op.matrix import Dense
+from relay_qext.quant.parameters import Quantization
+
+_MOVES = Reshape | Transpose | Slice | Concatenate | Pad
+
+
+def choose_signedness(source: Graph, backend: Backend) -> Graph:
+    if backend.machine.instructions.byte_dot is None:
+        return source
+    dtype = backend.machine.instructions.byte_dot.data_dtype
+    kept, offset = _fixed_tensors(source), conversion_offset("int8" if dtype == "uint8" else "uint8", dtype)
+
+    def changes(value: Array) -> bool:
+        return value.dtype in EIGHT_BIT and value.dtype != dtype and id(value) not in kept
+
+    def moved(quantization: Quantization) -> Quantization:
+        return replace(quantization, zero_points=tuple(point + offset for point in quantization.zero_points))
+
+    def rule(node: Node, operands: list[Array]) -> Array:
+        layer, result = node.operation, node.results[0]
+        if isinstance(layer, Conv2D | Dense) and (changes(node.operands[0]) or changes(result)):
+            source = moved(layer.input) if changes(node.operands[0]) else layer.input
+            if changes(result) and layer.output:
+                return replace(layer, input=source, output=moved(layer.output), out_dtype=dtype)(*operands)
+            return replace(layer, input=source, out_dtype=result.dtype.name)(*operands)
+        if isinstance(layer, Additive | Mul) and changes(result):
+            return replace(layer, lhs=moved(layer.lhs), rhs=moved(layer.rhs), output=moved(layer.output))(*operands)
+        if isinstance(layer, Pad) and changes(result):
+            return replace(layer, fill=layer.fill + offset)(*operands)
+        return None
+
+    return source.rewrite(rule)
+
+
+def _fixed_tensors(source: Graph) -> set[int]:
+    """By `id`, those that some operator or the caller needs as they are, and those that must match one such."""
+    fixed = [*source.inputs, *source.outputs]
+    alike: dict[int, list[list[Array]]] = {}
+    for node in source.nodes():
+        tensors = [*node.operands, *node.results]
+        if isinstance(node.operation, Conv2D | Dense):
+            fixed += node.operands[1:] if not is_constant(node.operands[0]) else node.operands
+        elif isinstance(node.operation, _MOVES | Additive | Mul) and not any(map(is_constant, tensors)):
+            for tensor in tensors:
+                alike.setdefault(id(tensor), []).append(tensors)
+        else:
+            fixed += tensors
+    found = set()
+    while fixed:
+        found.add(id(tensor := fixed.pop()))
+        fixed += [other for group in alike.pop(id(tensor), []) for other in group]
+    return found

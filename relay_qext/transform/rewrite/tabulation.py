@@ -1,0 +1,97 @@
+"""Finds the tensors that are a function of one 8-bit tensor alone, and computes each by one table.
+
+That covers table activations, requantization, arithmetic with a scalar, and chains such as x * sigmoid(x).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext import graph
+from relay_qext.backend import Backend
+from relay_qext.codegen.lowering import expand
+from relay_qext.graph import Array, Graph, Node, Tensor, as_tuple, is_constant
+from relay_qext.graph.registered import RegisteredOperation
+from relay_qext.kernel.elementwise.lookup import Lookup
+from relay_qext.kernel.machine import Machine
+from relay_qext.op.arguments import EIGHT_BIT
+from relay_qext.quant.fixed_point import look_up
+from relay_qext.quant.output_stage import OutputStage
+
+_FEWEST_ELEMENTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    source: Array
+    values: Array  # for each raw byte of the source
+
+
+def tabulate(source: Graph, backend: Backend) -> Graph:
+    """Applies to registered operators and to primitives alike."""
+    functions: dict[int, Function] = {}
+
+    def function_of(old: Array, new: Array) -> Function | None:
+        if id(old) in functions:
+            return functions[id(old)]
+        return Function(new, _bytes(new)) if new.dtype in EIGHT_BIT else None
+
+    def rule(node: Node, operands: list[Array]) -> Array:
+        result = node.results[0]
+        if len(node.results) > 1 or result.size < _FEWEST_ELEMENTS:
+            return None
+        known = {i: function_of(node.operands[i], new) for i, new in enumerate(operands) if not is_constant(new)}
+        sources = [function.source for function in known.values() if function]
+        if len(sources) < len(known) or len(set(map(id, sources))) != 1 or sources[0].shape != result.shape:
+            return None
+        form = _elementwise_form(node)
+        if form is None:
+            return None
+        (values,) = form.apply([function.values for function in known.values() if function], _on_every_byte)
+        if not is_constant(values) or values.shape != (256,):
+            return None
+        functions[id(result)] = Function(sources[0], values)
+        return _by_table(sources[0], values, backend.machine) if values.dtype in EIGHT_BIT else None
+
+    return source.rewrite(rule)
+
+
+def _elementwise_form(node: Node) -> Graph | None:
+    """The node in primitives, as a function of its tensors, if it does the same to every element."""
+    if not isinstance(node.operation, RegisteredOperation | graph.Take | graph.Elementwise | graph.Cast):
+        return None
+    if not isinstance(node.operation, graph.Take) and not _has_scalar_constants(node):
+        return None
+    fresh = [operand if is_constant(operand) else Tensor(operand.type) for operand in node.operands]
+    form = expand(Graph(tuple(x for x in fresh if not is_constant(x)), as_tuple(node.operation(*fresh))))
+    return form if all(map(_is_elementwise, form.nodes())) else None
+
+
+def _is_elementwise(node: Node) -> bool:
+    if isinstance(node.operation, graph.Take):
+        return is_constant(node.operands[0]) and node.operands[0].ndim == 1
+    return isinstance(node.operation, graph.Elementwise | graph.Cast) and _has_scalar_constants(node)
+
+
+def _has_scalar_constants(node: Node) -> bool:
+    return all(operand.size == 1 for operand in node.operands if is_constant(operand))
+
+
+def _on_every_byte(node: Node, operands: list[Array]) -> Array:
+    """Scalars lose their axes, which would broadcast against the 256 values."""
+    if isinstance(node.operation, graph.Take):
+        return None
+    return node.operation(*(operand.reshape(()) if operand.size == 1 else operand for operand in operands))
+
+
+def _by_table(source: Array, values: Array, machine: Machine) -> Array:
+    ordered = np.roll(values, 128) if source.dtype == "int8" else values
+    if (np.diff(ordered.astype(np.int32)) == 1).all():  # only an offset
+        return look_up(ordered, source)
+    if values.dtype == source.dtype and (values == np.clip(_bytes(source), values.min(), values.max())).all():
+        return OutputStage(source.dtype.name, 0, int(values.min()), int(values.max())).clamp(source)
+    return Lookup(machine, source.size)(source, machine.instructions.pack_table(values))
+
+
+def _bytes(tensor: Array) -> Array:
+    return np.arange(256).astype(tensor.dtype)
