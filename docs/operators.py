@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from relay_qext.frontend import limits
-from relay_qext.frontend.schema import builtin_names
+from relay_qext.frontend.reader import limits
+from relay_qext.frontend.reader.schema import builtin_names
 from relay_qext.frontend.table import TABLE
 
 PAGE = Path(__file__).with_suffix(".md")

@@ -6,11 +6,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, UnsupportedError
-from relay_qext.frontend.limits import MAX_TENSOR_BYTES
 from relay_qext.frontend.reader import ModelSource, read_model
-from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES
+from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.subgraph import Conversion
-from relay_qext.frontend.validation import quoted
 from relay_qext.graph import DTYPES, Graph, Tensor, TensorType
 from relay_qext.graph.names import name_in_module
 from relay_qext.host.writer import write_module

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.records import ModelFile, OperatorRecord, TensorRecord
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
-from relay_qext.frontend.validation import quoted
 from relay_qext.graph import Array, is_constant
 from relay_qext.quant.output_stage import ACTIVATIONS
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.records import TensorRecord
-from relay_qext.frontend.validation import quoted
+from relay_qext.frontend.reader.records import TensorRecord
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType
 
 # A variable tensor, or a resource variable's number.

@@ -8,14 +8,19 @@ import numpy as np
 
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
-from relay_qext.frontend.constants import as_real
-from relay_qext.frontend.converters.moving import checked_shape
+from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.limits import MAX_BROADCAST_CONSTANT, MAX_CONSTANT_BYTES, MAX_CONVERTED_OPERATORS, check_limit
-from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.constants import as_real
+from relay_qext.frontend.reader.limits import (
+    MAX_BROADCAST_CONSTANT,
+    MAX_CONSTANT_BYTES,
+    MAX_CONVERTED_OPERATORS,
+    check_limit,
+)
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
 from relay_qext.frontend.table import TABLE
-from relay_qext.frontend.validation import quoted
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.graph.names import printable
 

@@ -10,8 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend import limits
-from relay_qext.frontend.reader import read_model
+from relay_qext.frontend.reader import limits, read_model
 from tests.support.cases.dense import dense
 from tests.support.model_builder import Graph, Op, Tensor, build_model, pack, serialize
 from tests.support.sparse_models import sparse_model

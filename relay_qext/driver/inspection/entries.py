@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from relay_qext.frontend.records import TensorRecord
+from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.runtime import TensorInfo
 
 

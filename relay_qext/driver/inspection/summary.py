@@ -11,7 +11,7 @@ from relay_qext.driver.inspection.survey import Survey
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes
 from relay_qext.frontend.reader import read_model
-from relay_qext.frontend.source import ModelSource
+from relay_qext.frontend.reader.source import ModelSource
 from relay_qext.runtime.archive import read_archive
 from relay_qext.runtime.manifest import Manifest
 

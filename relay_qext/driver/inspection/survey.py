@@ -7,9 +7,9 @@ from typing import Any
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.converter import Shapes, declare_inputs, select_subgraph
-from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.validation import called_subgraphs
 from relay_qext.frontend.subgraph import Conversion, first_tensor
-from relay_qext.frontend.validation import called_subgraphs
 from relay_qext.graph import Array
 
 

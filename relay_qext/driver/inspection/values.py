@@ -15,9 +15,9 @@ from relay_qext.driver.verify.inputs import given_invocations, seeded_invocation
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file, select_subgraph
 from relay_qext.frontend.reader import read_model
-from relay_qext.frontend.records import ModelFile, SubgraphRecord, TensorRecord
-from relay_qext.frontend.source import ModelSource
-from relay_qext.frontend.validation import quoted
+from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.source import ModelSource
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.graph.names import printable
 from relay_qext.host.writer import write_module
 

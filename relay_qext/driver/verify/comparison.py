@@ -13,8 +13,8 @@ from relay_qext.driver.verify.state import find_state_tensors
 from relay_qext.driver.verify.tolerance import find_tolerances
 from relay_qext.errors import InputError
 from relay_qext.frontend.reader import read_model
-from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
-from relay_qext.frontend.source import ModelSource
+from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.source import ModelSource
 from relay_qext.runtime import Model
 from relay_qext.runtime.remote import RemoteModel
 

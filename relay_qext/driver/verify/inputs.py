@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.driver.samples import draw_sample, usual_range
-from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.runtime import Model, TensorInfo
 from relay_qext.runtime.inputs import match_inputs
 

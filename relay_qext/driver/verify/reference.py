@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import Error
-from relay_qext.frontend.constants import as_real
-from relay_qext.frontend.records import SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.constants import as_real
+from relay_qext.frontend.reader.records import SubgraphRecord, TensorRecord
 from relay_qext.runtime.files import scratch_folder
 
 __all__ = ["NoReferenceError", "Tensors", "require_interpreter", "run_reference"]

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import TypeAlias
 
-from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
-from relay_qext.frontend.validation import called_subgraphs
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.validation import called_subgraphs
 
 __all__ = ["find_state_tensors"]
 

@@ -11,8 +11,8 @@ A tensor has the loosest tolerance of all that flow into it, through state and s
 from collections.abc import Hashable, Iterator
 from typing import TypeAlias
 
-from relay_qext.frontend.records import ModelFile, OperatorRecord, TensorRecord
-from relay_qext.frontend.validation import called_subgraphs
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
+from relay_qext.frontend.reader.validation import called_subgraphs
 
 __all__ = ["EXACT", "FLOAT", "MIXED", "find_tolerances"]
 

@@ -1,7 +1,7 @@
-"""The entries of the converter's table, one module for each family of operators. Importing this enters them all."""
+"""The entries of the converter's table, by family of operators. Importing this package registers them all."""
 
 import pkgutil
 from importlib import import_module
 
-for _module in pkgutil.iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, prefix=f"{__name__}."):
+    import_module(_module.name)

@@ -5,9 +5,9 @@ from itertools import compress
 
 from relay_qext.errors import Error, ModelError, UnsupportedError
 from relay_qext.frontend.layer import Context, Layer
+from relay_qext.frontend.reader.validation import called_subgraphs
 from relay_qext.frontend.state import Key
 from relay_qext.frontend.table import converts
-from relay_qext.frontend.validation import called_subgraphs
 from relay_qext.graph import Array, branch, is_constant, while_loop
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.validation import quoted
+from relay_qext.frontend.reader.validation import quoted
 from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_rank, require
 from relay_qext.op.recurrent.floats import product

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.converters.moving import index_input, moves, positions_along
+from relay_qext.frontend.converters.movement.moving import index_input, moves, positions_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, is_constant, producer, take
 

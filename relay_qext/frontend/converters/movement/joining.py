@@ -7,7 +7,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.converters.moving import checked_shape, moves, one_integer
+from relay_qext.frontend.converters.movement.moving import checked_shape, moves, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, normalize_axis
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.converters.gathering import flat_positions
-from relay_qext.frontend.converters.moving import checked_shape, index_input, moves, one_integer
+from relay_qext.frontend.converters.movement.gathering import flat_positions
+from relay_qext.frontend.converters.movement.moving import checked_shape, index_input, moves, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Scatter, TensorType, identity, is_constant

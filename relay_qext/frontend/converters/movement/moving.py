@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.limits import MAX_RANK, MAX_TENSOR_BYTES
-from relay_qext.frontend.records import TensorRecord
+from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES
+from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import Converter, converts
 from relay_qext.graph import DTYPES, Array, as_tuple, is_constant
 

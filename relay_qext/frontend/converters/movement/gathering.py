@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.converters.moving import checked_shape, clamped, index_input, moves
+from relay_qext.frontend.converters.movement.moving import checked_shape, clamped, index_input, moves
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, is_constant, normalize_axis, row_major_strides, take

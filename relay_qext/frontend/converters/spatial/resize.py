@@ -3,7 +3,7 @@
 import numpy as np
 
 from relay_qext import op
-from relay_qext.frontend.converters.windows import check_size
+from relay_qext.frontend.converters.spatial.windows import check_size
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, take

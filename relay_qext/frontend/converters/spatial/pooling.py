@@ -3,8 +3,8 @@
 import numpy as np
 
 from relay_qext import op
+from relay_qext.frontend.converters.spatial.windows import padding_of, pool_size_of, sides_of, strides_of
 from relay_qext.frontend.converters.weights import finish_float
-from relay_qext.frontend.converters.windows import padding_of, pool_size_of, sides_of, strides_of
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Convolution, Pair, TensorType, WindowMaximum

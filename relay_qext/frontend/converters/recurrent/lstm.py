@@ -8,8 +8,8 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
-from relay_qext.frontend.converters.basic_lstm import basic_lstm
-from relay_qext.frontend.converters.recurrence import (
+from relay_qext.frontend.converters.recurrent.basic_lstm import basic_lstm
+from relay_qext.frontend.converters.recurrent.recurrence import (
     Direction,
     both_directions,
     checked,

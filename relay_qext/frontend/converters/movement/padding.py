@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.converters.moving import checked_shape, integer_pairs, moves, positions_along
+from relay_qext.frontend.converters.movement.moving import checked_shape, integer_pairs, moves, positions_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, TensorType, is_constant
 

@@ -5,6 +5,14 @@ from typing import Any
 import numpy as np
 
 from relay_qext import op
+from relay_qext.frontend.converters.spatial.windows import (
+    Sizes,
+    dilation_of,
+    padding_of,
+    phases_of,
+    sides_of,
+    strides_of,
+)
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
     bias_of,
@@ -15,7 +23,6 @@ from relay_qext.frontend.converters.weights import (
     requantization,
     weight_quantization,
 )
-from relay_qext.frontend.converters.windows import Sizes, dilation_of, padding_of, phases_of, sides_of, strides_of
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Convolution, Pair, TensorType, take

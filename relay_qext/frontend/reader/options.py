@@ -10,8 +10,8 @@ import tflite
 from flatbuffers import flexbuffers
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.limits import Budget
-from relay_qext.frontend.schema import dtype_name, enum_names
+from relay_qext.frontend.reader.limits import Budget
+from relay_qext.frontend.reader.schema import dtype_name, enum_names
 
 # The generated accessors return bare integers and bytes, so these three restate the schema's field types.
 _ENUM_FIELDS = {

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.limits import MAX_SUBGRAPH_NESTING, check_limit
-from relay_qext.frontend.records import OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.limits import MAX_SUBGRAPH_NESTING, check_limit
+from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
 
 _MAX_QUOTED_LENGTH = 80
 

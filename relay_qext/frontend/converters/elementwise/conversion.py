@@ -5,7 +5,7 @@ import numpy as np
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.records import TensorRecord
+from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import converts
 from relay_qext.graph import DTYPES, Array
 from relay_qext.op.arguments import require

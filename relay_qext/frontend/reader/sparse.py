@@ -13,7 +13,7 @@ import tflite
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.limits import Budget
+from relay_qext.frontend.reader.limits import Budget
 
 _INDEX_VECTORS = {
     tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,

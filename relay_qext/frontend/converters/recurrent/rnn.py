@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.frontend.converters.recurrence import (
+from relay_qext.frontend.converters.recurrent.recurrence import (
     Direction,
     both_directions,
     checked,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.limits import MAX_TENSOR_BYTES, check_limit
+from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES, check_limit
 from relay_qext.graph import Array, Pair
 from relay_qext.op.arguments import require
 from relay_qext.op.transposed import PhasedAxis, Phases

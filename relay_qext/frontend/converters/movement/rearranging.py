@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.converters.moving import checked_shape, clamped, index_input, integer_pairs, moves
-from relay_qext.frontend.converters.padding import padded, real_zero
+from relay_qext.frontend.converters.movement.moving import checked_shape, clamped, index_input, integer_pairs, moves
+from relay_qext.frontend.converters.movement.padding import padded, real_zero
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, TensorType, Transpose, normalize_axis, take
 

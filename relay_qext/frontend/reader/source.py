@@ -8,7 +8,7 @@ from typing import TypeAlias
 import tflite
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.limits import MAX_FILE_BYTES, check_limit
+from relay_qext.frontend.reader.limits import MAX_FILE_BYTES, check_limit
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | tflite.Model
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from relay_qext import op
-from relay_qext.frontend.converters.recurrence import checked, named, sequence_input, weight_scale
+from relay_qext.frontend.converters.recurrent.recurrence import checked, named, sequence_input, weight_scale
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, TensorType, multiply_rows
 from relay_qext.op.arguments import check_dtype, check_rank, require

@@ -9,15 +9,13 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
-from relay_qext.frontend.options import read_builtin_options, read_custom_options
-from relay_qext.frontend.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
-from relay_qext.frontend.schema import builtin_name
-from relay_qext.frontend.source import ModelSource, read_content
-from relay_qext.frontend.tensor_reader import TensorReader
-from relay_qext.frontend.validation import check_calls, check_data_flow, check_index, located, quoted
-
-__all__ = ["ModelSource", "read_content", "read_model"]
+from relay_qext.frontend.reader.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
+from relay_qext.frontend.reader.options import read_builtin_options, read_custom_options
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.schema import builtin_name
+from relay_qext.frontend.reader.source import ModelSource, read_content
+from relay_qext.frontend.reader.tensors import TensorReader
+from relay_qext.frontend.reader.validation import check_calls, check_data_flow, check_index, located, quoted
 
 _SCHEMA_VERSION = 3
 _OMITTED = -1

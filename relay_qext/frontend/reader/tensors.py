@@ -8,11 +8,11 @@ from flatbuffers.number_types import Uint32Flags
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
-from relay_qext.frontend.constants import array_bytes, decode_constant
-from relay_qext.frontend.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget, check_limit
-from relay_qext.frontend.records import TensorRecord
-from relay_qext.frontend.schema import dtype_name
-from relay_qext.frontend.validation import check_index, located, quoted
+from relay_qext.frontend.reader.constants import array_bytes, decode_constant
+from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget, check_limit
+from relay_qext.frontend.reader.records import TensorRecord
+from relay_qext.frontend.reader.schema import dtype_name
+from relay_qext.frontend.reader.validation import check_index, located, quoted
 from relay_qext.quant.parameters import Quantization
 
 _NO_BYTES = np.zeros(0, np.uint8)

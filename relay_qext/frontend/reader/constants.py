@@ -9,8 +9,8 @@ import tflite
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.limits import Budget
-from relay_qext.frontend.sparse import stored_positions
+from relay_qext.frontend.reader.limits import Budget
+from relay_qext.frontend.reader.sparse import stored_positions
 
 # The types that NumPy lacks: the bits that an element takes in the file, and the type that holds it once read.
 _OTHER_TYPES = {

@@ -1,0 +1,1 @@
+"""Operators that compute each element of the result from the same position in their inputs."""

@@ -1,0 +1,1 @@
+"""Recurrent layers, which keep state from one step to the next."""

@@ -1,0 +1,1 @@
+"""Operators that work along the spatial axes of an image or a volume."""
