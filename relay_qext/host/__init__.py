@@ -1,5 +1,5 @@
 """The only code that knows Relax from Relay.
 
-`relax/` and `relay/` hold the same modules with the same functions, and `dialect` picks one of the two. Everything
-else here is written once over them. This file imports nothing, so that `runtime` loads without TVM's compiler.
+`protocol` says what a host must provide, `relax/` and `relay/` each provide it, and `dialect` picks the installed one.
+The rest is written once for both hosts: `reader` turns a module into a graph, and `writer` turns a graph into a module.
 """

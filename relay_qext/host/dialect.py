@@ -1,8 +1,9 @@
-"""The installed host's version of each module that differs between Relax and Relay."""
+"""The installed host's version of each module that differs between Relax and Relay. `protocol` documents them."""
 
 from importlib import import_module
 from typing import Any
 
+from relay_qext.host import protocol
 from relay_qext.runtime.tvm_runtime import NAME
 
 
@@ -10,12 +11,12 @@ def _load(module: str) -> Any:
     return import_module(f"relay_qext.host.{NAME}.{module}")
 
 
-expressions = _load("expressions")  # build and take apart graph expressions
-stock = _load("stock")  # primitives as stock operators, and back
-registration = _load("registration")  # attach rules to an operator
-layout = _load("layout")  # hooks for ConvertLayout
-foreign_code = _load("foreign_code")  # the host's own code for a stock operator
-functions = _load("functions")  # references between a module's functions, and their removal
-entry_points = _load("entry_points")  # TVM's own converter and command line
-qnn = _load("qnn")  # Relay's own quantized operators
-statements = _load("statements")  # TIR statements and functions
+expressions: protocol.Expressions = _load("expressions")  # first, since Relay's `qnn` uses it through `walk`
+stock: protocol.Stock = _load("stock")
+registration: protocol.Registration = _load("registration")
+layout: protocol.Layout = _load("layout")
+foreign_code: protocol.ForeignCode = _load("foreign_code")
+functions: protocol.Functions = _load("functions")
+entry_points: protocol.EntryPoints = _load("entry_points")
+qnn: protocol.Qnn = _load("qnn")
+statements: protocol.Statements = _load("statements")

@@ -27,6 +27,8 @@ def read_module(module: Any, entry: str = "main") -> Graph:
     if entry not in functions:
         raise ModelError(f"the module has no function {entry!r}")
     form = expressions.dissect(functions[entry])
+    if not isinstance(form, forms.Function):
+        raise UnsupportedError(f"{entry!r} is no function of a graph; build it with TVM's own pipeline")
     inputs = []
     for parameter in form.parameters:
         type, name = expressions.type_of(parameter), expressions.name_of(parameter)
@@ -60,7 +62,7 @@ class _Reader:
         return self
 
     def evaluate(self, root: Any) -> Value:
-        pending = [(root, None)]
+        pending: list[tuple[Any, forms.Form | None]] = [(root, None)]
         while pending:
             expression, form = pending.pop()
             if hash(expression) in self.values:

@@ -63,7 +63,10 @@ def tuple_fields(values: Any) -> list[Any]:
         return list(form.fields)
     if isinstance(form, forms.Constant):
         return list(form.value)
-    return [expressions.item(values, index) for index in range(len(expressions.type_of(values)))]
+    field_types = expressions.type_of(values)
+    if not isinstance(field_types, tuple):
+        raise TypeError(f"expected a tuple of tensors of static shape, got {field_types}")
+    return [expressions.item(values, index) for index in range(len(field_types))]
 
 
 def call_on_host(operation: RegisteredOperation, operands: Sequence[Any]) -> Any:

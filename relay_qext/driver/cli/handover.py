@@ -45,8 +45,9 @@ def execute(argv: Sequence[str]) -> int:
     # The stock compiler would go on without the records, and say nothing.
     if "compile" in words and options.tuning_records and not os.path.isfile(options.tuning_records):
         raise Error(f"--tuning-records: there is no file {options.tuning_records!r}")
+    assert entry_points.run_stock_driver is not None
     with installed():
-        return int(entry_points.run_stock_driver(argv))
+        return entry_points.run_stock_driver(argv)
 
 
 def _skim(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

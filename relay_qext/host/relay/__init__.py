@@ -1,1 +1,19 @@
 """TVM 0.19: Relay graphs over `tir`."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # mypy checks each module against its protocol
+    from relay_qext.host.protocol import Host
+    from relay_qext.host.relay import (
+        entry_points,
+        expressions,
+        foreign_code,
+        functions,
+        layout,
+        qnn,
+        registration,
+        statements,
+        stock,
+    )
+
+    Host(entry_points, expressions, foreign_code, functions, layout, qnn, registration, statements, stock)

@@ -16,6 +16,7 @@ class Site:
 
     def __init__(self, call: Any, rewriter: Any, inputs: list[tuple[Tensor, Any]] | None = None) -> None:
         form = expressions.dissect(call)
+        assert isinstance(form, forms.OperatorCall)
         self.name, self.arguments, self.attributes, self.origin = (
             form.name,
             form.arguments,
@@ -47,6 +48,7 @@ class Site:
     def fields(self, index: int) -> list[Array]:
         form = expressions.dissect(self.arguments[index])
         require(isinstance(form, forms.Tuple), "the tuple must be written out")
+        assert isinstance(form, forms.Tuple)
         return [self.value_of(field) for field in form.fields]
 
     def producer(self, *names: str, index: int = 0) -> "Site | None":
@@ -68,6 +70,7 @@ class Site:
 
 
 def _static_type(expression: Any) -> TensorType:
-    type: TensorType = expressions.type_of(expression)
+    type = expressions.type_of(expression)
     require(isinstance(type, TensorType), "operands must be tensors of static shape")
+    assert isinstance(type, TensorType)
     return type
