@@ -28,6 +28,6 @@ def within_memory() -> Iterator[None]:
 
 
 def is_enabled(name: str, opt_level: int = 0) -> bool:
-    """Whether the current PassContext would run a pass of this name and level."""
+    """Whether the current PassContext would run a pass of this name and level. The prefix `qext.` is optional there."""
     context = tvm.transform.PassContext.current()
-    return context.opt_level >= opt_level and f"qext.{name}" not in list(context.disabled_pass)
+    return context.opt_level >= opt_level and {name, f"qext.{name}"}.isdisjoint(map(str, context.disabled_pass))
