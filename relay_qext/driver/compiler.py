@@ -8,6 +8,7 @@ import tvm
 
 from relay_qext import transform
 from relay_qext.backend import backend_for
+from relay_qext.driver.disabled_passes import check_required_passes
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.reader import read_model
@@ -15,7 +16,7 @@ from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
 from relay_qext.transform.link import read_linked
-from relay_qext.transform.passes import Module
+from relay_qext.transform.passes import Module, is_enabled
 from relay_qext.transform.select_kernels import Progress
 
 
@@ -62,11 +63,16 @@ def compile_with(source: Any, options: CompileOptions) -> Model:
 
 
 def prepare_module(source: Any, options: CompileOptions) -> Module:
-    """The module from which kernels are selected."""
+    """Convert the source, and run the passes that come before `SelectKernels`."""
+    check_required_passes()
     options.announce("converting")
-    module = transform.RemoveUnreachable(["main"])(_as_module(source, options))
-    module = transform.CanonicalizeStockQnn()(transform.FromStockQnn()(module))
-    if options.desired_layouts:
+    module = _as_module(source, options)
+    if is_enabled("RemoveUnreachable"):
+        module = transform.RemoveUnreachable(["main"])(module)
+    if is_enabled("FromStockQnn"):
+        module = transform.FromStockQnn()(module)
+    module = transform.CanonicalizeStockQnn()(module)
+    if options.desired_layouts and is_enabled("ConvertLayout"):
         module = transform.ConvertLayout(options.desired_layouts)(module)
     options.offer_code(("relay", "relax"), lambda _: str(module))
     return module

@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=flags.comma_separated,
         default=[],
         metavar="NAMES",
-        help="passes to skip",
+        help="passes to skip, such as qext.TunedKernels",
     )
     flags.add_refusals(parser, _REFUSALS)
 
@@ -158,10 +158,6 @@ def _check_destination(output: str, source: str) -> None:
 def _pass_context(arguments: argparse.Namespace) -> Any:
     from tvm.ir.transform import PassContext
 
-    from relay_qext import transform
-    from relay_qext.runtime.tvm_runtime import global_function_names
-    from relay_qext.transform.rewrite.table import REWRITES
-
     known_keys = list(map(str, PassContext.list_configs().keys()))
     config = {_current_key(key, known_keys): value for key, value in arguments.pass_config}
     for key, value in config.items():
@@ -170,11 +166,24 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
             PassContext(config={key: value})
         except (RuntimeError, TypeError, ValueError, AttributeError):
             raise Error(f"--pass-config: {value!r} is not a valid value for {key}") from None
-    if arguments.disabled_pass:
-        stock_passes = [name.rpartition(".")[2] for name in global_function_names() if ".transform." in name]
-        for name in arguments.disabled_pass:
-            _check_known("--disabled-pass", name.rpartition(".")[2], [*stock_passes, *dir(transform), *REWRITES])
+    for name in arguments.disabled_pass:
+        _check_pass_name(name)
     return PassContext(opt_level=arguments.opt_level, config=config, disabled_pass=arguments.disabled_pass)
+
+
+def _check_pass_name(name: str) -> None:
+    """TVM ignores a name that it does not know, so a misspelling would silently disable nothing."""
+    from relay_qext.driver.disabled_passes import PASS_NAMES
+    from relay_qext.runtime.tvm_runtime import global_function_names
+
+    stock_names = [function.rpartition(".")[2] for function in global_function_names() if ".transform." in function]
+    prefix, _, bare_name = name.rpartition(".")
+    if prefix == "qext":
+        _check_known("--disabled-pass", name, [f"qext.{ours}" for ours in PASS_NAMES])
+    elif prefix:
+        _check_known("--disabled-pass", bare_name, stock_names)
+    else:
+        _check_known("--disabled-pass", name, [*stock_names, *PASS_NAMES])
 
 
 def _current_key(key: str, known_keys: list[str]) -> str:

@@ -1,26 +1,13 @@
 """Flags and value syntaxes that several commands share. A malformed value raises argparse's `ArgumentTypeError`."""
 
 import argparse
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from relay_qext.errors import UnsupportedError
+from relay_qext.target.split_form import LLVM_OPTIONS, join_target
 
-# Options of the split form `--target llvm --target-llvm-mcpu haswell`, and the types that JSON targets give them.
-_LLVM_OPTIONS = {
-    "mcpu": str,
-    "mtriple": str,
-    "mattr": list,
-    "mabi": str,
-    "mfloat-abi": str,
-    "device": str,
-    "model": str,
-    "keys": list,
-    "num-cores": int,
-    "opt-level": int,
-}
 _DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
 _SHAPE = re.compile(r"[\s,]*(.+?):\s*\[([^\[\]]*)\](?=[\s,]|$)", re.DOTALL)
 
@@ -30,11 +17,11 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", help="such as 'llvm -mcpu=haswell', or JSON (default: this machine's CPU; plain llvm is any CPU)"
     )
-    for option in _LLVM_OPTIONS:
+    for option, value_type in LLVM_OPTIONS.items():
         parser.add_argument(
             f"--target-llvm-{option}",
             metavar=option.upper(),
-            type=integer_from_zero if _LLVM_OPTIONS[option] is int else str,
+            type=integer_from_zero if value_type is int else str,
             help=f"the same as -{option} in --target" if option in _DOCUMENTED_LLVM_OPTIONS else argparse.SUPPRESS,
         )
     add_graph_flags(parser)
@@ -60,21 +47,12 @@ def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) ->
 
 def joined_target(arguments: argparse.Namespace) -> str | dict[str, Any]:
     """`--target` with the options of the split form added."""
-    target: str = arguments.target or "llvm"
-    values = {option: getattr(arguments, f"target_llvm_{option.replace('-', '_')}") for option in _LLVM_OPTIONS}
+    values = {option: getattr(arguments, f"target_llvm_{option.replace('-', '_')}") for option in LLVM_OPTIONS}
     given = {option: value for option, value in values.items() if value is not None}
-    if not given:
-        return arguments.target or "llvm -mcpu=native"
-    fields = _json_object(target)
-    kind = fields.get("kind") if fields else target.strip().partition(" ")[0]
-    for option in given:
-        if kind != "llvm":
-            raise argparse.ArgumentTypeError(f"--target-llvm-{option} needs an llvm target, got {target!r}")
-        if option in fields or re.search(rf"\s--?{option}\b", target):
-            raise argparse.ArgumentTypeError(f"--target-llvm-{option} repeats an option of --target {target!r}")
-    if fields:
-        return fields | {key: value.split(",") if _LLVM_OPTIONS[key] is list else value for key, value in given.items()}
-    return " ".join([target, *(f"-{option}={value}" for option, value in given.items())])
+    try:
+        return join_target(arguments.target, given)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def integer_from_zero(text: str) -> int:
@@ -91,14 +69,6 @@ def integer_from_one(text: str) -> int:
 
 def comma_separated(text: str) -> list[str]:
     return [word.strip() for word in text.split(",") if word.strip()]
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        fields = json.loads(text)
-    except ValueError:
-        return {}
-    return fields if isinstance(fields, dict) else {}
 
 
 def _tflite_only(name: str) -> str:
