@@ -148,7 +148,7 @@ class LeakyRelu(Unary, name="leaky_relu"):
 
 
 @dataclass(frozen=True)
-class Prelu(Pointwise, name="prelu", arity=2):
+class Prelu(Pointwise, name="prelu"):
     input: Quantization
     alpha: Quantization
     output: Quantization

@@ -71,17 +71,17 @@ class Additive(Binary):
 
 
 @dataclass(frozen=True)
-class Add(Additive, name="add", arity=2):
+class Add(Additive, name="add"):
     sign = 1
 
 
 @dataclass(frozen=True)
-class Subtract(Additive, name="subtract", arity=2):
+class Subtract(Additive, name="subtract"):
     sign = -1
 
 
 @dataclass(frozen=True)
-class Mul(Binary, name="mul", arity=2):
+class Mul(Binary, name="mul"):
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
         multiplier = self.lhs.scale_array(lhs.ndim) * self.rhs.scale_array(rhs.ndim) / self.output.scale
         product = centred(lhs, self.lhs) * centred(rhs, self.rhs)
@@ -89,7 +89,7 @@ class Mul(Binary, name="mul", arity=2):
 
 
 @dataclass(frozen=True)
-class ShiftedSum(Binary, name="shifted_sum", arity=2):
+class ShiftedSum(Binary, name="shifted_sum"):
     """lhs + sign * rhs, where each scale is the output's over a power of two: each operand is shifted and rounded."""
 
     sign: int
@@ -114,7 +114,7 @@ class ShiftedSum(Binary, name="shifted_sum", arity=2):
 
 
 @dataclass(frozen=True)
-class NarrowingMul(Binary, name="narrowing_mul", arity=2):
+class NarrowingMul(Binary, name="narrowing_mul"):
     """The product of two int16 fractions as an 8-bit fraction. The scales only place the activation's bounds."""
 
     out_dtype: str
@@ -131,7 +131,7 @@ class NarrowingMul(Binary, name="narrowing_mul", arity=2):
 
 
 @dataclass(frozen=True)
-class Divide(Binary, name="divide", arity=2):
+class Divide(Binary, name="divide"):
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
         """The dividend, shifted up to fill 31 bits, times the reciprocal of the divisor scaled into [1, 2)."""
         dividend, divisor = centred(lhs, self.lhs, "int64"), centred(rhs, self.rhs, "int64")
@@ -146,7 +146,7 @@ class Divide(Binary, name="divide", arity=2):
 
 
 @dataclass(frozen=True)
-class SquaredDifference(Binary, name="squared_difference", arity=2):
+class SquaredDifference(Binary, name="squared_difference"):
     def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         check_dtype(lhs.dtype, EIGHT_BIT, "lhs")
         return super().result_type(lhs, rhs)

@@ -13,7 +13,7 @@ from relay_qext.quant.rescale import Multiplier
 
 
 @dataclass(frozen=True)
-class Compare(Pointwise, name="compare", arity=2):
+class Compare(Pointwise, name="compare"):
     """Each real is rounded to a multiple of 1/256 first, so that near values can compare equal.
 
     Above a scale of 1 the reference's shift overruns, and little more than the sign is left.

@@ -27,7 +27,7 @@ from relay_qext.quant.rescale import ROUNDINGS
 
 
 @dataclass(frozen=True)
-class Concatenate(Operator, name="concatenate", arity=None):
+class Concatenate(Operator, name="concatenate"):
     inputs: tuple[Quantization, ...]
     output: Quantization
     axis: int

@@ -52,7 +52,7 @@ class Windowed(Linear, Spatial):
 
 
 @dataclass(frozen=True)
-class Conv2D(Windowed, name="conv2d", arity=3):
+class Conv2D(Windowed, name="conv2d"):
     def result_type(self, data: TensorType, weight: TensorType, bias: TensorType) -> TensorType:
         check_rank(data, 4, "data")
         check_rank(weight, 4, "the weight")

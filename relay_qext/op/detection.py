@@ -18,7 +18,7 @@ _LANES = 64
 
 
 @dataclass(frozen=True)
-class DetectionPostprocess(Operator, name="detection_postprocess", arity=3):
+class DetectionPostprocess(Operator, name="detection_postprocess"):
     """Decodes SSD's boxes and keeps the best. Gives their corners, classes and scores, and how many there are.
 
     Regular suppression treats each class by itself. The fast kind ranks a box by its best class, and reports

@@ -33,7 +33,7 @@ class DynamicRange(Operator):
 
 
 @dataclass(frozen=True)
-class DynamicDense(DynamicRange, name="dynamic_dense", arity=2):
+class DynamicDense(DynamicRange, name="dynamic_dense"):
     """[..., rows, depth] by [units, depth]. Each row of the data has its own quantization."""
 
     def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
@@ -62,7 +62,7 @@ def blockwise_sums(values: Array, weight: Array, multiply: Callable[[Array, Arra
 
 
 @dataclass(frozen=True)
-class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul", arity=2):
+class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
     """[..., rows, depth] by [..., units, depth], whose leading axes broadcast.
 
     The interpreter finds a matrix's scales, zero points and weight sums by adding up its batch indices. With two batch
@@ -92,7 +92,7 @@ def _at_index_sums(values: Array, batch_rank: int) -> Array:
 
 
 @dataclass(frozen=True)
-class DynamicConv2D(DynamicRange, name="dynamic_conv2d", arity=2):
+class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
     """NHWC by OHWI. Each image of the batch has its own quantization."""
 
     strides: Pair

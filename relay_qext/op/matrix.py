@@ -13,7 +13,7 @@ from relay_qext.op.operator import Expression, constructor
 
 
 @dataclass(frozen=True)
-class Dense(Linear, name="dense", arity=3):
+class Dense(Linear, name="dense"):
     units: int | None
 
     default_roundings: ClassVar[dict[str, str]] = {"int32": "FLOAT", "int64": "FLOAT"}
@@ -81,7 +81,7 @@ def product_shape(left: TensorType, right: TensorType) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class BatchMatMul(Linear, name="batch_matmul", arity=2):
+class BatchMatMul(Linear, name="batch_matmul"):
     def result_type(self, left: TensorType, right: TensorType) -> TensorType:
         shape = product_shape(left, right)
         return self.checked_result(shape, shape[-1], left, right, TensorType.of(NO_BIAS))

@@ -1,71 +1,108 @@
 """What all `qext.*` operators share: registration, parameters that survive the host, and errors that name them."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from enum import Enum
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
+from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, dataclass_transform
 
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, ResultType, TensorType
 from relay_qext.graph.registered import PREFIX, RegisteredOperation
-from relay_qext.op import registration as operators
+from relay_qext.op import registration
 from relay_qext.quant.parameters import Quantization
 
-# An expression of the host. The converter passes graph tensors instead, and arrays give an array.
+# An expression of the host. An operator also takes graph tensors, as the converter passes them, and NumPy arrays.
 Expression: TypeAlias = Any
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Operator(RegisteredOperation):
-    """A subclass's fields are the operator's parameters. Giving it a `name` registers it with the host."""
+    """The base of every `qext.*` operator. `class Swish(Operator, name="swish")` registers `qext.swish` with the host.
 
-    def __init_subclass__(cls, name: str | None = None, arity: int | None = 1, canonical: bool = True) -> None:
+    A subclass is a frozen dataclass, with or without the decorator, and its fields are the operator's parameters.
+    They hold None, booleans, numbers, strings, `Quantization`s and tuples of those. A subclass defines two methods,
+    each with one argument for each operand: `result_type`, on `TensorType`s, and `canonicalize`, in NumPy's terms.
+
+    Defining a name again replaces the earlier definition, unless that is a built-in operator.
+    """
+
+    def __init_subclass__(cls, name: str | None = None, arity: int | None = None, canonical: bool = True) -> None:
+        """`arity` fixes the number of operands, where the signature of `result_type` leaves it open."""
+        for base in cls.__bases__:
+            if issubclass(base, Operator):
+                _make_dataclass(base)
         if name:
-            cls.name, cls.arity = PREFIX + name, arity
-            operators.register_operator(cls, canonical)
+            cls.name = PREFIX + name
+            cls.arity = arity or _operand_count(cls.result_type)
+            registration.register_operator(cls, canonical)
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        # Not in `__init_subclass__`: a decorator runs after that, and refuses a class that is already frozen.
+        _make_dataclass(cls)
+        return super().__new__(cls)
 
     def result_type(self, *operands: Any, **_: Any) -> ResultType:
         """The type rule. It raises OperatorError with the offending values."""
         raise NotImplementedError
 
     def infer(self, *operands: TensorType) -> ResultType:
-        with _naming(self.name):
+        with _errors_prefixed_with(self.name):
             return self.result_type(*operands)
 
     def evaluate(self, *operands: Array) -> Array:
         return self.canonicalize(*operands)
 
     def __call__(self, *operands: Expression) -> Expression:
-        if any(map(operators.is_expression, operands)):
-            return operators.call_on_host(self, operands)
+        if self.arity is not None and len(operands) != self.arity:
+            raise OperatorError(f"{self.name}: the number of operands must be {self.arity}, got {len(operands)}")
+        if any(map(registration.is_expression, operands)):
+            return registration.call_on_host(self, operands)
         return super().__call__(*operands)
 
     def encode(self) -> str:
-        return json.dumps({field.name: getattr(self, field.name) for field in fields(self)}, default=vars)
+        """The parameters as JSON, which keeps every bit of an integer or a float."""
+        parameters = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name, value in parameters.items():
+            _check_storable(value, f"{self.name}: the field {name!r}")
+        return json.dumps(parameters, default=vars)
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        return cls(**{key: _frozen(value) for key, value in json.loads(text).items()})
+        return cls(**{name: _from_json(value) for name, value in json.loads(text).items()})
 
 
 def constructor(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Marks a public function of `qext.op`, so that errors in its arguments name the operator."""
+    """Marks the function that builds a call from a user's arguments, so that errors in those name the operator."""
 
     @wraps(function)
     def construct(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        with _naming(PREFIX + function.__name__):
+        with _errors_prefixed_with(PREFIX + function.__name__):
             return function(*arguments, **keywords)
 
     return construct
 
 
+def _make_dataclass(operator: type[Operator]) -> None:
+    if "__dataclass_fields__" not in vars(operator):
+        dataclass(frozen=True)(operator)
+
+
+def _operand_count(type_rule: Callable[..., ResultType]) -> int | None:
+    """How many operands the method takes after `self`. None if their number may vary."""
+    signature = inspect.getfullargspec(inspect.unwrap(type_rule))
+    return None if signature.varargs or signature.defaults else len(signature.args) - 1
+
+
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _errors_prefixed_with(name: str) -> Iterator[None]:
     try:
         yield
     except OperatorError as error:
@@ -74,7 +111,19 @@ def _naming(name: str) -> Iterator[None]:
         raise OperatorError(f"{name}: {error}") from None
 
 
-def _frozen(value: Any) -> Any:
+def _check_storable(value: Any, what: str) -> None:
+    """Refuse a value that `_from_json` would not give back. A list is let through, and comes back as a tuple."""
+    if type(value) in (tuple, list):
+        for item in value:
+            _check_storable(item, what)
+    elif isinstance(value, Enum) or not isinstance(value, int | float | str | Quantization | None):
+        raise OperatorError(
+            f"{what} holds a value of type {type(value).__name__}, which cannot be stored in a call; "
+            "use None, bool, int, float, str, Quantization or a tuple of those, and pass an array as an operand"
+        )
+
+
+def _from_json(value: Any) -> Any:
     if isinstance(value, dict):
         return Quantization(tuple(value["scales"]), tuple(value["zero_points"]), value["axis"])
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    return tuple(map(_from_json, value)) if isinstance(value, list) else value

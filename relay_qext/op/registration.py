@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from relay_qext.codegen.lowering import PortableCode, expand, has_control
+from relay_qext.errors import OperatorError
 from relay_qext.graph import Graph, Tensor, TensorType, as_tuple
+from relay_qext.graph.layouts import LayoutRules
 from relay_qext.graph.registered import REGISTERED, RegisteredOperation, decode
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, layout, registration
@@ -15,8 +17,14 @@ from relay_qext.host.writer import call_registered, write_expression
 
 
 def register_operator(operation: type[RegisteredOperation], canonical: bool = True) -> None:
-    """Give the host the type and layout rules and, if there is a `canonical` form, the rule to lower by."""
+    """Give the host the type and layout rules and, if there is a `canonical` form, the rule to lower by.
+
+    The rules look the operation up by name each time that they run, so a later definition can take its place.
+    """
     name = operation.name
+    if name in REGISTERED:
+        _redefine(operation)
+        return
     REGISTERED[name] = operation
 
     def infer(parameters: str, types: Sequence[TensorType]) -> Any:
@@ -40,6 +48,20 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
 
     registration.register_operator(name, operation.arity, infer, lower if canonical else None, portable_code)
     layout.register_rules(operation)
+
+
+def _redefine(operation: type[RegisteredOperation]) -> None:
+    """Replace a user's operator. What the host was told when the name was first registered cannot change."""
+    name, earlier = operation.name, REGISTERED[operation.name]
+    if any(definition.__module__.startswith("relay_qext.") for definition in (earlier, operation)):
+        raise OperatorError(f"{name} is a built-in operator; give yours another name")
+    advice = "give the new definition another name, or restart Python"
+    if operation.arity != earlier.arity:
+        raise OperatorError(f"{name} is already defined with another number of operands; {advice}")
+    if earlier.convert is LayoutRules.convert and operation.convert is not LayoutRules.convert:
+        raise OperatorError(f"{name} is already defined without a rule for requested layouts; {advice}")
+    REGISTERED[name] = operation
+    decode.cache_clear()
 
 
 def is_expression(value: object) -> bool:

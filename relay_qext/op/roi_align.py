@@ -46,7 +46,7 @@ class _Samples:
 
 
 @dataclass(frozen=True)
-class RoiAlign(Spatial, name="roi_align", arity=2):
+class RoiAlign(Spatial, name="roi_align"):
     input: Quantization
     output: Quantization
     pooled_size: Pair

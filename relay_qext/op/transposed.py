@@ -106,7 +106,7 @@ class Phases:
 
 
 @dataclass(frozen=True)
-class Conv2DTranspose(Windowed, name="conv2d_transpose", arity=3):
+class Conv2DTranspose(Windowed, name="conv2d_transpose"):
     output_padding: Pair
 
     def result_type(self, data: TensorType, weight: TensorType, bias: TensorType) -> TensorType:

@@ -16,7 +16,7 @@ CELL_INTEGER_BITS = 4
 
 
 @dataclass(frozen=True)
-class BasicLstmCell(Operator, name="basic_lstm_cell", arity=2):
+class BasicLstmCell(Operator, name="basic_lstm_cell"):
     """Gives the output and the new cell state: all float32, or uint8 with scale 2^-7 from int16 sums and state."""
 
     def result_type(self, sums: TensorType, cell: TensorType) -> tuple[TensorType, ...]:

@@ -43,7 +43,7 @@ class FloatCell(Operator):
 
 
 @dataclass(frozen=True)
-class FloatRnn(FloatCell, name="float_rnn", arity=3):
+class FloatRnn(FloatCell, name="float_rnn"):
     passes: int  # over the whole sequence, each from the state that the last one left
 
     def result_type(self, sums: TensorType, weights: TensorType, state: TensorType) -> tuple[TensorType, ...]:

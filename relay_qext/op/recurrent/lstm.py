@@ -25,7 +25,7 @@ _PEEPHOLE_BLOCK = 16  # lanes of the interpreter's vector loop
 
 
 @dataclass(frozen=True)
-class Lstm(Operator, name="lstm", arity=None):
+class Lstm(Operator, name="lstm"):
     """The results are the output, the output state and the cell state."""
 
     slots: tuple[int, ...]  # TFLite's number for each operand
