@@ -1,4 +1,4 @@
-"""Graph expressions: typed tensors, and the primitives that every host has as stock operators."""
+"""The project's own graph: typed tensors, and primitives that every host has as stock operators. It needs no TVM."""
 
 from relay_qext.graph.control import Branch, Control, Scan, While, branch, scan, while_loop
 from relay_qext.graph.core import (

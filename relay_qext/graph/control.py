@@ -94,7 +94,10 @@ def branch(
 
 
 def _enclose(functions: Sequence[Function], types: Sequence[TensorType]) -> tuple[tuple[Graph, ...], list[Tensor]]:
-    """Trace functions into graphs of their own. Also returns the older tensors that any of them uses."""
+    """Trace functions into closed graphs: a tensor that one captures from outside becomes a further input of them all.
+
+    Also returns those captured tensors, which are told from the inner ones by their earlier serial numbers.
+    """
     boundary = Tensor(TensorType((), "bool")).serial
     traced = [Graph.trace(function, *types) for function in functions]
     outer: dict[int, Tensor] = {}

@@ -13,7 +13,7 @@ Order: TypeAlias = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Relayout:
-    """`operation` takes the operands in these orders, and gives the original results in those.
+    """A replacement `operation`, with the order in which it takes each operand and gives each original result.
 
     An order longer than its operand's rank first puts axes of size 1 in front, as broadcasting does.
     """
@@ -65,7 +65,7 @@ def result_types(type: ResultType) -> tuple[TensorType, ...]:
 def choose(
     operation: LayoutRules, types: Sequence[TensorType], arriving: Sequence[Order | None], desired: Sequence[str]
 ) -> Relayout | None:
-    """What was asked for, or else what suits the first operand of the highest rank that has moved."""
+    """The layouts that were asked for. Without a request, follow the first full-rank operand that is transposed."""
     if desired and (asked := operation.convert(desired, *types)):
         return asked
     rank = max(type.rank for type in types)

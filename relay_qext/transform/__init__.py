@@ -4,10 +4,13 @@ from relay_qext.transform.call_graph import CallGraph, RemoveUnreachable
 from relay_qext.transform.canonicalize import Canonicalize
 from relay_qext.transform.convert_layout import ConvertLayout
 from relay_qext.transform.link import Link
+from relay_qext.transform.rewrite.alone import apply_rewrites, print_graph
+from relay_qext.transform.rewrite.table import REWRITES
 from relay_qext.transform.select_kernels import SelectKernels
 from relay_qext.transform.stock_qnn import CanonicalizeStockQnn, FromStockQnn
 
 __all__ = [
+    "REWRITES",
     "CallGraph",
     "Canonicalize",
     "CanonicalizeStockQnn",
@@ -16,4 +19,6 @@ __all__ = [
     "Link",
     "RemoveUnreachable",
     "SelectKernels",
+    "apply_rewrites",
+    "print_graph",
 ]

@@ -85,7 +85,7 @@ class CallGraph:
 
     @cached_property
     def _components(self) -> list[list[str]]:
-        """Kosaraju's algorithm. The last function to finish a search along callers calls nothing outside its group."""
+        """Kosaraju's algorithm, with the edges reversed so that each group comes after the groups that it calls."""
         order, placed = _finishing_order(self._callers, self._callers, set()), set[str]()
         groups = (sorted(_finishing_order(self._callees, [name], placed)) for name in reversed(order))
         return [group for group in groups if group]
@@ -126,7 +126,7 @@ def _mentions(function: Any, symbols: Mapping[str, str]) -> Iterator[str]:
 
 
 def _finishing_order(edges: Mapping[str, Sequence[str]], roots: Iterable[str], seen: set[str]) -> list[str]:
-    """A depth-first search that skips what is `seen`, and adds to it. Each name follows all that it led to."""
+    """The names that a depth-first search reaches, in post-order. It skips those in `seen`, and adds the others."""
     order, path, choices = [], list[str](), [iter(roots)]
     while choices:
         name = next((name for name in choices[-1] if name not in seen), None)

@@ -61,7 +61,7 @@ def describe(name: str, value: Array, quantization: Quantization | None = None) 
 
 
 def _input_names(graph: Graph) -> list[str]:
-    """A host lets two parameters share a name."""
+    """Distinct names, although a host lets two parameters share one."""
     names = [tensor.name for tensor in graph.inputs]
     return [name if names.index(name) == index else f"{name}_{index}" for index, name in enumerate(names)]
 

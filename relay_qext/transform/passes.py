@@ -20,7 +20,7 @@ def module_pass(name: str, transform: Callable[[Module], Module], opt_level: int
 
 @contextmanager
 def within_memory() -> Iterator[None]:
-    """A table that is made at compile time may be several times the size of a tensor that is within the limits."""
+    """Turn MemoryError into our own. A model within the limits can still cause one, by a table made at compile time."""
     try:
         yield
     except MemoryError as error:

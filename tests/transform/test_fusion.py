@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +16,7 @@ from relay_qext.host.writer import write_module
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
-from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names
-from tests.support.exactness import instruction_set as named_set
+from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names, machine
 from tests.support.model_builder import Graph as Subgraph
 from tests.support.model_builder import Op, Tensor, constant, serialize
 
@@ -71,7 +71,7 @@ def test_inner_tensors_take_the_dot_instructions_signedness(rng, dtype, instruct
     total = binary(rng, "ADD", (first.output, second.output))
     content = serialize([first, pad, second, total, conv(rng, total.output, 16, 8, (1, 1))])
     assert_three_ways(content, None, instruction_set)
-    chosen = choose_signedness(convert_file(read_model(content)), named_set(instruction_set))
+    chosen = choose_signedness(convert_file(read_model(content)), SimpleNamespace(machine=machine(instruction_set)))
     types = [node.results[0].dtype.name for node in chosen.nodes()]
     assert types == [{"int8": "uint8", "uint8": "int8"}[dtype]] * 4 + [dtype]
 

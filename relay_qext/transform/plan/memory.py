@@ -22,7 +22,7 @@ class Block:
 
     @property
     def alignment(self) -> int:
-        """A cache line, but a small block is not padded: any power of two that divides it suits its elements."""
+        """A cache line. A small block, which that would pad too much, takes a power of two that divides its size."""
         return math.gcd(self.size, ALIGNMENT) if self.size < _SMALL_BYTES else ALIGNMENT
 
 
@@ -46,14 +46,14 @@ def plan(blocks: Sequence[Block]) -> int:
 
 
 def _place(blocks: Sequence[Block]) -> tuple[int, list[int]]:
-    """Put each block, in turn, into the lowest gap among the earlier ones that it meets."""
+    """First fit: put each block into the lowest gap between the earlier blocks that are live at the same time."""
     first, last = np.array([block.first for block in blocks]), np.array([block.last for block in blocks])
     starts, ends = np.zeros((2, len(blocks)), np.int64)
     for index, block in enumerate(blocks):
-        met = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
-        met = met[np.argsort(starts[met])]
-        gap_starts = -(-np.maximum.accumulate(np.append(0, ends[met])) // block.alignment) * block.alignment
-        fits = np.append(gap_starts[:-1] + block.size <= starts[met], True)
+        overlapping = np.flatnonzero((first[:index] <= block.last) & (last[:index] >= block.first))
+        overlapping = overlapping[np.argsort(starts[overlapping])]
+        gap_starts = -(-np.maximum.accumulate(np.append(0, ends[overlapping])) // block.alignment) * block.alignment
+        fits = np.append(gap_starts[:-1] + block.size <= starts[overlapping], True)
         starts[index] = gap_starts[np.argmax(fits)]
         ends[index] = starts[index] + block.size
     return int(ends.max(initial=1)), starts.tolist()

@@ -75,7 +75,12 @@ class Planner:
         return packed
 
     def _run(self, graph: Graph, states: list[Place]) -> list[Place]:
-        """Add every step, and return the outputs' places. A new state replaces the old one once that has been read."""
+        """Add every step, and return the outputs' places.
+
+        A new state that a kernel computes is stored early: as soon as the old state has had its last read, and
+        straight from that kernel if the read comes first. One that is only an input, a constant or another state is
+        copied late, after all the kernels.
+        """
         count = len(graph.outputs) - len(states)
         old, new = graph.inputs[len(graph.inputs) - len(states) :], graph.outputs[count:]
         nodes = schedule(graph, count)
@@ -106,11 +111,12 @@ class Planner:
         self._steps.append((Call(call.function, step), (*operands, *results)))
 
     def _finish(self, outputs: Sequence[Array], updates: list[tuple[Array, Place]], states: list[Place]) -> list[Place]:
-        """Keep the outputs to the end, and make the remaining updates. Returns the outputs' places."""
+        """Store the remaining new states, and keep the outputs live to the end. Returns the outputs' places."""
         updates = [(value, state) for value, state in updates if self._place(value) != state]
         changing = {state.block for _, state in updates}
 
         def safe_place(value: Array, is_output: bool) -> Place:
+            """A value is copied aside if storing a state would overwrite it, or if it is a constant output."""
             place = self._place(value)
             if place.block not in changing and (place.block or not is_output):
                 return place

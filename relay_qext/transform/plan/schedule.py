@@ -6,10 +6,13 @@ from relay_qext.graph import Array, Graph, Node
 
 
 def schedule(graph: Graph, output_count: int) -> list[Node]:
-    """Depth first, but what only the new state needs runs as soon as it can, which frees the tensors that it reads."""
+    """Order the nodes depth first, except that a node which only feeds the new state runs as early as it can.
+
+    Left to the end, such a node would keep its operands alive. The graph's outputs past `output_count` are the state.
+    """
     nodes = graph.nodes()
-    main = set(Graph(graph.inputs, graph.outputs[:output_count]).nodes())
-    ranks = {node: (node in main, number) for number, node in enumerate(nodes)}
+    feeds_outputs = set(Graph(graph.inputs, graph.outputs[:output_count]).nodes())
+    ranks = {node: (node in feeds_outputs, number) for number, node in enumerate(nodes)}
     readers, waiting = graph.consumers(), {node: sum(map(_is_computed, node.operands)) for node in nodes}
     ready = sorted(ranks[node] for node in nodes if not waiting[node])
     ordered = []

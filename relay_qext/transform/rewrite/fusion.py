@@ -1,4 +1,8 @@
-"""Merges the cheap operators after a convolution or dense kernel into it."""
+"""Moves the cheap operators that follow a convolution or dense kernel into its epilogue.
+
+Those are tables, clamps, biases and residual additions. A concatenation along the channels is fused too: each kernel
+then writes its part of the result in place.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +19,7 @@ from relay_qext.kernel.movement.insertion import Insertion
 
 
 def fuse(source: Graph, backend: Backend) -> Graph:
-    """A kernel takes on a step only if nothing else reads its result."""
+    """A kernel absorbs an operator only if nothing else reads the kernel's result, which is then never stored."""
     readers = source.consumers()
 
     def has_one_reader(value: Array) -> bool:
@@ -23,15 +27,15 @@ def fuse(source: Graph, backend: Backend) -> Graph:
         return len(readers[id(value)]) == 1 and (not is_view or has_one_reader(value.node.operands[0]))
 
     def rule(node: Node, operands: list[Array]) -> Array:
-        hosts = [
+        producers = [
             _kernel_node(new) if has_one_reader(old) else None for old, new in zip(node.operands, operands, strict=True)
         ]
         if isinstance(node.operation, graph.Concatenate):
-            return _joined_in_place(node, operands, hosts)
-        # The latest operand is the one that the other has been waiting for.
-        candidates = sorted(filter(None, hosts), key=lambda host: -host.results[0].serial)
-        for host in candidates:
-            if (fused := _fused(node, operands, host, hosts.index(host))) is not None:
+            return _joined_in_place(node, operands, producers)
+        # Prefer the kernel that runs last: by then the operator's other operand has been computed.
+        candidates = sorted(filter(None, producers), key=lambda candidate: -candidate.results[0].serial)
+        for candidate in candidates:
+            if (fused := _fused(node, operands, candidate, producers.index(candidate))) is not None:
                 return fused
         return None
 
@@ -39,24 +43,27 @@ def fuse(source: Graph, backend: Backend) -> Graph:
 
 
 def _kernel_node(value: Array) -> Node | None:
+    """The node that computes the value, if its kernel has an epilogue and writes a whole tensor of its own."""
     value = value.node.operands[0] if isinstance(producer(value), graph.Reshape) else value
     kernel = producer(value)
     return value.node if isinstance(kernel, Finishing) and kernel.pitch == kernel.shape[3] else None
 
 
-def _fused(node: Node, operands: list[Array], host: Node, position: int) -> Array:
-    kernel, result, others = host.operation, node.results[0], operands[:position] + operands[position + 1 :]
+def _fused(node: Node, operands: list[Array], candidate: Node, position: int) -> Array:
+    """The node's result from the candidate's kernel, which computes the operand at `position`, or else None."""
+    kernel, result = candidate.operation, node.results[0]
+    others = operands[:position] + operands[position + 1 :]
     assert isinstance(kernel, Finishing)
     if result.size != operands[position].size:
         return None
-    with originating(host.origin):
+    with originating(candidate.origin):
         if node.operation == graph.Elementwise("add") and _is_bias(others[0], operands[position], kernel):
-            data, weights, table, *rest = host.operands
+            data, weights, table, *rest = candidate.operands
             return kernel(data, weights, kernel.with_bias(table, others[0].ravel()), *rest).reshape(result.shape)
         if (step := _as_step(node, others, position)) is None:
             return None
         extras = others if step.has_operand else []
-        return kernel.followed_by(step, result.dtype.name)(*host.operands, *extras).reshape(result.shape)
+        return kernel.followed_by(step, result.dtype.name)(*candidate.operands, *extras).reshape(result.shape)
 
 
 def _is_bias(other: Array, outputs: Array, kernel: Finishing) -> bool:
@@ -75,11 +82,9 @@ def _as_step(node: Node, others: list[Array], position: int) -> Step | None:
         return None
     if operation.function in ("minimum", "maximum") and is_constant(others[0]) and others[0].size == 1:
         return Clamp(operation.function, others[0].item())
-    return (
-        Residual(_FloatSum(), True)
-        if operation.function == "add" and same_shape and result.dtype == "float32"
-        else None
-    )
+    if operation.function == "add" and same_shape and result.dtype == "float32":
+        return Residual(_FloatSum(), outputs_are_left=True)
+    return None
 
 
 class _FloatSum:
@@ -89,11 +94,11 @@ class _FloatSum:
         return join([left + right for left, right in zip(lefts, rights, strict=True)])
 
 
-def _joined_in_place(node: Node, parts: list[Array], hosts: list[Node | None]) -> Array:
+def _joined_in_place(node: Node, parts: list[Array], producers: list[Node | None]) -> Array:
     """Along the channels, each kernel writes its own part of the result, and any other part is copied in."""
     result = node.results[0]
     assert isinstance(node.operation, graph.Concatenate)
-    kernels = [host.operation if host else None for host in hosts]
+    kernels = [candidate.operation if candidate else None for candidate in producers]
     placed = [
         isinstance(kernel, Finishing) and kernel.can_write_in_place and kernel.shape[3] == part.shape[-1]
         for kernel, part in zip(kernels, parts, strict=True)
@@ -103,10 +108,10 @@ def _joined_in_place(node: Node, parts: list[Array], hosts: list[Node | None]) -
     starts, pitch = np.cumsum([0, *(part.shape[-1] for part in parts)]).tolist(), result.shape[-1]
     whole: list[Array] = []  # the result so far, once there is one
     for index in sorted(range(len(parts)), key=lambda index: getattr(parts[index], "serial", 0)):
-        host, kernel = hosts[index], kernels[index]
-        if host and isinstance(kernel, Finishing) and placed[index]:
-            with originating(host.origin):
-                whole = [kernel.writing_into(pitch, starts[index], bool(whole))(*host.operands, *whole)]
+        candidate, kernel = producers[index], kernels[index]
+        if candidate and isinstance(kernel, Finishing) and placed[index]:
+            with originating(candidate.origin):
+                whole = [kernel.writing_into(pitch, starts[index], bool(whole))(*candidate.operands, *whole)]
         else:
             whole = [Insertion(parts[index].shape, pitch, starts[index], bool(whole))(parts[index], *whole)]
     return whole[0].reshape(result.shape)

@@ -46,7 +46,11 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
 
 
 def _fixed_tensors(source: Graph) -> set[int]:
-    """By `id`, those that some operator or the caller needs as they are, and those that must match one such."""
+    """The `id` of each tensor that must keep its type.
+
+    Those are the graph's inputs and outputs, and the tensors of any operator that cannot absorb the change. Some
+    operators need one type for all their tensors, so if one of those is fixed, the others are too.
+    """
     fixed = [*source.inputs, *source.outputs]
     alike: dict[int, list[list[Array]]] = {}
     for node in source.nodes():

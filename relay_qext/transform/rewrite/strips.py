@@ -51,7 +51,7 @@ def run_in_strips(source: Graph, backend: Backend) -> Graph:
         if chain and chain.feeds(node):
             close(chain)
             chain = None
-        if chain or not (chain := _Chain.starting_with(node, budget)):
+        if chain or not (chain := _Chain.starting_parts_with(node, budget)):
             replay(node)
     if chain:
         close(chain)
@@ -60,13 +60,15 @@ def run_in_strips(source: Graph, backend: Backend) -> Graph:
 
 @dataclass
 class _Chain:
+    """Consecutive kernels that can all be cut into the same number of independent strips."""
+
     budget: _Budget
-    parts: dict[int, dict[Node, Part]]  # by each number of strips that suits every kernel so far
+    parts: dict[int, dict[Node, Part]]  # for each number of strips that still suits: every kernel's strip
     nodes: list[Node] = field(default_factory=list)
     roots: dict[int, Tensor] = field(default_factory=dict)  # by `id`, the kernel's result that each tensor is a view of
 
     @classmethod
-    def starting_with(cls, node: Node, budget: _Budget) -> "_Chain | None":
+    def starting_parts_with(cls, node: Node, budget: _Budget) -> "_Chain | None":
         nbytes = node.results[0].type.nbytes
         if not budget.is_large(node):
             return None
@@ -78,13 +80,14 @@ class _Chain:
         return any(id(operand) in self.roots for operand in node.operands)
 
     def admit(self, node: Node) -> bool:
+        """Add the node to the chain if it can be cut like the others. Returns whether it was added."""
         result = node.results[0]
         if isinstance(node.operation, Reshape) and self.feeds(node):
             self.roots[id(result)] = self.roots[id(node.operands[0])]
         elif (
             len(self.nodes) < self.budget.longest_chain
             and (self.feeds(node) or self.budget.is_large(node))
-            and (parts := self._with(node))
+            and (parts := self._parts_with(node))
         ):
             self.parts, self.roots[id(result)] = parts, result
         else:
@@ -120,8 +123,8 @@ class _Chain:
             values.update({id(x): results[id(self.roots[id(x)])].reshape(x.shape) for x in leaving})
         return True
 
-    def _with(self, node: Node) -> dict[int, dict[Node, Part]]:
-        """The numbers of strips that suit this node too. It must not need the whole of a tensor of the chain."""
+    def _parts_with(self, node: Node) -> dict[int, dict[Node, Part]]:
+        """`parts` with this node added, for those numbers of strips at which it reads the chain strip by strip."""
         kernel, suitable = node.operation, {}
         for count, parts in self.parts.items():
             if not isinstance(kernel, Kernel) or node.results[0].type.nbytes > count * self.budget.strip_bytes.stop:

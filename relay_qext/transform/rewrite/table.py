@@ -3,9 +3,9 @@
 No rewrite changes an integer result, so each may be switched off: `qext.<name>` among a PassContext's disabled passes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from relay_qext.backend import Backend, Capability
 from relay_qext.codegen.lowering import expand, lower_to_kernels
@@ -20,7 +20,7 @@ from relay_qext.transform.rewrite.tabulation import tabulate
 from relay_qext.transform.rewrite.transposes import transpose_in_tiles
 
 
-class Stage(Enum):
+class Stage(IntEnum):
     """What a rewrite finds in the graph."""
 
     MODEL = auto()  # the whole model as it was read; the later stages also see each body of a loop or a branch
@@ -56,18 +56,31 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
 
 def rewrite_into_kernels(graph: Graph, backend: Backend) -> Graph:
     """The same computation as kernels, aliases and foreign operators, by the rewrites that are switched on."""
-    # Without tuned kernels, the rewrites that prepare for them or build on them are off too.
-    withheld = _NOTHING if is_enabled("TunedKernels", opt_level=1) else _KERNELS
+    chosen = [rewrite for rewrite in REWRITES.values() if is_enabled(rewrite.name)]
+    if not is_enabled("TunedKernels", opt_level=1):  # the rewrites that prepare for it or build on it go too
+        chosen = [rewrite for rewrite in chosen if _KERNELS not in rewrite.needs]
+    return run_rewrites(graph, backend, chosen)
+
+
+def run_rewrites(graph: Graph, backend: Backend, chosen: Sequence[Rewrite], until: Stage = Stage.KERNELS) -> Graph:
+    """Take a graph through the stages, with those of the chosen rewrites that the back end takes."""
 
     def run(stage: Stage, graph: Graph, capabilities: Capability) -> Graph:
-        for rewrite in REWRITES.values():
-            if rewrite.stage is stage and rewrite.needs in capabilities & ~withheld and is_enabled(rewrite.name):
+        for rewrite in chosen:
+            if rewrite.stage is stage and rewrite.needs in capabilities:
                 graph = rewrite.apply(graph, backend)
         return graph
 
+    def lower_body(body: Graph) -> Graph:
+        return lower(body, backend.body_capabilities)
+
     def lower(graph: Graph, capabilities: Capability) -> Graph:
-        graph = run(Stage.PRIMITIVES, expand(run(Stage.OPERATORS, graph, capabilities)), capabilities)
-        graph = lower_to_kernels(graph, _VECTORS in capabilities, lambda body: lower(body, backend.body_capabilities))
-        return run(Stage.KERNELS, graph, capabilities)
+        if until >= Stage.OPERATORS:
+            graph = run(Stage.OPERATORS, graph, capabilities)
+        if until >= Stage.PRIMITIVES:
+            graph = run(Stage.PRIMITIVES, expand(graph), capabilities)
+        if until >= Stage.KERNELS:
+            graph = run(Stage.KERNELS, lower_to_kernels(graph, _VECTORS in capabilities, lower_body), capabilities)
+        return graph
 
     return lower(run(Stage.MODEL, graph, backend.capabilities), backend.capabilities)

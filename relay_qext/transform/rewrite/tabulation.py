@@ -22,19 +22,21 @@ _FEWEST_ELEMENTS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class ByteFunction:
+    """A tensor whose every element is one function of the same element of an 8-bit tensor."""
+
     source: Array
     values: Array  # for each raw byte of the source
 
 
 def tabulate(source: Graph, backend: Backend) -> Graph:
-    """Applies to registered operators and to primitives alike."""
-    functions: dict[int, Function] = {}
+    """Follows chains of elementwise nodes, operators and primitives alike, and evaluates each on all 256 bytes."""
+    functions: dict[int, ByteFunction] = {}
 
-    def function_of(old: Array, new: Array) -> Function | None:
+    def function_of(old: Array, new: Array) -> ByteFunction | None:
         if id(old) in functions:
             return functions[id(old)]
-        return Function(new, _bytes(new)) if new.dtype in EIGHT_BIT else None
+        return ByteFunction(new, _bytes(new)) if new.dtype in EIGHT_BIT else None
 
     def rule(node: Node, operands: list[Array]) -> Array:
         result = node.results[0]
@@ -50,7 +52,7 @@ def tabulate(source: Graph, backend: Backend) -> Graph:
         (values,) = form.apply([function.values for function in known.values() if function], _on_every_byte)
         if not is_constant(values) or values.shape != (256,):
             return None
-        functions[id(result)] = Function(sources[0], values)
+        functions[id(result)] = ByteFunction(sources[0], values)
         return _by_table(sources[0], values, backend.machine) if values.dtype in EIGHT_BIT else None
 
     return source.rewrite(rule)
@@ -78,13 +80,14 @@ def _has_scalar_constants(node: Node) -> bool:
 
 
 def _on_every_byte(node: Node, operands: list[Array]) -> Array:
-    """Scalars lose their axes, which would broadcast against the 256 values."""
+    """Evaluate a node on vectors of 256 values. A scalar constant drops its axes, which would broadcast with those."""
     if isinstance(node.operation, graph.Take):
         return None
     return node.operation(*(operand.reshape(()) if operand.size == 1 else operand for operand in operands))
 
 
 def _by_table(source: Array, values: Array, machine: Machine) -> Array:
+    """The cheapest way to apply a table: as an offset, as a clamp, or else by looking it up."""
     ordered = np.roll(values, 128) if source.dtype == "int8" else values
     if (np.diff(ordered.astype(np.int32)) == 1).all():  # only an offset
         return look_up(ordered, source)

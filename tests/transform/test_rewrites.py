@@ -1,0 +1,122 @@
+"""Each rewrite alone on a printed graph, and switched off by name."""
+
+import re
+
+import numpy as np
+import pytest
+import tvm
+
+import relay_qext as qext
+from relay_qext.graph import Convolution, Graph, TensorType
+from relay_qext.graph.parser import parse_graph
+from relay_qext.graph.printer import print_graph
+from relay_qext.host.writer import write_module
+from relay_qext.quant.parameters import Quantization
+from relay_qext.transform import REWRITES, apply_rewrites
+
+TARGET = "llvm -mcpu=cascadelake"
+
+
+def printed(function, shape, dtype="int8"):
+    return print_graph(Graph.trace(function, TensorType(shape, dtype)))
+
+
+def weights(*shape):
+    return np.random.default_rng(0).integers(-100, 100, shape, dtype="int8")
+
+
+def pointwise(x, filters):
+    kernel = weights(filters, 1, 1, x.shape[3])
+    return qext.op.conv2d(x, kernel, 0, 0, 0.5, 0.002, data_layout="NHWC", kernel_layout="OHWI", output_scale=0.5)
+
+
+def depthwise(x):
+    layout = {"data_layout": "NHWC", "kernel_layout": "OHWI", "groups": x.shape[3], "padding": (1, 1)}
+    return qext.op.conv2d(x, weights(x.shape[3], 3, 3, 1), 0, 0, 0.5, 0.004, output_scale=0.5, **layout)
+
+
+def tanh(x):
+    return qext.op.tanh(x, 0.05, 0, 1 / 128, 0)
+
+
+def quantized_float_convolution(x):
+    return qext.op.quantize(Convolution((1, 1), (1, 1))(x, np.ones((2, 1, 1, 4), "float32")), 0.5, 0)
+
+
+SQUARE = """
+def graph(x: int8[64]):
+    wide = Cast(dtype='int32')(x)
+    square = Elementwise(function='multiply')(wide, wide)
+    high = Elementwise(function='right_shift')(square, constant(int32, 8))
+    return Cast(dtype='int8')(high)
+"""
+TRANSPOSE = """
+def graph(x: int8[64, 96]):
+    return Transpose(axes=(1, 0))(x)
+"""
+CENTRED_ROWS = """
+def graph(x: float32[512, 128]):
+    grown = Elementwise(function='exp')(x)
+    largest = Reduce(function='maximum', axes=(1,))(grown)
+    return Elementwise(function='subtract')(grown, largest)
+"""
+
+# For each rewrite: a graph, the rewrites that make its input, and a pattern that only its output matches.
+CASES = {
+    "OrderFloatSums": (printed(quantized_float_convolution, (1, 3, 3, 4), "float32"), [], "in_order=True"),
+    "TabulateOperators": (printed(lambda x: tanh(tanh(x)), (64,)), [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
+    "ChooseSignedness": (
+        printed(lambda x: pointwise(pointwise(x, 8), 8), (1, 4, 4, 8)),
+        [],
+        r"t0 = .*zero_points=\(128,\).*# uint8\[1, 4, 4, 8\]",
+    ),
+    "TunedKernels": (printed(lambda x: pointwise(x, 16), (1, 4, 4, 8)), [], r"kernel\('1x1 convolution avx512-vnni"),
+    "TabulatePrimitives": (SQUARE, [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
+    "FuseEpilogues": (
+        printed(lambda x: tanh(pointwise(x, 16)), (1, 4, 4, 8)),
+        ["TabulateOperators", "TunedKernels"],
+        r"1x1 convolution \+ table",
+    ),
+    "JoinBottlenecks": (
+        printed(lambda x: pointwise(depthwise(pointwise(x, 96)), 16), (1, 112, 56, 16)),
+        ["TunedKernels"],
+        "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
+    ),
+    "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
+    "RunInStrips": (CENTRED_ROWS, [], r"kernel\('strips of canonical'\)"),
+}
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_a_rewrite_runs_alone_on_a_printed_graph(name):
+    text, before, pattern = CASES[name]
+    assert not re.search(pattern, apply_rewrites(text, before, TARGET, most_values=0))
+    assert re.search(pattern, apply_rewrites(text, [*before, name], TARGET, most_values=0))
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_switching_a_rewrite_off_changes_the_code_and_not_the_result(name):
+    graph = parse_graph(CASES[name][0], [Quantization])
+    module = write_module(graph)
+    # Either tabulation would make up for the other.
+    also_off = ["qext.TabulatePrimitives"] if name == "TabulateOperators" else []
+    also_off += ["qext.TabulateOperators"] if name == "TabulatePrimitives" else []
+    x = np.random.default_rng(1).integers(-8, 8, graph.inputs[0].shape).astype(graph.inputs[0].dtype)
+    code, results = [], []
+    for disabled in also_off, [*also_off, f"qext.{name}"]:
+        with tvm.transform.PassContext(opt_level=3, disabled_pass=disabled):
+            code.append(str(qext.transform.SelectKernels(TARGET)(module)))
+            results.append(qext.compile(module).run(x)[0])
+    assert code[0] != code[1]
+    np.testing.assert_array_equal(*results, strict=True)
+
+
+def test_a_converted_model_prints_and_reads_back(chain_path):
+    text = qext.transform.print_graph(qext.frontend.from_tflite(chain_path)[0])
+    assert apply_rewrites(text, []) == re.sub(r" from .*", "", text)
+    assert "Dense(" in text and "Dense(" not in apply_rewrites(text, "qext.TunedKernels", TARGET)
+
+
+def test_an_unknown_rewrite_is_refused_by_name():
+    with pytest.raises(qext.InputError, match=r"no rewrite 'Fuse'.*FuseEpilogues"):
+        apply_rewrites(TRANSPOSE, "Fuse")
