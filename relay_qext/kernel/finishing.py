@@ -16,7 +16,7 @@ from relay_qext.kernel.loops import load_partly
 
 
 class Step(Protocol):
-    """Maps a vector of outputs to another. `extra` is the one further operand that it may have."""
+    """Maps a vector of outputs to another. If `has_operand`, `extra` points to the tensor or table that it reads."""
 
     @property
     def name(self) -> str: ...
@@ -28,7 +28,7 @@ class Step(Protocol):
 
 
 class Formula(Protocol):
-    """Combines up to four vectors of each of two tensors into one."""
+    """An elementwise function of two tensors. It takes up to four vectors of each, and joins the results into one."""
 
     @property
     def name(self) -> str: ...
@@ -41,7 +41,8 @@ class Clamp:
     function: str  # minimum or maximum
     bound: float
 
-    name, has_operand = "clamp", False
+    name = "clamp"
+    has_operand = False
 
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
         return outputs.minimum(self.bound) if self.function == "minimum" else outputs.maximum(self.bound)
@@ -54,18 +55,21 @@ class Residual:
     formula: Formula
     outputs_are_left: bool
 
-    name, has_operand = "add", True
+    name = "add"
+    has_operand = True
 
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
         lanes = outputs.lanes // len(cells)
         ours = [outputs.pick(range(number * lanes, (number + 1) * lanes)) for number in range(len(cells))]
         theirs = [load_partly(builder, extra + cell.offset, cell.count, lanes) for cell in cells]
-        return self.formula(builder, *((ours, theirs) if self.outputs_are_left else (theirs, ours)))
+        if self.outputs_are_left:
+            return self.formula(builder, ours, theirs)
+        return self.formula(builder, theirs, ours)
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where one call of a kernel sends its cells."""
+    """The way from a kernel's sums to memory: through the epilogue, then each fused step, and into `target`."""
 
     epilogue: Epilogue
     target: Pointer
@@ -78,14 +82,15 @@ class Output:
             outputs = builder.bind(self.epilogue.results(builder, group))
             for step, extra in self.steps:
                 outputs = builder.bind(step.finish(builder, outputs, group, extra))
-            for offset, lanes in _runs(group, self.epilogue.instructions.lanes):
+            for offset, lanes in _stores(group, self.epilogue.instructions.lanes):
                 (self.target + offset).store(outputs.pick(lanes))
 
 
 class Finishing(Kernel):
-    """A kernel that can take on further steps. Its operands begin with data, weights and table, and end with theirs.
+    """A kernel into which further steps can be fused.
 
-    With a `pitch` beyond its channel count it writes those channels of a wider tensor that begin at `first_channel`.
+    Its operands are the data, the weights and the epilogue's table, then any of its own, and then those of the steps.
+    As a part of a concatenation it writes into a tensor of `pitch` channels, from `first_channel` on.
     """
 
     tuned = True
@@ -95,8 +100,8 @@ class Finishing(Kernel):
     shape: tuple[int, ...]  # NHWC
     dtype: str
     steps: tuple[Step, ...] = ()
-    pitch: int
-    channels: NDArray[Any]  # those of each entry of the table
+    pitch: int  # the distance between two pixels of the result, in elements
+    channels: NDArray[Any]  # the output channel of each lane of the epilogue's table
     first_channel = 0
 
     @property
@@ -114,12 +119,12 @@ class Finishing(Kernel):
         return fused
 
     def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8]:
-        """For float sums, whose table holds only their starts."""
+        """The table with a bias added. Only for float sums, whose table holds nothing but their initial values."""
         starts: NDArray[np.float32] = table.view(np.float32) + bias[self.channels].reshape(len(table), -1)
         return starts.view(np.uint8)
 
     def writing_into(self, pitch: int, first_channel: int, continues: bool) -> Self:
-        """If it `continues` a tensor, that is its last operand."""
+        """A copy that writes into a wider tensor. If it `continues` a partly filled one, that is its last operand."""
         placed = copy.copy(self)
         placed.pitch, placed.first_channel, placed.overwrites_last_operand = pitch, first_channel, continues
         return placed
@@ -128,20 +133,20 @@ class Finishing(Kernel):
         return TensorType((*self.shape[:3], self.pitch), self.dtype)
 
     def output(self, operands: Sequence[Pointer], result: Pointer) -> Output:
-        count = sum(step.has_operand for step in self.steps) + self.overwrites_last_operand
+        count = sum(step.has_operand for step in self.steps) + int(self.overwrites_last_operand)
         remaining = iter(operands[len(operands) - count :])
         steps = [(step, next(remaining) if step.has_operand else result) for step in self.steps]
         return Output(self.epilogue, result + self.first_channel, steps)
 
 
-def _runs(cells: Sequence[Cell], lanes: int) -> list[tuple[Index, list[int]]]:
-    """Whole cells whose outputs are adjacent in memory share a store."""
-    runs: list[tuple[Index, list[int]]] = []
+def _stores(cells: Sequence[Cell], lanes: int) -> list[tuple[Index, list[int]]]:
+    """The offset and the lanes of each store. Full cells whose outputs are adjacent in memory share one."""
+    stores: list[tuple[Index, list[int]]] = []
     for position, cell in enumerate(cells):
         picked = list(range(position * lanes, position * lanes + cell.count))
-        follows = runs and cell.offset - runs[-1][0] == Index(len(runs[-1][1]))
-        if follows and len(runs[-1][1]) % lanes == 0 and cell.count == lanes:
-            runs[-1][1].extend(picked)
+        follows = stores and cell.offset - stores[-1][0] == Index(len(stores[-1][1]))
+        if follows and len(stores[-1][1]) % lanes == 0 and cell.count == lanes:
+            stores[-1][1].extend(picked)
         else:
-            runs.append((cell.offset, picked))
-    return runs
+            stores.append((cell.offset, picked))
+    return stores

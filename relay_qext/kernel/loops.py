@@ -18,6 +18,7 @@ def count_tiles(total: int, size: int) -> int:
 
 
 def tile_start(builder: Builder, number: Offset, total: int, size: int) -> Index:
+    """Where tile `number` begins. The last tile is moved back so that it ends at `total`."""
     start = Index.of(number) * size
     if total % size == 0 or total < size:
         return start
@@ -32,7 +33,7 @@ def tiles(builder: Builder, total: int, size: int, parallel: bool = False) -> It
 
 
 def tile_members(total: int, size: int) -> NDArray[np.int64]:
-    """[tiles, size]: what each tile covers. A single tile larger than the total repeats the last member."""
+    """[tiles, size]: the indices in each tile. If `total` is less than `size`, the last index is repeated."""
     starts = np.maximum(np.minimum(np.arange(0, total, size), total - size), 0)
     return np.minimum(starts[:, None] + np.arange(size), total - 1)
 

@@ -19,11 +19,11 @@ class Machine:
     first_level_cache_bytes: int = 32 << 10
     second_level_cache_bytes: int = 256 << 10
     cache_line_bytes: int = 64
-    stack_bytes: int = 2 << 20  # the most that one kernel stages on its thread's stack
+    stack_bytes: int = 2 << 20  # the most that one kernel may keep on its thread's stack
 
     # The budget for code size: how many vectors of data one unrolled step may read.
     unrolled_vectors: int = 160
-    dot_latency: int = 5  # cycles
+    dot_latency: int = 5  # cycles until a dot instruction's sum can be added to again
     # How many vector instructions a layer needs before sharing it with other threads repays the hand-over.
     parallel_instructions: int = 16_000
 

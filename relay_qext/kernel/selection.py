@@ -72,18 +72,20 @@ def _float_convolution(operation: Convolution, operands: Sequence[Array], machin
 
 @select.register
 def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine: Machine) -> Array:
-    """A right operand that is no constant is packed at run time, which one or two rows would not repay."""
+    """A right operand that is not constant is packed at run time, which does not pay for one or two rows."""
     left, right = operands
-    (*_, rows, depth), columns, is_float = left.shape, right.shape[-2], left.dtype == "float32"
+    rows, depth = left.shape[-2:]
+    columns = right.shape[-2]
+    is_float = left.dtype == "float32"
     if not depth or not (is_float or all(map(_fits_int16, operands))) or (rows <= 2 and not is_constant(right)):
         return None
     data, weights = (operand if is_float else operand.astype("int16") for operand in operands)
-    data, filters = (
-        data.reshape(-1, rows, 1, depth),
-        Filters.plain(machine, weights.reshape(-1, 1, 1, depth), columns, operation.in_order),
-    )
+    data = data.reshape(-1, rows, 1, depth)
+    filters = Filters.plain(machine, weights.reshape(-1, 1, 1, depth), columns, operation.in_order)
     kernel = TiledConvolution("matrix product", Window(data.shape, (1, 1)), filters, weight_sets=data.shape[0])
-    return kernel.apply(data).reshape(*left.shape[:-1], columns) if kernel.strip.nbytes <= machine.stack_bytes else None
+    if kernel.strip.nbytes > machine.stack_bytes:
+        return None
+    return kernel.apply(data).reshape(*left.shape[:-1], columns)
 
 
 @select.register
@@ -155,7 +157,7 @@ def _resize(layer: ResizeBilinear, operands: Sequence[Array], machine: Machine) 
 
 
 def _fits_int16(value: Array) -> bool:
-    """Whether an int32 operand is 8-bit data, widened and less a zero point."""
+    """Whether an int32 operand is 8-bit data that was widened, perhaps with a zero point subtracted."""
     if is_constant(value):
         return bool(value.dtype == "int32" and np.abs(value).max() < 2**9)
     operation = producer(value)

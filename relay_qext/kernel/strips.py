@@ -8,10 +8,14 @@ from relay_qext.graph import Graph, TensorType
 
 
 class Strips(Kernel):
-    """`body` is one strip's graph of kernels. Its temporaries lie on the stack, and strips may run in parallel."""
+    """Runs `body`, the graph of one strip, `count` times. Temporaries lie on the stack, so strips are independent.
+
+    Each strip gets its own slice of the operands that `is_cut` marks, and the whole of the others.
+    """
 
     def __init__(self, body: Graph, count: int, is_cut: Sequence[bool], results: tuple[TensorType, ...]) -> None:
-        self.body, self.count, self.is_cut, self.results = Inlined(body, outputs_are_given=True), count, is_cut, results
+        self.body = Inlined(body, outputs_are_given=True)
+        self.count, self.is_cut, self.results = count, is_cut, results
         self.name = "strips of " + ", ".join(dict.fromkeys(kernel.name for kernel in self.body.kernels))
         self.tuned = all(kernel.tuned for kernel in self.body.kernels)
         self.multiply_adds = count * sum(kernel.multiply_adds for kernel in self.body.kernels)
@@ -23,7 +27,7 @@ class Strips(Kernel):
         graph = self.body.graph
         with builder.loop(self.count, parallel=True) as strip:
             inputs = [
-                operand + strip * (tensor.size * is_cut)
+                operand + strip * (tensor.size if is_cut else 0)
                 for operand, tensor, is_cut in zip(operands, graph.inputs, self.is_cut, strict=True)
             ]
             outputs = [result + strip * tensor.size for result, tensor in zip(results, graph.outputs, strict=True)]

@@ -15,6 +15,7 @@ class Window:
 
     @property
     def positions(self) -> Pair:
+        """The height and width of the output."""
         top, left, bottom, right = self.padding
         extent = self.data_shape[1] + top + bottom, self.data_shape[2] + left + right
         return window_positions(extent, self.size, self.strides, self.dilation)
@@ -24,5 +25,5 @@ class Window:
         return self.size == self.strides == (1, 1) and not any(self.padding)
 
     def span(self, axis: int, outputs: int) -> int:
-        """How many rows (axis 0) or columns (axis 1) of padded data that many adjacent outputs read."""
+        """How many rows (axis 0) or columns (axis 1) of padded data are read by `outputs` adjacent outputs."""
         return (outputs - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilation[axis] + 1

@@ -11,32 +11,40 @@ from relay_qext.kernel.isa import convert
 
 
 class Accumulators:
-    """`steps` is the length of the loop that they will run in, of which `advance` takes `stride` at a time."""
+    """The sums of one tile. A sum takes `steps` dot instructions, and each `advance` emits `unroll` of them."""
 
     def __init__(self, builder: Builder, filters: Filters, pixels: int, starts: Sequence[Value], steps: int) -> None:
-        self.builder, self.filters, self.instructions, self.dot = builder, filters, filters.instructions, filters.dot
-        self.pixels, self.stride = pixels, math.gcd(steps, self.dot.steps_per_load)
+        self.builder, self.filters, self.pixels = builder, filters, pixels
+        self.instructions, self.dot = filters.instructions, filters.dot
+        self.unroll = math.gcd(steps, self.dot.steps_per_load)
         rows: Sequence[Sequence[Value]]
         if self.dot.pixels == 1:
             rows = [starts] * pixels
         else:  # two rows of variables hold two pixels' sums, in the matrix instruction's order
-            rows = list(zip(*(_paired(start, start) for start in starts), strict=True)) * -(-pixels // 2)
+            two_rows = list(zip(*(_paired(start, start) for start in starts), strict=True))
+            rows = two_rows * math.ceil(pixels / 2)
         self.sums = [[builder.variable(start) for start in row] for row in rows]
 
     def advance(self, sources: Sequence[Pointer], weights: Pointer) -> None:
         """Multiply the data at each pixel's source by the weights, which lie as [step, channel, depth]."""
         builder, dot, vectors = self.builder, self.dot, len(self.sums[0])
         width = self.instructions.lanes * dot.depth
-        held = [builder.bind(source.load(self.stride * dot.depth)) for source in sources] if self.stride > 1 else []
-        for step in range(self.stride):
+        # Where the instruction can pick its data from a register, one load serves all the unrolled steps.
+        held = [builder.bind(source.load(self.unroll * dot.depth)) for source in sources] if self.unroll > 1 else []
+        for step in range(self.unroll):
             loads = [(weights + (step * vectors + vector) * width).load(width) for vector in range(vectors)]
             factors = [builder.bind(convert(load, dot.weight_dtype)) for load in loads]
-            share = range(step * dot.depth, (step + 1) * dot.depth)
-            data = [vector.pick(share) for vector in held] or [source.load(dot.depth) for source in sources]
-            (self._multiply if dot.pixels == 1 else self._multiply_pairs)(data, factors)
+            if held:
+                data = [vector.pick(range(step * dot.depth, (step + 1) * dot.depth)) for vector in held]
+            else:
+                data = [source.load(dot.depth) for source in sources]
+            if dot.pixels == 1:
+                self._multiply(data, factors)
+            else:
+                self._multiply_pairs(data, factors)
 
     def results(self) -> list[list[Value]]:
-        """[pixel][vector]."""
+        """The sums, indexed by pixel and then by vector of channels."""
         rows = [[total.value for total in row] for row in self.sums]
         if self.dot.pixels == 2:
             pairs = [list(map(_unpaired, first, second)) for first, second in zip(rows[::2], rows[1::2], strict=True)]

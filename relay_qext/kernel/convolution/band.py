@@ -1,4 +1,8 @@
-"""How a depthwise kernel feeds a dot instruction, which sums within a lane: with several rows of one column."""
+"""The order of a depthwise kernel's products.
+
+A dot instruction sums adjacent elements within a lane, but a depthwise convolution never sums across channels. So
+each lane is filled with one channel's values from several rows of the same column.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +21,7 @@ class Band:
     window: Window
     rows: int
     depth: int
-    in_order: bool = False  # row by row, as the weights lie. Column by column keeps fewer vectors live
+    in_order: bool = False  # sum row by row, as the weights lie; otherwise column by column, with fewer live vectors
 
     @cached_property
     def groups(self) -> list[tuple[int, ...]]:

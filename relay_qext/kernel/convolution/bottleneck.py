@@ -5,6 +5,7 @@ strips share are expanded twice, which keeps the strips independent.
 """
 
 from collections.abc import Sequence
+from itertools import islice
 
 from relay_qext.codegen import Builder, Index, Kernel, Pointer, size_of
 from relay_qext.graph import Node, TensorType
@@ -13,7 +14,8 @@ from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.finishing import Residual
 from relay_qext.kernel.loops import count_tiles, tile_start, tiles
 
-_MOST_REPEATED = 0.15  # of the expanded rows
+_MOST_REPEATED = 0.15  # the share of the expanded rows that may be computed twice
+_ODD_STRIPS_PENALTY = 0.05  # two threads cannot share an odd number of strips evenly
 
 
 class Bottleneck(Kernel):
@@ -22,7 +24,7 @@ class Bottleneck(Kernel):
     tuned = True
 
     def __init__(self, nodes: Sequence[Node], rows: int, expand: TiledConvolution, project: TiledConvolution) -> None:
-        """`expand` and `project` compute one strip, of `rows` rows of the result."""
+        """`expand` and `project` are shaped for one strip, which gives `rows` rows of the result."""
         depthwise = nodes[1].operation
         assert isinstance(depthwise, SlidingDepthwise)
         self.rows, self.expand, self.depthwise, self.project = rows, expand, depthwise, project
@@ -33,12 +35,15 @@ class Bottleneck(Kernel):
 
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> "Bottleneck | None":
+        """The three nodes as one kernel, or None if the wide tensor is small or too many rows would be repeated."""
         expand, depthwise, project = (node.operation for node in nodes)
         assert isinstance(depthwise, SlidingDepthwise) and isinstance(project, TiledConvolution)
         if not isinstance(expand, TiledConvolution) or not (expand.can_write_in_place and depthwise.can_write_in_place):
             return None
-        window, (batch, height, width, channels) = depthwise.window, depthwise.window.data_shape
-        row_bytes, out_height = width * channels * size_of(expand.dtype), window.positions[0]
+        window = depthwise.window
+        batch, height, width, channels = window.data_shape
+        out_height = window.positions[0]
+        row_bytes = width * channels * size_of(expand.dtype)
         cache_bytes = depthwise.filters.machine.second_level_cache_bytes
         if height * row_bytes < 2 * cache_bytes or project.pitch != project.shape[3]:
             return None
@@ -46,18 +51,20 @@ class Bottleneck(Kernel):
         def expanded_rows(rows: int) -> int:
             return count_tiles(out_height, rows) * window.span(0, rows)
 
+        def cost(rows: int) -> float:
+            is_odd = count_tiles(out_height, rows) % 2
+            return expanded_rows(rows) * (1 + _ODD_STRIPS_PENALTY if is_odd else 1)
+
         fitting = [
             rows
             for rows in range(depthwise.rows, out_height, depthwise.rows)
             if window.span(0, rows) <= min(height, cache_bytes // row_bytes)
         ]
-        # An even number of strips is shared fairly between two threads.
-        rows = min(
-            fitting, key=lambda rows: expanded_rows(rows) * (1 + count_tiles(out_height, rows) % 2 / 20), default=0
-        )
+        rows = min(fitting, key=cost, default=0)
         if not rows or expanded_rows(rows) > (1 + _MOST_REPEATED) * height:
             return None
-        first, last = expand.share(window.span(0, rows), batch * height), project.share(rows, batch * out_height)
+        first = expand.for_rows(window.span(0, rows), batch * height)
+        last = project.for_rows(rows, batch * out_height)
         return cls(nodes, rows, first, last) if first and last else None
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -65,8 +72,9 @@ class Bottleneck(Kernel):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         window, remaining = self.depthwise.window, iter(operands[1:])
-        expanding, filtering, projecting = ([next(remaining) for _ in range(n - 1)] for n in self.operand_counts)
-        (batch, height, width, channels), (out_height, out_width) = window.data_shape, window.positions
+        expanding, filtering, projecting = (list(islice(remaining, count - 1)) for count in self.operand_counts)
+        batch, height, width, channels = window.data_shape
+        out_height, out_width = window.positions
         span, strips = window.span(0, self.rows), count_tiles(out_height, self.rows)
         with builder.loop(batch * strips, parallel=True) as strip:
             image, number = divmod(strip, strips)
@@ -85,7 +93,10 @@ class Bottleneck(Kernel):
             self.project.emit(builder, [filtered, *self._moved(projecting, offset)], [results[0] + offset])
 
     def _moved(self, operands: list[Pointer], offset: Index) -> list[Pointer]:
-        """The projection's operands, with each residual at the strip's place."""
-        moves = [isinstance(step, Residual) for step in self.project.steps if step.has_operand]
-        moves = [False] * (len(operands) - len(moves)) + moves
-        return [operand + offset * move for operand, move in zip(operands, moves, strict=True)]
+        """The projection's operands, with each residual advanced to where the strip begins."""
+        steps = [step for step in self.project.steps if step.has_operand]
+        moved = list(operands)
+        for position, step in enumerate(steps, len(operands) - len(steps)):
+            if isinstance(step, Residual):
+                moved[position] += offset
+        return moved

@@ -16,7 +16,7 @@ from relay_qext.op.arguments import permutation
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 
-_FEW_PIXELS = 4  # up to here a layer waits for its weights, so they stay 8 bits wide
+_FEW_PIXELS = 4  # with no more outputs than this, loading the weights dominates, so they stay 8 bits wide
 
 # Prepares a layer's filters from OHWI weights.
 Preparation = Callable[[Array, Needs], Filters | None]
@@ -56,15 +56,15 @@ def repeat_channels(data: Array, count: int) -> Array:
 
 
 def absorb_padding(data: Array, window: Window, fill: float) -> tuple[Array, Window]:
-    """If the data is a tensor padded in height and width with `fill`, that tensor and a window that pads it."""
+    """Fold a preceding `Pad` of height and width into the window, if it pads with `fill`."""
     pad = producer(data)
     if not isinstance(pad, Pad) or pad.fill != fill or any(pad.widths[0] + pad.widths[3]):
         return data, window
-    (top, bottom), (left, right), inner = *pad.widths[1:3], data.node.operands[0]
+    (top, bottom), (left, right) = pad.widths[1:3]
+    unpadded = data.node.operands[0]
     above, before, below, after = window.padding
-    return inner, replace(
-        window, data_shape=inner.shape, padding=(above + top, before + left, below + bottom, after + right)
-    )
+    padding = above + top, before + left, below + bottom, after + right
+    return unpadded, replace(window, data_shape=unpadded.shape, padding=padding)
 
 
 def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Preparation) -> Array:
@@ -96,15 +96,13 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
 
 
 def _pixel_counts(window: Window, filters: Filters) -> list[int]:
-    """How many adjacent output pixels might count as one, so that few channels still fill a vector.
+    """The numbers of adjacent output pixels that could be merged into one, so that few channels still fill a vector.
 
-    That multiplies data by zeros, which would spread a float's infinities, and gives the pixels one window sum.
+    Merging pads the filters with zeros, which would turn a float's infinity into NaN. It also rules out a weight
+    offset, since the merged pixels would share one window sum.
     """
-    channels, lanes, is_grouped = (
-        len(filters.weights),
-        filters.instructions.lanes,
-        filters.weights.shape[3] < window.data_shape[3],
-    )
+    channels, lanes = len(filters.weights), filters.instructions.lanes
+    is_grouped = filters.weights.shape[3] < window.data_shape[3]
     if (
         channels % lanes == 0
         or channels > 2 * lanes
@@ -119,17 +117,15 @@ def _pixel_counts(window: Window, filters: Filters) -> list[int]:
 
 
 def _tiled(kind: str, window: Window, filters: Filters, pixels: int) -> TiledConvolution:
-    """Each of `pixels` adjacent outputs gets a copy of the filters, moved along a window that spans them all."""
+    """The kernel that merges `pixels` adjacent outputs. Each gets a copy of the filters, shifted in a wider window."""
     stride, weights = window.strides[1], filters.weights
     if pixels > 1:
         shifts = [(pixel * stride, (pixels - 1 - pixel) * stride) for pixel in range(pixels)]
         weights = np.concatenate([np.pad(weights, [(0, 0), (0, 0), shift, (0, 0)]) for shift in shifts])
     if window.is_pointwise:  # all pixels make one column
         depth = window.data_shape[3] * pixels
-        window, weights = (
-            Window((1, math.prod(window.data_shape) // depth, 1, depth), (1, 1)),
-            weights.reshape(len(weights), 1, 1, -1),
-        )
+        window = Window((1, math.prod(window.data_shape) // depth, 1, depth), (1, 1))
+        weights = weights.reshape(len(weights), 1, 1, -1)
     else:
         window = replace(window, size=weights.shape[1:3], strides=(window.strides[0], stride * pixels))
     return TiledConvolution(kind, window, replace(filters, weights=weights))

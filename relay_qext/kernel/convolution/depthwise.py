@@ -6,7 +6,7 @@ That vector serves every horizontal tap and, where their windows overlap, two ro
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from relay_qext.kernel.isa import conversion_offset
 from relay_qext.kernel.loops import count_tiles, load_partly, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
 
-_CELLS = 4  # output vectors in a step, which narrow together
+_CELLS = 4  # output vectors in a step: four vectors of sums narrow into one of bytes
+_EPILOGUE_INSTRUCTIONS = 4  # for each output vector, roughly
 
 Column = list[Value]  # one vector for each group of rows
 
@@ -30,8 +31,8 @@ class SlidingDepthwise(Finishing):
     kind = "depthwise"
 
     def __init__(self, window: Window, filters: Filters) -> None:
-        self.window, self.filters = window, filters
-        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, window.data_shape[3]
+        self.window, self.filters, self.epilogue = window, filters, filters.epilogue
+        self.dtype, self.pitch = filters.out_dtype, window.data_shape[3]
         self.shape = (window.data_shape[0], *window.positions, self.pitch)
         self.channels = tile_members(self.pitch, filters.instructions.lanes)
         self.multiply_adds = window.data_shape[0] * int(np.prod(window.positions)) * filters.weights.size
@@ -49,20 +50,23 @@ class SlidingDepthwise(Finishing):
         return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels), padding_row)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (batch, *image_shape), (out_height, out_width) = self.window.data_shape, self.window.positions
+        batch, *image_shape = self.window.data_shape
+        out_height, out_width = self.window.positions
         bands = count_tiles(out_height, self.rows)
         with builder.loop(batch * bands, self.parallel) as band:
             image, number = divmod(band, bands)
-            y, data = tile_start(builder, number, out_height, self.rows), operands[0] + image * math.prod(image_shape)
+            y = tile_start(builder, number, out_height, self.rows)
+            data = operands[0] + image * math.prod(image_shape)
             first = (image * out_height + y) * (out_width * self.pitch)
             self.emit_band(builder, [data, *operands[1:]], results[0], y, first)
 
     def emit_band(self, builder: Builder, operands: Sequence[Pointer], result: Pointer, y: Index, first: Index) -> None:
         """`rows` rows of one image's output, from row `y` on. They begin at element `first` of the result."""
-        (data, weights, table, padding_row), window, filters = operands[:4], self.window, self.filters
-        (_, height, width, channels), lanes = window.data_shape, filters.instructions.lanes
+        data, weights, table, padding_row = operands[:4]
+        window, filters, lanes = self.window, self.filters, self.filters.instructions.lanes
+        _, height, width, channels = window.data_shape
         rows = {}
-        for offset in sum(self.band.groups, ()):
+        for offset in chain.from_iterable(self.band.groups):
             row = y * window.strides[0] + offset - window.padding[0]
             rows[offset] = data + row * (width * channels)
             if row.bounds()[0] < 0 or row.bounds()[1] >= height:
@@ -87,23 +91,24 @@ class SlidingDepthwise(Finishing):
         stride, left = window.strides[1], window.padding[1]
         padding = filters.padding_value + conversion_offset(next(iter(rows.values())).dtype, dot.data_dtype)
 
-        def read(x: Offset, exists: bool) -> Column:
-            if not exists:
+        def read(x: Offset, is_data: bool) -> Column:
+            if not is_data:
                 return [Value.constant(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.band.groups)
             loads = [[rows[row] + (x - left) * channels for row in group] for group in self.band.groups]
             parts = [[load_partly(builder, row, channels, instructions.lanes) for row in group] for group in loads]
             return [builder.bind(instructions.interleave(builder, group, dot)) for group in parts]
 
+        # The columns that one step shares with the next are carried in registers, and are not read again.
         kept = max(0, window.span(1, 1) - stride)
-        carried = [[builder.variable(vector) for vector in read(x, self._exists(x))] for x in range(kept)]
-        for x, count, existing in self._steps(builder, kept):
+        carried = [[builder.variable(vector) for vector in read(x, self._is_data(x))] for x in range(kept)]
+        for x, count, are_data in self._steps(builder, kept):
             columns = {
                 offset: [builder.bind(vector.value) for vector in column] for offset, column in enumerate(carried)
             }
 
-            def column_at(offset: int, x: Index = x, existing: Any = existing, known: Any = columns) -> Column:
+            def column_at(offset: int, x: Index = x, are_data: Any = are_data, known: Any = columns) -> Column:
                 if offset not in known:
-                    known[offset] = read(x * stride + offset, existing[offset - kept])
+                    known[offset] = read(x * stride + offset, are_data[offset - kept])
                 column: Column = known[offset]
                 return column
 
@@ -135,22 +140,29 @@ class SlidingDepthwise(Finishing):
         output.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
 
     def _steps(self, builder: Builder, kept: int) -> Iterator[tuple[Index, int, tuple[bool, ...]]]:
-        """Yields the first output, the count, and which new columns exist, in one loop for each such pattern."""
+        """Yields each step's first output column, its width, and which of its new data columns are not padding.
+
+        Adjacent steps that are alike share a loop, so that no test for padding is left for run time.
+        """
         out_width, stride = self.window.positions[1], self.window.strides[1]
 
         def pattern(x: int) -> tuple[int, tuple[bool, ...]]:
             count = min(self.columns, out_width - x)
-            return count, tuple(self._exists(x * stride + offset) for offset in range(kept, self.window.span(1, count)))
+            return count, tuple(
+                self._is_data(x * stride + offset) for offset in range(kept, self.window.span(1, count))
+            )
 
-        for (count, existing), members in groupby(range(0, out_width, self.columns), pattern):
+        for (count, are_data), members in groupby(range(0, out_width, self.columns), pattern):
             starts = list(members)
             with builder.loop(len(starts)) as step:
-                yield step * self.columns + starts[0], count, existing
+                yield step * self.columns + starts[0], count, are_data
 
-    def _exists(self, padded_column: int) -> bool:
+    def _is_data(self, padded_column: int) -> bool:
         return 0 <= padded_column - self.window.padding[1] < self.window.data_shape[2]
 
     def _instructions_per_output(self, rows: int) -> float:
         band, height = Band(self.window, rows, self.filters.dot.depth), self.window.positions[0]
+        # Each new column costs a load for each row, and about one instruction for each group to interleave them.
         loads = sum(len(group) + 1 for group in band.groups) * self.window.strides[1]
-        return (len(band.terms) * self.filters.dot.instructions + loads + 4 * rows) * count_tiles(height, rows) / height
+        dots = len(band.terms) * self.filters.dot.instructions
+        return (dots + loads + _EPILOGUE_INSTRUCTIONS * rows) * count_tiles(height, rows) / height

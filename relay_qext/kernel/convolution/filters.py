@@ -20,7 +20,10 @@ _WINDOW_SUM_COST = 16  # for one pixel, in dot instructions
 
 @dataclass(frozen=True, eq=False)
 class Filters:
-    """The kernel multiplies raw data, converted for `dot`, and the zero point's share is in `corrections`."""
+    """A kernel multiplies the data without subtracting its zero point. `corrections` makes up for that:
+
+    Σ (x - zero_point) * w = Σ x * w - zero_point * Σ w
+    """
 
     machine: Machine
     dot: Dot
@@ -29,16 +32,16 @@ class Filters:
     epilogue: Epilogue
     padding_value: int  # in the data's own type
     out_dtype: str
-    weight_offset: int = 0  # taken from every weight too, so the kernel adds it times the sum of a window's data
+    weight_offset: int = 0  # subtracted from every weight so that all fit int8; see `window_sums`
 
     @property
     def instructions(self) -> InstructionSet:
         return self.machine.instructions
 
     def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
-        """Filters past the layer's own are copies of them.
+        """The epilogue's table for these channels. Channel numbers wrap round, since merged pixels repeat the filters.
 
-        With a weight offset, each entry ends with a mask, which keeps its share from the channels whose gain is 0.
+        With a weight offset, each entry ends with a mask that is zero for the constant channels, whose gain is 0.
         """
         channels = channels % len(self.corrections)
         table = self.epilogue.pack(channels, self.corrections)
@@ -49,10 +52,10 @@ class Filters:
     def entry_bytes(self) -> int:
         return self.epilogue.entry_bytes + (4 * self.instructions.lanes if self.weight_offset else 0)
 
-    def with_share(self, sums: Value, share: Pointer, entry: Pointer) -> Value:
-        """A vector of sums, plus what the weight offset took from their pixel."""
+    def with_offset_term(self, sums: Value, term: Pointer, entry: Pointer) -> Value:
+        """A vector of sums plus their pixel's `term`, which is the weight offset times the sum of its window."""
         mask = (entry + self.epilogue.entry_bytes).view("int32").load(sums.lanes)
-        return sums + (share.load().broadcast(sums.lanes) & mask)
+        return sums + (term.load().broadcast(sums.lanes) & mask)
 
     def accumulate(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
         if self.dot.in_order:
@@ -71,11 +74,11 @@ class Filters:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a kernel asks of its filters, starting with the factors by which it enlarges the weights and the sums."""
+    """What a kernel asks of its filters, and what it can do for them."""
 
-    weights: int = 1
-    sums: int = 1
-    compact: bool = False  # keep the weights in 8 bits, where each is used too seldom to repay more
+    weights: int = 1  # the factor by which it may enlarge a weight, as Winograd's transform does
+    sums: int = 1  # likewise for a sum
+    compact: bool = False  # keep the weights in 8 bits, and widen them as they are loaded
     pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
     sums_windows: bool = False  # whether it can make up for a `weight_offset`
 
@@ -83,12 +86,13 @@ class Needs:
 def prepare_filters(
     machine: Machine, layer: Linear, data_dtype: str, bias: Array, weights: Array, needs: Needs
 ) -> Filters | None:
-    """`weights` is OHWI. None if the sums might not fit 32 bits, where the kernel or the definition needs that."""
+    """`weights` is OHWI. None if they exceed int16, or if the kernel's 32-bit sums might not be exact."""
     instructions = machine.instructions
     weights = centred(weights, layer.kernel, "int64")
     rows, channels = weights.reshape(len(weights), -1), len(weights)
     low, high = (limit - layer.input.zero_point for limit in limits(data_dtype))
     positive, negative = np.maximum(rows, 0).sum(1), np.minimum(rows, 0).sum(1)
+    # The least and the greatest sum of products that any data can give, for each channel.
     reach = positive * low + negative * high, positive * high + negative * low
     if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
         return None
@@ -97,6 +101,7 @@ def prepare_filters(
     byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
     dot = byte_dot if byte_dot and fits_bytes and data_dtype in EIGHT_BIT else instructions.word_dot
     weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
+    # The epilogue may scale a channel's weights by a gain, as long as the weights and the sums still fit their types.
     most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)
     if offset:
         most_gains = np.ones_like(most_gains)

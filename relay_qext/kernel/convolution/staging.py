@@ -7,7 +7,7 @@ from relay_qext.kernel.isa import conversion_offset, convert
 from relay_qext.kernel.loops import fill, vectors
 from relay_qext.kernel.window import Window
 
-_SLACK = 8  # elements past the end, which a run's last step reads and multiplies by zero
+_SLACK = 8  # elements past the strip's end, which the last dot instruction may read and multiply by zero
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Strip:
     dtype: str
     padding_value: int
     vector_bytes: int
-    reads_past_runs: bool
+    reads_past_runs: bool  # whether the kernel may read into the slack, which the data itself does not have
 
     @property
     def pitch(self) -> int:
@@ -28,9 +28,10 @@ class Strip:
         return self.window.span(0, self.rows) * self.pitch * size_of(self.dtype)
 
     def stage(self, builder: Builder, data: Pointer, image: Index, first_row: Index) -> Pointer:
-        """The data that output rows from `first_row` on read."""
+        """The data for the output rows from `first_row` on. It is read where it lies if it needs no change."""
         window, pitch = self.window, self.pitch
-        (_, height, width, channels), (top, left, bottom, _) = window.data_shape, window.padding
+        _, height, width, channels = window.data_shape
+        top, left, bottom, _ = window.padding
         rows, first = window.span(0, self.rows), first_row * window.strides[0] - top
         source = data + (image * height + first) * (width * channels)
         is_contiguous = not (top or left or bottom) and pitch == width * channels
@@ -50,7 +51,8 @@ class Strip:
 
     def _copy_padded(self, builder: Builder, source: Pointer, staged: Pointer, first: Index) -> None:
         """`source` is row `first` of the image, which may lie above it."""
-        (_, height, width, channels), (top, left, bottom, _) = self.window.data_shape, self.window.padding
+        _, height, width, channels = self.window.data_shape
+        top, left, bottom, _ = self.window.padding
         padding = self.padding_value + conversion_offset(source.dtype, self.dtype)
         pitch, lanes = self.pitch, self._lanes
         before = min(left * channels, pitch)

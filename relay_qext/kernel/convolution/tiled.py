@@ -17,18 +17,21 @@ from relay_qext.graph import Array, take
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
-from relay_qext.kernel.convolution.tiling import choose_strip, choose_tile
+from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
 from relay_qext.kernel.convolution.window_sums import window_sum
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import Finishing, Output
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
 
-_FEW_USES = 12
+_FEW_USES = 12  # of a panel's weights within a strip. With more, waiting for the first load no longer matters
 
 
 class TiledConvolution(Finishing):
-    """With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product."""
+    """A panel is the output channels of one tile, and a step is one dot instruction for each of a tile's sums.
+
+    With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product.
+    """
 
     def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1) -> None:
         instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
@@ -49,20 +52,23 @@ class TiledConvolution(Finishing):
         members = tile_members(self.group_size, self.panel)
         self.channels = np.concatenate([members + group * self.group_size for group in range(self.groups)])
         self.cycles = self.tile.cycles * self.groups * batch
-        self.parallel = 2 * self.cycles > filters.machine.parallel_instructions
+        self.parallel = ISSUED_PER_CYCLE * self.cycles > filters.machine.parallel_instructions
         row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
         rows = choose_strip(filters.machine, window, self.tile, row_bytes, self.weight_bytes, self.parallel)
         vector_bytes, is_ragged = 4 * instructions.lanes, self.run_length % dot.depth != 0
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, is_ragged)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
-        # Weights that are used only a few times arrive from far caches, so each panel's tiles fetch the next panel.
-        uses = count_tiles(rows, self.tile.rows) * count_tiles(window.positions[1], self.tile.columns)
-        lines = count_tiles(
-            self.panel * dot.depth * filters.weights.dtype.itemsize, filters.machine.cache_line_bytes * uses
-        )
-        weights_are_far = self.weight_bytes > filters.machine.second_level_cache_bytes // 2
-        self.prefetched_lines = lines if 1 < uses <= _FEW_USES and weights_are_far else 0
+        self.prefetched_lines = self._lines_to_prefetch()
+
+    def _lines_to_prefetch(self) -> int:
+        """How many cache lines of the next panel each step fetches. That pays for large weights with few uses."""
+        machine, width = self.filters.machine, self.shape[2]
+        uses = count_tiles(self.strip.rows, self.tile.rows) * count_tiles(width, self.tile.columns)
+        if not 1 < uses <= _FEW_USES or self.weight_bytes <= machine.second_level_cache_bytes // 2:
+            return 0
+        step_bytes = self.panel * self.filters.dot.depth * self.filters.weights.dtype.itemsize
+        return count_tiles(step_bytes, machine.cache_line_bytes * uses)
 
     def apply(self, data: Array) -> Array:
         return self(data, self._packed_weights(), self.filters.table(self.channels))
@@ -71,8 +77,8 @@ class TiledConvolution(Finishing):
     def data_size(self) -> int:
         return math.prod(self.window.data_shape)
 
-    def share(self, parts: int, total: int) -> Self | None:
-        """For a 1x1 convolution, whose pixels are one column: the kernel, with the same operands, for a part of it."""
+    def for_rows(self, parts: int, total: int) -> Self | None:
+        """For a 1x1 convolution: the kernel for `parts` of the image's `total` rows, with the same packed operands."""
         batch, height, width, depth = self.window.data_shape
         rows, rest = divmod(height, total)
         if not self.window.is_pointwise or (batch, width) != (1, 1) or rest or rows * parts < self.tile.rows:
@@ -87,14 +93,17 @@ class TiledConvolution(Finishing):
         return part
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (data, weights, table), (batch, height, width, _), rows = operands[:3], self.shape, self.strip.rows
+        data, weights, table = operands[:3]
+        batch, height, width, _ = self.shape
+        rows = self.strip.rows
         strips, panels = batch * count_tiles(height, rows), len(self.channels)
         with builder.loop(strips, self.parallel and strips > 1) as strip:
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
             staged = self.strip.stage(builder, data, image, first_row)
-            shares = self._offset_shares(builder, staged) if self.filters.weight_offset else None
-            weights += image * (panels * self.panel_weights * (self.weight_sets > 1))
+            offset_terms = self._offset_terms(builder, staged) if self.filters.weight_offset else None
+            if self.weight_sets > 1:
+                weights += image * (panels * self.panel_weights)
             with builder.loop(panels, self.parallel and strips == 1) as panel:
                 group, number = divmod(panel, panels // self.groups)
                 channel = group * self.group_size + tile_start(builder, number, self.group_size, self.panel)
@@ -106,7 +115,7 @@ class TiledConvolution(Finishing):
                         builder,
                         down * count_tiles(width, self.tile.columns) + across,
                         staged + self._corner(y, x) + group * self.filters.weights.shape[3],
-                        shares and shares + y * width + x,
+                        offset_terms and offset_terms + y * width + x,
                         weights + panel * self.panel_weights,
                         table + panel * (self.tile.vectors * self.filters.entry_bytes),
                         self.output(operands, results[0]),
@@ -119,57 +128,55 @@ class TiledConvolution(Finishing):
         return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
 
     @property
-    def _run_distances(self) -> tuple[int, int]:
-        """In the staged strip: between a window's rows, and between the runs of a row."""
+    def _run_strides(self) -> tuple[int, int]:
+        """The strides in the staged strip between a window's rows, and between the runs of a row."""
         return self.window.dilation[0] * self.strip.pitch, self.window.dilation[1] * self.window.data_shape[3]
 
-    def _offset_shares(self, builder: Builder, staged: Pointer) -> Pointer:
-        """For each pixel of a strip, what the offset of the weights takes from its sums."""
+    def _offset_terms(self, builder: Builder, staged: Pointer) -> Pointer:
+        """For each pixel of a strip, the weight offset times the sum of the data in its window."""
         rows, width = self.strip.rows, self.shape[2]
-        shares = builder.stack("int32", rows * width)
-        runs = list(zip((self.window.size[0], self.runs_per_row), self._run_distances, strict=True))
+        offset_terms = builder.stack("int32", rows * width)
+        runs = list(zip((self.window.size[0], self.runs_per_row), self._run_strides, strict=True))
         with builder.nest((rows, width)) as (y, x):
             total = window_sum(builder, self.filters.instructions, runs, staged + self._corner(y, x), self.run_length)
-            (shares + y * width + x).store(total * self.filters.weight_offset)
-        return shares
+            (offset_terms + y * width + x).store(total * self.filters.weight_offset)
+        return offset_terms
 
     def _emit_tile(
         self,
         builder: Builder,
         tile: Index,
         staged: Pointer,
-        shares: Pointer | None,
+        offset_terms: Pointer | None,
         weights: Pointer,
         table: Pointer,
         output: Output,
         first: Index,
     ) -> None:
         instructions, dot = self.filters.instructions, self.filters.dot
-        lanes, (row_distance, run_distance), vectors = instructions.lanes, self._run_distances, range(self.tile.vectors)
+        lanes, vectors = instructions.lanes, range(self.tile.vectors)
+        row_stride, run_stride = self._run_strides
         pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
         entries = [table + vector * self.filters.entry_bytes for vector in vectors]
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
         sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps)
-        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.stride)) as (row, run, round):
-            tap = row * row_distance + run * run_distance
-            step = (row * self.runs_per_row + run) * self.run_steps + round * sums.stride
-            sources = [staged + self._corner(*pixel) + tap + round * (sums.stride * dot.depth) for pixel in pixels]
+        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.unroll)) as (row, run, turn):
+            tap = row * row_stride + run * run_stride
+            step = (row * self.runs_per_row + run) * self.run_steps + turn * sums.unroll
+            sources = [staged + self._corner(*pixel) + tap + turn * (sums.unroll * dot.depth) for pixel in pixels]
             sums.advance(sources, weights + step * (self.panel * dot.depth))
-            for line in range(self.prefetched_lines * sums.stride):
+            for line in range(self.prefetched_lines * sums.unroll):
                 position = (tile * self.sum_steps + step) * self.prefetched_lines + line
-                (
-                    (weights + self.panel_weights).view("uint8") + position * self.filters.machine.cache_line_bytes
-                ).prefetch()
-        cells = [
-            Cell(
-                self.filters.with_share(total, shares + y * self.shape[2] + x, entries[vector]) if shares else total,
-                entries[vector],
-                first + (y * self.shape[2] + x) * self.pitch + vector * lanes,
-                min(lanes, self.group_size - vector * lanes),
-            )
-            for (y, x), totals in zip(pixels, sums.results(), strict=True)
-            for vector, total in enumerate(totals)
-        ]
+                next_panel = (weights + self.panel_weights).view("uint8")
+                (next_panel + position * self.filters.machine.cache_line_bytes).prefetch()
+        cells = []
+        for (y, x), totals in zip(pixels, sums.results(), strict=True):
+            pixel = y * self.shape[2] + x
+            for vector, total in enumerate(totals):
+                if offset_terms:
+                    total = self.filters.with_offset_term(total, offset_terms + pixel, entries[vector])
+                offset = first + pixel * self.pitch + vector * lanes
+                cells.append(Cell(total, entries[vector], offset, min(lanes, self.group_size - vector * lanes)))
         output.store(builder, cells)
 
     def _packed_weights(self) -> Array:

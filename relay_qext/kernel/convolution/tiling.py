@@ -8,7 +8,17 @@ from relay_qext.kernel.loops import count_tiles
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
 
+ISSUED_PER_CYCLE = 2  # dot instructions, and likewise loads
+_DECODED_PER_CYCLE = 4  # instructions of any kind
+_LOOP_INSTRUCTIONS = 2  # to count and to branch
+_WEIGHT_LOAD_COST = 1.5  # relative to a load of data
+_LOAD_PENALTY = 1 / 16  # cycles, so that of two tiles with the same bound the one with fewer loads wins
+_MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
+
+# Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
+_STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
+_OVERFLOW_PENALTY = 0.02  # the slowdown each time a strip doubles beyond its share of the cache
 
 
 @dataclass(frozen=True)
@@ -26,23 +36,29 @@ def choose_tile(machine: Machine, dot: Dot, positions: tuple[int, int], channels
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
     candidates = []
-    for vectors in range(1, min(count_tiles(channels, machine.lanes), 8) + 1):
-        # Data that is held for several steps takes half a vector for each pixel, and paired pixels double the weights.
-        per_pixel = vectors + (dot.steps_per_load > 1) / 2
-        most_pixels = max(1, min(int((spare - vectors * dot.pixels) / per_pixel) // dot.pixels * dot.pixels, 14))
+    for vectors in range(1, min(count_tiles(channels, machine.lanes), _MOST_VECTORS) + 1):
+        # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
+        per_pixel = vectors + (0.5 if dot.steps_per_load > 1 else 0)
+        fitting = int((spare - vectors * dot.pixels) / per_pixel)  # beside the weights, which paired pixels double
+        most_pixels = max(1, min(fitting - fitting % dot.pixels, _MOST_PIXELS))
         for columns in range(1, min(width, most_pixels) + 1):
             for rows in range(1, min(height, most_pixels // columns) + 1):
                 pixels = count_tiles(rows * columns, dot.pixels) * dot.pixels
-                dots, loads = pixels * vectors * dot.instructions, pixels / dot.steps_per_load + 1.5 * vectors
-                step = (
-                    max(dots / 2, loads / 2, (dots + loads + 2) / 4, machine.dot_latency / dot.instructions**2)
-                    + loads / 16
-                )
                 count = count_tiles(height, rows) * count_tiles(width, columns)
                 count *= count_tiles(channels, vectors * machine.lanes)
-                cycles = count * (steps * step + count_tiles(pixels * vectors, 4) * 4 * _EPILOGUE_CYCLES + _TILE_CYCLES)
+                epilogue = count_tiles(pixels * vectors, 4) * 4 * _EPILOGUE_CYCLES  # four vectors narrow together
+                cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors) + epilogue + _TILE_CYCLES)
                 candidates.append(Tile(rows, columns, vectors, cycles))
     return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
+
+
+def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int) -> float:
+    """A step takes as long as its tightest bound: the multipliers, the load ports, the decoder, or the latency."""
+    dots = pixels * vectors * dot.instructions
+    loads = pixels / dot.steps_per_load + _WEIGHT_LOAD_COST * vectors
+    decoding = (dots + loads + _LOOP_INSTRUCTIONS) / _DECODED_PER_CYCLE
+    latency = machine.dot_latency / dot.instructions**2  # an unfused dot waits only for its addition
+    return max(dots / ISSUED_PER_CYCLE, loads / ISSUED_PER_CYCLE, decoding, latency) + loads * _LOAD_PENALTY
 
 
 def choose_strip(
@@ -60,10 +76,11 @@ def choose_strip(
 
     def cycles(rows: int) -> float:
         strips, staged = count_tiles(height, rows), window.span(0, rows) * row_bytes
-        work = count_tiles(rows, tile.rows) * tile.rows * row_cycles + staged / 32 + weight_bytes / 256 + _STRIP_CYCLES
+        products = count_tiles(rows, tile.rows) * tile.rows * row_cycles
+        work = products + staged / _STAGED_BYTES_PER_CYCLE + weight_bytes / _WEIGHT_BYTES_PER_CYCLE + _STRIP_CYCLES
         total = strips * window.data_shape[0]
-        imbalance = (total % 2) / total / 2 if parallel and total > 1 else 0
-        return strips * work * (1 + imbalance + 0.02 * max(0.0, math.log2(staged / budget)))
+        imbalance = (total % 2) / total / 2 if parallel and total > 1 else 0  # one of two threads gets an odd strip
+        return strips * work * (1 + imbalance + _OVERFLOW_PENALTY * max(0.0, math.log2(staged / budget)))
 
     heights = [min(rows, height) for rows in range(tile.rows, height + tile.rows, tile.rows)]
     fitting = [rows for rows in heights if window.span(0, rows) * row_bytes <= second_level]

@@ -16,16 +16,17 @@ from relay_qext.kernel.loops import fold_lanes, load_partly
 def window_sum(
     builder: Builder, instructions: InstructionSet, runs: Sequence[tuple[int, int]], corner: Pointer, length: int
 ) -> Value:
-    """The window is runs of `length` bytes. `runs` holds their count and distance, for each axis."""
+    """The window consists of runs of `length` bytes. `runs` holds their count and stride, for each axis."""
     width = 4 * instructions.lanes
-    total, (whole, rest) = builder.variable(Value.constant(0, "int32", instructions.lanes)), divmod(length, width)
+    total = builder.variable(Value.constant(0, "int32", instructions.lanes))
+    whole, rest = divmod(length, width)
 
     def add(source: Pointer, count: int) -> None:
         ones = Value.vector([1] * count + [0] * (width - count), "int8")
         total.assign(instructions.dot(builder, total.value, load_partly(builder, source, count, width), ones))
 
     with builder.nest([count for count, _ in runs]) as position:
-        run = corner + sum(index * distance for index, (_, distance) in zip(position, runs, strict=True))
+        run = corner + sum(index * stride for index, (_, stride) in zip(position, runs, strict=True))
         if whole:
             with builder.loop(whole) as vector:
                 add(run + vector * width, width)

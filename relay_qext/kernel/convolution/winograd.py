@@ -16,13 +16,13 @@ from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters, Needs
 from relay_qext.kernel.convolution.staging import Strip
-from relay_qext.kernel.convolution.tiling import Tile, choose_strip, choose_tile
+from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_strip, choose_tile
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import Finishing, Output
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors
 from relay_qext.kernel.window import Window
 
-NEEDS = Needs(weights=9, sums=4)
+NEEDS = Needs(weights=9, sums=4)  # a row of G sums to at most 3 in magnitude, and G is applied on both axes
 _G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
 _POINTS = 16
 _LEAST_CHANNELS, _LEAST_SIZE = 8, 4
@@ -51,7 +51,7 @@ class WinogradConvolution(Finishing):
         self.panel = self.block.vectors * instructions.lanes
         self.channels = tile_members(self.pitch, self.panel)
         tile = Tile(2 * self.block.rows, 2 * self.block.columns, self.block.vectors, _POINTS * self.block.cycles)
-        self.parallel = 2 * tile.cycles * self.shape[0] > filters.machine.parallel_instructions
+        self.parallel = ISSUED_PER_CYCLE * tile.cycles * self.shape[0] > filters.machine.parallel_instructions
         rows = choose_strip(filters.machine, window, tile, 2 * (width + 2) * self.depth, 0, self.parallel)
         self.strip = Strip(window, rows, "int16", filters.padding_value, 4 * instructions.lanes, False)
 
@@ -61,7 +61,9 @@ class WinogradConvolution(Finishing):
         return self(data, packed, self.filters.table(self.channels))
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (data, weights, table), (batch, height, width, channels), rows = operands[:3], self.shape, self.strip.rows
+        data, weights, table = operands[:3]
+        batch, height, width, channels = self.shape
+        rows = self.strip.rows
         patches = self.block.rows * self.block.columns
         with builder.loop(batch * count_tiles(height, rows), self.parallel) as strip:
             image, number = divmod(strip, count_tiles(height, rows))
@@ -81,32 +83,29 @@ class WinogradConvolution(Finishing):
                     self._transform_sums(builder, sums, entries, self.output(operands, results[0]), first)
 
     def _transform_data(self, builder: Builder, corner: Pointer, points: Pointer) -> None:
-        """Into [patch, point, channel]."""
+        """B d B' for each patch of a block, stored as [patch, point, channel]."""
         pitch, depth = self.strip.pitch, self.depth
         with builder.loop(self.block.rows) as row, builder.loop(self.block.columns) as column:
-            patch, target = (
-                corner + row * (2 * pitch) + column * (2 * depth),
-                points + (row * self.block.columns + column) * (_POINTS * depth),
-            )
+            patch = corner + row * (2 * pitch) + column * (2 * depth)
+            target = points + (row * self.block.columns + column) * (_POINTS * depth)
             for offset, lanes in vectors(builder, depth, 2 * self.filters.instructions.lanes):
                 square = [
                     [builder.bind((patch + y * pitch + x * depth + offset).load(lanes)) for x in range(4)]
                     for y in range(4)
                 ]
-                for point, value in enumerate(
-                    _on_both_axes(builder, lambda a, b, c, d: (a - c, b + c, c - b, b - d), square)
-                ):
+                transformed = _on_both_axes(builder, lambda a, b, c, d: (a - c, b + c, c - b, b - d), square)
+                for point, value in enumerate(transformed):
                     (target + point * depth + offset).store(value)
 
     def _multiply(self, builder: Builder, points: Pointer, weights: Pointer, sums: Pointer) -> None:
-        """Into [patch, point, channel of the panel]."""
+        """One matrix product for each point, stored as [patch, point, channel of the panel]."""
         filters, patches = self.filters, range(self.block.rows * self.block.columns)
         lanes, depth = filters.instructions.lanes, filters.dot.depth
         with builder.loop(_POINTS) as point:
             zeros = [Value.constant(0, "int32", lanes)] * self.block.vectors
             totals = Accumulators(builder, filters, len(patches), zeros, self.sum_steps)
-            with builder.loop(self.sum_steps // totals.stride) as round:
-                step = round * totals.stride
+            with builder.loop(self.sum_steps // totals.unroll) as turn:
+                step = turn * totals.unroll
                 sources = [points + (point + patch * _POINTS) * self.depth + step * depth for patch in patches]
                 totals.advance(sources, weights + (point * self.sum_steps + step) * (self.panel * depth))
             for patch, row in zip(patches, totals.results(), strict=True):
@@ -114,6 +113,7 @@ class WinogradConvolution(Finishing):
                     (sums + (point + patch * _POINTS) * self.panel + vector * lanes).store(total)
 
     def _transform_sums(self, builder: Builder, sums: Pointer, table: Pointer, output: Output, first: Index) -> None:
+        """A [sums] A' for each patch of a block, divided by 4 and sent through the epilogue."""
         lanes, width, channels = self.filters.instructions.lanes, self.shape[2], self.shape[3]
         with builder.loop(self.block.rows) as row, builder.loop(self.block.columns) as column:
             for vector in range(self.block.vectors):
@@ -122,10 +122,8 @@ class WinogradConvolution(Finishing):
                     [builder.bind((patch + (4 * y + x) * self.panel).load(lanes)) for x in range(4)] for y in range(4)
                 ]
                 outputs = _on_both_axes(builder, lambda a, b, c, d: (a + b + c, b - c - d), square)
-                entry, corner = (
-                    table + vector * self.epilogue.entry_bytes,
-                    first + (row * width + column) * (2 * self.pitch),
-                )
+                entry = table + vector * self.epilogue.entry_bytes
+                corner = first + (row * width + column) * (2 * self.pitch)
                 offsets = [corner + (y * width + x) * self.pitch + vector * lanes for y, x in np.ndindex(2, 2)]
                 count = min(lanes, channels - vector * lanes)
                 cells = zip(outputs, offsets, strict=True)
