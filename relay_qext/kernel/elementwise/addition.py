@@ -17,7 +17,8 @@ from relay_qext.quant.fixed_point import every_value, limits
 from relay_qext.quant.output_stage import OutputStage
 
 _NEAR_TIE = 2.0**-12  # only pairs this close to a rounding boundary tell candidates apart
-_MOST_NEAR_TIES, _MOST_FULL_CHECKS = 256, 4
+_MOST_NEAR_TIES = 256  # the pairs on which every candidate is screened
+_MOST_FULL_CHECKS = 4  # the candidates that are then tried on all pairs
 _SIGN_BIT = -(2**31)
 
 
@@ -39,6 +40,7 @@ class LinearSum:
 
     @classmethod
     def prove(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> "LinearSum | None":
+        """Search near the real factors for float32 ones that give every result exactly. None if there are none."""
         left, right = (values.ravel() for values in np.meshgrid(every_value(dtype), every_value(dtype)))
         expected, stage = layer.canonicalize(left, right), layer.stage_for(dtype)
         factors = layer.lhs.scale / layer.output.scale, layer.sign * layer.rhs.scale / layer.output.scale
@@ -50,10 +52,9 @@ class LinearSum:
         near = near[:: 1 + len(near) // _MOST_NEAR_TIES]
         # Counting from the type's minimum makes every result that is not clamped positive, so truncation rounds down.
         floor = limits(dtype)[0]
-        for origin, offset, half in (
-            (floor, shift + stage.zero_point - floor + 0.5, 0.0),
-            (stage.zero_point, shift, 0.5),
-        ):
+        rounding_up = floor, shift + stage.zero_point - floor + 0.5, 0.0
+        rounding_away = stage.zero_point, shift, 0.5
+        for origin, offset, half in rounding_up, rounding_away:
             counted = OutputStage(dtype, origin, stage.low, stage.high)
             candidates = _neighbours(*factors, offset, half)
             passing = (_evaluate(counted, left[near], right[near], *candidates.T[..., None]) == expected[near]).all(1)
@@ -64,15 +65,15 @@ class LinearSum:
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
         """Up to four vectors of each operand, as one vector of results."""
-        multiply_add, sums = self.instructions.multiply_add, []
+        multiply_add = self.instructions.multiply_add
+        sums = []
         for left, right in zip(lefts, rights, strict=True):
             left, right = left.astype("int32").astype("float32"), right.astype("int32").astype("float32")
             inner = multiply_add(right, right.like(self.right_factor), right.like(self.offset))
             total = builder.bind(multiply_add(left, left.like(self.left_factor), inner))
             if self.half:
-                total = total + ((total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")).view(
-                    "float32"
-                )
+                signed_half = (total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")
+                total = total + signed_half.view("float32")
             sums.append(total.astype("int32"))
         return narrow_to_stage(builder, self.instructions, sums, self.stage)
 
@@ -82,8 +83,8 @@ def _neighbours(left_factor: float, right_factor: float, offset: float, half: fl
     moves = np.array(sorted(itertools.product(range(-3, 4), range(-3, 4), range(-8, 9), (0,)), key=np.linalg.norm))
     centre = np.array([left_factor, right_factor, offset, half])
     steps = np.spacing(np.abs(centre).astype(np.float32)).astype(np.float64)
-    steps[2] = max(steps[2], 2.0**-18)
-    if half:
+    steps[2] = max(steps[2], 2.0**-18)  # an offset near zero has steps too fine to change any sum
+    if half:  # a little more than a half also carries the ties that rounding errors have left just short
         moves = np.concatenate([moves[::4] + np.array([0, 0, 0, lift]) for lift in (0, 16, 64, 256)])
     return np.asarray(centre + moves * steps, np.float32)
 
@@ -91,6 +92,7 @@ def _neighbours(left_factor: float, right_factor: float, offset: float, half: fl
 def _evaluate(
     stage: OutputStage, left: Any, right: Any, left_factor: Any, right_factor: Any, offset: Any, half: Any
 ) -> Any:
+    """What `LinearSum.__call__` computes, in NumPy."""
     inner = exact_multiply_add(right, right_factor, offset).astype(np.float32)
     total = exact_multiply_add(left, left_factor, inner).astype(np.float32)
     return stage(np.trunc(total + np.copysign(half, total)).astype(np.int64))

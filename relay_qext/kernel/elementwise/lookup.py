@@ -10,31 +10,32 @@ from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.loops import load_partly, tiles
 from relay_qext.kernel.machine import Machine
 
-_INSTRUCTIONS_PER_VECTOR = 30
+_INSTRUCTIONS_PER_VECTOR = 30  # roughly; it only decides whether to use threads
 
 
 @dataclass(frozen=True)
 class TableStep:
-    """Its operand is the instruction set's packing of a table that is indexed by the raw byte."""
+    """Looks up each output in a table. Its operand is the table, indexed by the raw byte and packed by `pack_table`."""
 
     instructions: InstructionSet
 
-    name, has_operand = "table", True
+    name = "table"
+    has_operand = True
 
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
         width = self.instructions.narrowed_vectors * self.instructions.lanes
         indices = builder.bind(outputs.view("int8").pick(lane % outputs.lanes for lane in range(width)))
-        return (
-            self.instructions.look_up(builder, indices, extra.view("int8")).view(extra.dtype).pick(range(outputs.lanes))
-        )
+        entries = self.instructions.look_up(builder, indices, extra.view("int8"))
+        return entries.view(extra.dtype).pick(range(outputs.lanes))
 
 
 class Lookup(Kernel):
     tuned = True
 
     def __init__(self, machine: Machine, size: int) -> None:
-        self.machine = machine
-        self.step, self.size, self.name = TableStep(machine.instructions), size, f"table {machine.name}"
+        self.machine, self.size = machine, size
+        self.step = TableStep(machine.instructions)
+        self.name = f"table {machine.name}"
 
     def infer(self, data: TensorType, table: TensorType) -> TensorType:
         return TensorType(data.shape, table.dtype)

@@ -23,13 +23,17 @@ class Product:
     def prove(cls, instructions: InstructionSet, layer: Mul, dtype: str) -> "Product | None":
         zero_points = layer.lhs.zero_point, layer.rhs.zero_point
         corners = np.outer(*(np.array(limits(dtype)) - zero_point for zero_point in zero_points))
-        slope, one = np.array([layer.lhs.scale * layer.rhs.scale / layer.output.scale]), np.ones(1, np.int64)
-        reach = one * corners.min(), one * corners.max()
-        epilogue = requantizing_epilogue(instructions, slope, "DOUBLE", layer.stage_for(dtype), 0 * one, reach, one)
+        # The product is requantized like a layer of one channel, with no bias and no weights to take a gain.
+        slopes = np.array([layer.lhs.scale * layer.rhs.scale / layer.output.scale])
+        biases, most_gains = np.zeros(1, np.int64), np.ones(1, np.int64)
+        reach = np.array([corners.min()]), np.array([corners.max()])
+        stage = layer.stage_for(dtype)
+        epilogue = requantizing_epilogue(instructions, slopes, "DOUBLE", stage, biases, reach, most_gains)
         return cls(epilogue, zero_points) if epilogue and epilogue.gains[0] == 1 else None
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
-        start, cells = int(self.epilogue.starts[0]), []
+        start = int(self.epilogue.starts[0])
+        cells = []
         for pair in zip(lefts, rights, strict=True):
             left, right = (value.astype("int32") - point for value, point in zip(pair, self.zero_points, strict=True))
             cells.append(Cell(left * right + start, None, Index(), left.lanes))

@@ -1,4 +1,4 @@
-"""Runs a vector formula over two 8-bit tensors, of which the second may repeat along the first's middle axes."""
+"""Runs a vector formula over two 8-bit tensors, of which one may be broadcast along some adjacent axes."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,14 @@ from relay_qext.kernel.finishing import Formula
 from relay_qext.kernel.loops import load_partly, tiles
 from relay_qext.kernel.machine import Machine
 
-_INSTRUCTIONS_PER_VECTOR = 8
+_INSTRUCTIONS_PER_VECTOR = 8  # roughly; it only decides whether to use threads
 
 
 def as_blocks(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[tuple[int, int, int], tuple[bool, bool]] | None:
-    """The result as [blocks, rows, row length], and whether each operand has rows of its own or repeats one."""
+    """The result's shape as [blocks, rows, row length], and for each operand whether it has all the rows.
+
+    An operand that does not has one row in each block, which is broadcast. None if the shapes have no such form.
+    """
     rank = max(len(left), len(right))
     left, right = (1,) * (rank - len(left)) + left, (1,) * (rank - len(right)) + right
     differing = [axis for axis in range(rank) if left[axis] != right[axis]]
@@ -50,7 +53,8 @@ class Pairwise(Kernel):
         return Pairwise(self.machine, self.formula, result, (1, 1, result.size), self.has_rows), [True, True]
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        (blocks, rows, length), lanes = self.shape, self.machine.lanes
+        blocks, rows, length = self.shape
+        lanes = self.machine.lanes
         vectors = max(1, min(self.machine.instructions.narrowed_vectors, length // lanes))
         parallel = self.result.size / lanes * _INSTRUCTIONS_PER_VECTOR > self.machine.parallel_instructions
         with (

@@ -23,7 +23,8 @@ def requantizing_epilogue(
 ) -> Epilogue | None:
     """A fast form of `stage(rescale(sum + bias, slope, rounding))`, or None if only the definition will do.
 
-    `reach` bounds each channel's sum of products. Its weights have room to be scaled by up to `most_gains`.
+    `reach` bounds each channel's sum of products. `most_gains` is how far each channel's weights may be scaled up.
+    The forms are tried from the cheapest on.
     """
     if stage.dtype not in ("int8", "uint8"):
         return None

@@ -16,7 +16,7 @@ from relay_qext.quant.output_stage import OutputStage
 
 @dataclass(frozen=True)
 class Cell:
-    """One vector of sums, its channels' entry in the table, and where its first `count` results go."""
+    """One vector of sums, with its entry in the epilogue's table. Its first `count` results go to `offset`."""
 
     sums: Value
     table: Pointer | None  # None for an epilogue of one channel
@@ -26,9 +26,10 @@ class Cell:
 
 @dataclass(frozen=True, eq=False)
 class Epilogue:
-    """The kernel accumulates `starts + gains * sum of products` for each channel, with the gains in its weights.
+    """Turns sums into outputs. For each channel, the kernel must accumulate `start + gain * sum of products`.
 
-    Each vector of channels has one entry in a table: the starts, and then the channels' share of each of `rows`.
+    The gains are multiplied into the weights. The other parameters lie in a table, with one entry for each vector of
+    channels: first the starts, and then a vector from each of `rows`, which hold one value for each channel.
     """
 
     instructions: InstructionSet
@@ -40,7 +41,7 @@ class Epilogue:
 
     @property
     def narrows(self) -> bool:
-        """Whether the results are bytes, of which four vectors fit one."""
+        """Whether the results are bytes, so that four vectors of sums give one vector of results."""
         return True
 
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
@@ -55,16 +56,17 @@ class Epilogue:
         """The table for vectors of `channels`. `corrections` is added to each channel's sum of products."""
         vectors = channels.reshape(-1, self.instructions.lanes)
         table = np.zeros(len(vectors), self._entry)
-        for name, row in zip(
-            self._entry.names or (), (self.starts + self.gains * corrections, *self.rows), strict=True
-        ):
+        rows = self.starts + self.gains * corrections, *self.rows
+        for name, row in zip(self._entry.names or (), rows, strict=True):
             table[name] = row[vectors].astype(self._entry[name].base)
         return table.view(np.uint8).reshape(len(vectors), -1)
 
     def start(self, table: Pointer) -> Value:
+        """The initial sums of the entry that `table` points to."""
         return table.view("float32" if self.starts.dtype.kind == "f" else "int32").load(self.instructions.lanes)
 
     def parameter(self, table: Pointer | None, row: int) -> Value:
+        """An entry's vector from `rows[row]`. An epilogue of one channel needs no table, and gives a constant."""
         lanes = self.instructions.lanes
         if table is None:
             return Value.constant(self.rows[row][0], self.rows[row].dtype.name, lanes)
@@ -97,6 +99,7 @@ class NarrowingEpilogue(Epilogue):
 def narrow_to_stage(
     builder: Builder, instructions: InstructionSet, vectors: Sequence[Value], stage: OutputStage
 ) -> Value:
+    """Add the stage's zero point to int32 vectors, clamp them to its range, and join them as bytes."""
     narrowed = instructions.narrow(builder, vectors, stage.zero_point, stage.dtype)
     low, high = limits(stage.dtype)
     narrowed = narrowed.maximum(stage.low) if stage.low > low else narrowed

@@ -14,7 +14,7 @@ from relay_qext.kernel.isa import InstructionSet
 @dataclass(frozen=True, eq=False)
 class Definition(Epilogue):
     rule: Graph
-    row_numbers: dict[int, int]  # by the `id` of each of the rule's constants that differs between channels
+    row_numbers: dict[int, int]  # the position in `rows` of each constant that differs between channels, by its `id`
 
     @classmethod
     def of(

@@ -19,7 +19,7 @@ from relay_qext.quant.rescale import Multiplier
 
 @dataclass(frozen=True, eq=False)
 class IntegerDouble(NarrowingEpilogue):
-    doubles: bool  # False where the gains have done so
+    doubles: bool  # whether it must double the sums itself, because the weights had no room for a gain of 2
 
     name = "integer"
 
@@ -38,16 +38,20 @@ class IntegerDouble(NarrowingEpilogue):
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         pairs = builder.bind(sums + sums if self.doubles else sums).view("int64")
         mantissas = builder.bind(self.parameter(table, 0)).view("int64")
+        # x86 multiplies only the low half of each 64-bit lane, so the even and the odd lanes take turns.
         even = (pairs << 32 >> 32) * (mantissas << 32 >> 32) + 2**31
         odd = (pairs >> 32) * (mantissas >> 32) + 2**31
-        high_halves = [(lane | 1) + lane % 2 * sums.lanes for lane in range(sums.lanes)]
+        high_halves = [sums.lanes + lane if lane % 2 else lane + 1 for lane in range(sums.lanes)]
         total = shuffle([even.view("int32"), odd.view("int32")], high_halves) + self.parameter(table, 1)
         return (total + (sums >> 31) if self.is_signed else total) >> self.parameter(table, 2)
 
 
 @dataclass(frozen=True, eq=False)
 class NativeDouble(NarrowingEpilogue):
-    """Where each rounding is one instruction. The second takes ties up, so a negative value gets one less first."""
+    """For a set with an instruction for each of the two roundings.
+
+    The second instruction rounds ties up, and the definition away from zero, so a negative value is decremented first.
+    """
 
     name = "integer"
 

@@ -2,9 +2,14 @@
 
     result = bits(float_with_bits(gain * sum + bits(start)) * scale + (MAGIC - whole)) - bits(MAGIC)
 
-An integer added to the bits of `start`, a float in [2^23, 2^24), is already a float. Floats near MAGIC are one apart,
-so the multiply-add's own rounding is the result's. Neither conversion costs an instruction. The fraction of
-start * scale serves as the offset, and each gain gives the scale a different rounding error to try.
+Neither conversion between integer and float costs an instruction:
+
+- `start` lies in [2^23, 2^24), where floats are one apart, so adding an integer to its bits adds it to its value.
+- Floats near MAGIC are one apart too, so the multiply-add rounds to an integer, which can be read from the bits.
+
+start * scale = whole + fraction. The whole part is subtracted again, and the fraction shifts the rounding boundaries,
+so the proof searches for a start whose fraction puts every step in its place. If none does, it tries another gain,
+since scale = slope / gain then has another rounding error.
 """
 
 from dataclasses import dataclass
@@ -19,10 +24,10 @@ from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase, exa
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.quant.output_stage import OutputStage
 
-_MAGIC = np.float32(3 << 22)
+_MAGIC = np.float32(3 << 22)  # the middle of [2^23, 2^24)
 _MAGIC_BITS = int(_MAGIC.view(np.int32))
 _GAINS_TRIED, _MOST_GAIN = 24, 128
-_FIRST_WHOLES, _MOST_WHOLES = 64, 4096
+_FIRST_WHOLES, _MOST_WHOLES = 64, 4096  # the starts that are tried with the first two gains, and with later ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,23 +38,23 @@ class RoundingFloat(NarrowingEpilogue):
     def prove(
         cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, most_gains: Integers
     ) -> "RoundingFloat | None":
-        found = np.zeros((4, len(stairs.slopes)))
-        remaining = np.arange(len(stairs.slopes))
+        found = np.zeros((4, len(stairs.slopes)))  # each channel's gain, start, scale and whole part
+        remaining = np.arange(len(stairs.slopes))  # the channels that are not proved yet
         for attempt, gains in enumerate(_candidate_gains(stairs, most_gains).T):
             tried = remaining[gains[remaining] > 0]
             if tried.size < remaining.size:
                 return None
-            proved, *parameters = _search(
-                stairs.subset(tried), gains[tried], _MOST_WHOLES if attempt > 1 else _FIRST_WHOLES
-            )
+            count = _MOST_WHOLES if attempt > 1 else _FIRST_WHOLES
+            proved, *parameters = _search(stairs.subset(tried), gains[tried], count)
             found[:, tried[proved]] = np.array([gains[tried], *parameters])[:, proved]
             remaining = tried[~proved]
             if not remaining.size:
                 break
         else:
             return None
-        gains, bits = found[0].astype(np.int64), _bits(found[1])
-        rows = found[2].astype(np.float32), (_MAGIC - found[3]).astype(np.float32)
+        gains, starts, scales, wholes = found
+        gains, bits = gains.astype(np.int64), _bits(starts)
+        rows = scales.astype(np.float32), (_MAGIC - wholes).astype(np.float32)
         if stairs.is_signed:
             return cls(instructions, gains * stairs.live, gains * stairs.biases, (*rows, bits), stage, True)
         return cls(instructions, gains * stairs.live, gains * stairs.biases + bits, rows, stage, False)
@@ -64,13 +69,16 @@ class RoundingFloat(NarrowingEpilogue):
 
 
 def _candidate_gains(stairs: Staircase, most_gains: Integers) -> Integers:
-    """[channels, attempts], with the smallest error in the scale first. A channel that runs out repeats its last."""
+    """[channels, attempts]: gains in the order of the scale's rounding error, or 0 for a channel that can use none.
+
+    A channel with fewer usable gains than there are attempts repeats its last.
+    """
     gains = np.arange(1, _MOST_GAIN + 1)
     scales = stairs.slopes[:, None] / gains
     usable = (
         (gains <= most_gains[:, None])
         & (scales <= 0.5)  # so that the sum with MAGIC stays positive
-        & (gains * _unclamped_reach(stairs)[:, None] < 3 << 21)  # leaves a quarter of the binade to look for a start
+        & (gains * _unclamped_reach(stairs)[:, None] < 3 << 21)  # a quarter of [2^23, 2^24) is left for the start
         & (gains * np.abs(stairs.points[:, -2:]).max(1, keepdims=True) < 1 << 29)  # the bits stay a finite float
     )
     order = np.argsort(np.where(usable, np.abs(scales.astype(np.float32) / scales - 1), np.inf), 1, kind="stable")

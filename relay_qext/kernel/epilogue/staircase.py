@@ -16,21 +16,25 @@ from relay_qext.quant.rescale import rescale
 Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
 
-_CONSTANT_SLOPE = 1 / 256
-_MOST_CORRECTIONS = 5
+_CONSTANT_SLOPE = 1 / 256  # given to a constant channel; a power of two, so that every formula is exact for it
+_MOST_CORRECTIONS = 5  # how far a step may lie from its estimate
 
 
 @dataclass(frozen=True)
 class Staircase:
-    """For each channel, the accumulators that matter and their results, which leave out the zero point."""
+    """For each channel, the accumulators at which a formula must be checked, and the definition's results there.
+
+    Results and their bounds leave out the zero point. A channel whose result never changes is not `live`: its weights
+    become zero, and it gets a bias and a slope that yield that result.
+    """
 
     slopes: Reals
-    points: Integers  # [channels, many]; the last two are the least and the greatest accumulator
+    points: Integers  # [channels, points]: before each step, after each step, -1, 0, the least, the greatest
     results: Integers
     low: int
     high: int
-    live: NDArray[np.bool_]  # a channel whose result never changes is given no weights ...
-    biases: Integers  # ... and a bias and slope that yield its result
+    live: NDArray[np.bool_]
+    biases: Integers
 
     @classmethod
     def of(
@@ -42,8 +46,10 @@ class Staircase:
         if (np.abs(ends) * np.maximum(2 * slopes[:, None], 1)).max() >= 2**31:
             return None
         first, last = np.clip(rescale(ends, slopes[:, None], rounding), low, high).T
-        live, constants = first != last, (first / _CONSTANT_SLOPE).astype(np.int64)
-        slopes, ends = np.where(live, slopes, _CONSTANT_SLOPE), np.where(live[:, None], ends, constants[:, None])
+        live = first != last
+        constants = (first / _CONSTANT_SLOPE).astype(np.int64)
+        slopes = np.where(live, slopes, _CONSTANT_SLOPE)
+        ends = np.where(live[:, None], ends, constants[:, None])
 
         def definition(points: Integers) -> Integers:
             result: Integers = np.clip(rescale(points, slopes[:, None], rounding), low, high)
@@ -65,7 +71,7 @@ class Staircase:
 
     @property
     def is_signed(self) -> bool:
-        """Ties go away from zero, so a formula must treat negative accumulators apart unless they are clamped."""
+        """Whether results can be negative. Ties go away from zero, so a formula must then treat each sign apart."""
         return self.low < 0
 
     def subset(self, channels: Any) -> "Staircase":
@@ -76,12 +82,16 @@ class Staircase:
         return np.where((self.points < 0) & self.is_signed, -1, 1)
 
     def offset_window(self, slopes: Reals) -> tuple[Reals, Reals]:
-        """The offsets with which sign * floor(sign * point * slope + offset) clamps to every result."""
+        """For each channel, the interval of offsets for which sign * floor(sign * point * slope + offset) is right.
+
+        A result at `low` or `high` bounds the offset on one side only, since the clamp corrects the other.
+        """
         signs = self.signs()
         needed = signs * (self.results - self.points * slopes[:, None])
         above_low, below_high = self.results > self.low, self.results < self.high
-        floors, roofs = np.where(signs > 0, above_low, below_high), np.where(signs > 0, below_high, above_low)
-        return needed.max(1, initial=0, where=floors), needed.min(1, initial=0, where=roofs) + 1
+        bounds_below = np.where(signs > 0, above_low, below_high)
+        bounds_above = np.where(signs > 0, below_high, above_low)
+        return needed.max(1, initial=0, where=bounds_below), needed.min(1, initial=0, where=bounds_above) + 1
 
     def agrees(self, results: NDArray[Any]) -> NDArray[np.bool_]:
         """For each channel, whether a formula's results at the points are right once clamped."""
@@ -90,14 +100,15 @@ class Staircase:
 
 
 def exact_multiply_add(left: NDArray[Any], right: NDArray[Any], addend: NDArray[Any]) -> Reals:
-    """left * right + addend for float32 operands, so rounded that rounding it again gives what a fused step does.
+    """left * right + addend for float32 operands, as a float64 that rounds to what a fused multiply-add gives.
 
-    The product is exact in float64. An inexact sum is moved to its odd neighbour, which is never a tie or an integer.
+    The product is exact in float64. The sum is rounded to odd: if inexact, it becomes the neighbour whose last bit
+    is set. That is never a tie or an integer, so rounding it a second time does no harm.
     """
     product = np.asarray(left, np.float64) * right
     total = product + addend
     carried = total - product
-    error = (product - (total - carried)) + (addend - carried)
+    error = (product - (total - carried)) + (addend - carried)  # exact, by Knuth's two-sum
     stays = (error == 0) | (total.view(np.int64) & 1 == 1)
     result: Reals = np.where(stays, total, np.nextafter(total, np.copysign(np.inf, error)))
     return result

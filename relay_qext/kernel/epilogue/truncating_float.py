@@ -2,7 +2,7 @@
 
     result = trunc(sum * high + float32(sum * low + copysign(offset, sum)))
 
-Two floats hold the whole 31-bit multiplier. Where the nearest single one serves every channel, `low` is dropped.
+`high + low` holds the whole 31-bit multiplier. If `high` alone is exact for every channel, `low` is left out.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class TruncatingFloat(NarrowingEpilogue):
             high = slopes.astype(np.float32)
             if terms == 2:  # `low` must not be negative, or the formula might fall
                 high = np.where(high > slopes, np.nextafter(high, np.float32(0)), high)
-            low = ((slopes - high) * (terms - 1)).astype(np.float32)
+            low = (slopes - high).astype(np.float32) if terms == 2 else np.zeros_like(high)
             below, above = stairs.offset_window(high.astype(np.float64) + low)
             if (below >= above).any():
                 continue

@@ -1,10 +1,10 @@
 """AArch64: plain NEON, with `sdot`, and with `smmla`.
 
-A vector here is a pair of registers, so that eight 16-bit operands fill one and `smlal2` has its use.
+A vector here is a pair of registers. Its eight 16-bit operands then fill one register, for `smlal` and `smlal2`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join
 from relay_qext.kernel.isa.portable import Dot, InstructionSet
@@ -61,10 +61,10 @@ def _call(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
     return intrinsic(f"aarch64.neon.{name}", dtype, lanes, *operands)
 
 
-_WORDS = Dot(1, "int16", "int16", 1, steps_per_load=4)
-_BYTES = Dot(4, "int8", "int8", 1, steps_per_load=4)
-_MATRIX = Dot(8, "int8", "int8", 1, pixels=2)
+_WORDS = Dot(depth=1, data_dtype="int16", weight_dtype="int16", instructions=1, steps_per_load=4)  # smlal
+_BYTES = Dot(depth=4, data_dtype="int8", weight_dtype="int8", instructions=1, steps_per_load=4)  # sdot
+_MATRIX = Dot(depth=8, data_dtype="int8", weight_dtype="int8", instructions=1, pixels=2)  # smmla
 
-NEON = Neon("neon", 8, 16, _WORDS, has_rounding_multiply=True)
-NEON_DOTPROD = Neon("neon-dotprod", 8, 16, _WORDS, _BYTES, has_rounding_multiply=True)
-NEON_I8MM = Neon("neon-i8mm", 8, 16, _WORDS, _BYTES, _MATRIX, has_rounding_multiply=True)
+NEON = Neon("neon", lanes=8, registers=16, word_dot=_WORDS, has_rounding_multiply=True)
+NEON_DOTPROD = replace(NEON, name="neon-dotprod", byte_dot=_BYTES)
+NEON_I8MM = replace(NEON_DOTPROD, name="neon-i8mm", matrix_dot=_MATRIX)

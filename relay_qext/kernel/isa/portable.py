@@ -22,12 +22,13 @@ class Dot:
     data_dtype: str
     weight_dtype: str
     instructions: int  # per vector
-    steps_per_load: int = 1  # more where the instruction picks its data from one lane of a register
+    steps_per_load: int = 1  # above 1 if the instruction can take its data from any one lane of a register
     pixels: int = 1  # 2 for `matrix_product`
-    in_order: bool = False  # as in a graph's `MatrixProduct`, which rules out a fused multiply-add
+    in_order: bool = False  # round each product and add them in order, which rules out a fused multiply-add
 
 
-FLOAT_DOT, ORDERED_FLOAT_DOT = Dot(1, "float32", "float32", 1), Dot(1, "float32", "float32", 2, in_order=True)
+FLOAT_DOT = Dot(depth=1, data_dtype="float32", weight_dtype="float32", instructions=1)
+ORDERED_FLOAT_DOT = Dot(depth=1, data_dtype="float32", weight_dtype="float32", instructions=2, in_order=True)
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,19 @@ class InstructionSet:
     name: str
     lanes: int  # of 32 bits
     registers: int
-    word_dot: Dot
-    byte_dot: Dot | None = None
-    matrix_dot: Dot | None = None
+    word_dot: Dot  # of 16-bit operands
+    byte_dot: Dot | None = None  # of 8-bit operands
+    matrix_dot: Dot | None = None  # of 8-bit operands, for two pixels at once
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
-    narrowed_vectors: int = 4  # of 32-bit lanes, that narrow into one vector of bytes
+    narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
 
     def twin(self) -> "InstructionSet":
         """The same shapes with plain primitives, which any CPU can run."""
         return InstructionSet(**{field.name: getattr(self, field.name) for field in fields(InstructionSet)})
 
     def dot(self, builder: Builder, total: Value, data: Value, weights: Value) -> Value:
+        """`total`, with each lane increased by the products of the data and the weights that lie in that lane."""
         if total.dtype == "float32":
             return self.multiply_add(data, weights, total)
         products = builder.bind(data.astype(total.dtype) * weights.astype(total.dtype))
@@ -56,14 +58,14 @@ class InstructionSet:
         return total
 
     def matrix_product(self, builder: Builder, total: Value, pixels: Value, weights: Value) -> Value:
-        """Two pixels' data by channels of weights, each as deep. The lanes are [pair of channels, pixel, channel]."""
+        """Add the products of two pixels' data with each channel's weights. `total` is [channel pair, pixel, 2]."""
         depth = pixels.lanes // 2
         pair, pixel, channel, step = np.indices((total.lanes // 4, 2, 2, depth)).reshape(4, -1)
         data, factors = builder.bind(pixels).pick(pixel * depth + step), builder.bind(weights)
         return InstructionSet.dot(self, builder, total, data, factors.pick((2 * pair + channel) * depth + step))
 
     def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
-        """The data operand whose lane i holds element i of each row, converted. Missing rows may read as anything."""
+        """A data operand for `dot`, whose lane i holds element i of each row. Unused places hold any value."""
         rows = [builder.bind(row) for row in rows]
         rows += rows[-1:] * (dot.depth - len(rows))
         order = np.arange(dot.depth * self.lanes).reshape(dot.depth, -1).T.ravel()
@@ -96,7 +98,7 @@ class InstructionSet:
         return intrinsic("fma", "float32", left.lanes, left, right, addend)
 
     def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
-        """The integer part of left * right + addend, with no rounding before the fraction is dropped."""
+        """The integer part of the exact left * right + addend."""
         product, wide = builder.bind(left.astype("float64") * right.astype("float64")), addend.astype("float64")
         whole = builder.bind((product + wide).astype("int32"))
         # If the float64 sum has rounded up to an integer, the exact one lies on the near side of it.
@@ -122,4 +124,4 @@ def convert(value: Value, dtype: str) -> Value:
 
 
 # For a processor that has no tuned kernels.
-SCALAR = InstructionSet("scalar", 1, 16, Dot(1, "int16", "int16", 1), narrowed_vectors=1)
+SCALAR = InstructionSet("scalar", lanes=1, registers=16, word_dot=Dot(1, "int16", "int16", 1), narrowed_vectors=1)

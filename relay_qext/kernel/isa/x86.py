@@ -4,7 +4,9 @@ Without VNNI every product goes through `vpmaddwd` on 16-bit words, since `vpmad
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
 from relay_qext.quant.fixed_point import limits
 from relay_qext.target.parsing import LLVM_VERSION
 
-_TOWARD_ZERO = 11  # an embedded rounding control
-_ZERO_BYTE = -128  # as an index of vpshufb
+_TOWARD_ZERO = 11  # AVX-512's embedded rounding control: truncate, and raise no exception
+_ZERO_BYTE = -128  # the index for which vpshufb writes zero
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,16 @@ class X86(InstructionSet):
         if len(rows) == 1:
             spread = rows[0].astype("int32")
             return spread.view("int16") if dot.depth == 2 else convert(spread.view(source), dot.data_dtype)
+        # An int8 goes into the high byte of its word, so that an arithmetic shift extends its sign.
         sign_extends = dot.depth == 2 and source == "int8"
-        slots = [index * 4 // dot.depth + sign_extends for index in range(len(rows))]
+        slots = [index * 4 // dot.depth + int(sign_extends) for index in range(len(rows))]
         merged = self._spread(builder, rows, slots)
         if dot.depth == 2:
             return merged.view("int16") >> 8 if sign_extends else merged.view("int16")
         return convert(merged.view(source), dot.data_dtype)
 
     def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
-        """The packs work within 128-bit parts, so one permutation follows them."""
+        """The pack instructions work within 128-bit parts, so a permutation afterwards restores the order."""
         bound = [builder.bind(vector) for vector in vectors]
         pairs = [(bound[index], bound[min(index + 1, len(bound) - 1)]) for index in range(0, len(bound), 2)]
         words = [self._call("packssdw", "int16", *pair) for pair in pairs]
@@ -72,7 +75,8 @@ class X86(InstructionSet):
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
         if self.lanes == 16:
             return self._look_up_words(builder, builder.bind(indices.view("int16")), table.view("int16"))
-        # vpshufb gives zero for a negative index, so the rows up to an entry's own contribute, and telescope to it.
+        # vpshufb gives zero for a negative index, and the index falls by 16 with each row. So only the rows up to an
+        # entry's own contribute, and the XOR of those packed rows is the entry.
         result = indices.like(0)
         for half, index in enumerate((indices, indices ^ -128)):
             for row in range(8 * half, 8 * half + 8):
@@ -83,7 +87,10 @@ class X86(InstructionSet):
         return result
 
     def _look_up_words(self, builder: Builder, pairs: Value, table: Pointer) -> Value:
-        """Bits 1 to 6 of a byte pick a word from two vectors, bit 7 picks which two, and bit 0 the word's half."""
+        """AVX-512 permutes words, not bytes, so the table is read as 128 words in four vectors.
+
+        Bit 7 of an index picks two of the vectors, bits 1 to 6 a word in them, and bit 0 a byte of that word.
+        """
         quarters = [builder.bind((table + 32 * quarter).load(32)) for quarter in range(4)]
 
         def word(shift: int) -> Value:
@@ -92,7 +99,8 @@ class X86(InstructionSet):
             return builder.bind((index & 64).equals(0).select(low, high))
 
         even, odd = word(0), word(8)
-        even, odd = (pairs & 1).equals(0).select(even, even >> 8), (pairs & 256).equals(0).select(odd << 8, odd)
+        even = (pairs & 1).equals(0).select(even, even >> 8)
+        odd = (pairs & 256).equals(0).select(odd << 8, odd)
         return ((even & 255) | (odd & -256)).view("int8")
 
     def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
@@ -108,24 +116,24 @@ class X86(InstructionSet):
     def _spread(self, builder: Builder, rows: Sequence[Value], slots: Sequence[int]) -> Value:
         """Byte `slots[r]` of lane i becomes element i of row r, and the other bytes zero."""
         width = 4 * self.lanes
-        merged = None
+        placed = []
         for row, slot in zip(rows, slots, strict=True):
             control = np.full((self.lanes, 4), _ZERO_BYTE)
             control[:, slot] = np.arange(self.lanes)
             repeated = builder.bind(row.view("int8")).pick(np.arange(width) % self.lanes)
-            placed = self._call("pshuf.b", "int8", repeated, Value.vector(control.ravel(), "int8"))
-            merged = placed if merged is None else merged | placed
-        assert merged is not None
-        return merged
+            placed.append(self._call("pshuf.b", "int8", repeated, Value.vector(control.ravel(), "int8")))
+        return reduce(or_, placed)
 
     def _call(self, name: str, dtype: str, *operands: Value) -> Value:
         full_name = f"x86.avx512.{name}.512" if self.lanes == 16 else f"x86.avx2.{name}"
         return intrinsic(full_name, dtype, 4 * self.lanes // np.dtype(dtype).itemsize, *operands)
 
 
-_WORDS, _FUSED_WORDS, _BYTES = Dot(2, "int16", "int16", 2), Dot(2, "int16", "int16", 1), Dot(4, "uint8", "int8", 1)
+_WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=2)  # vpmaddwd and vpaddd
+_FUSED_WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=1)  # vpdpwssd
+_BYTES = Dot(depth=4, data_dtype="uint8", weight_dtype="int8", instructions=1)  # vpdpbusd
 
-AVX2 = X86("avx2", 8, 16, _WORDS)
-AVX_VNNI = X86("avx-vnni", 8, 16, _FUSED_WORDS, _BYTES)
-AVX512 = X86("avx512", 16, 32, _WORDS, has_truncating_multiply_add=True)
-AVX512_VNNI = X86("avx512-vnni", 16, 32, _FUSED_WORDS, _BYTES, has_truncating_multiply_add=True)
+AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS)
+AVX_VNNI = replace(AVX2, name="avx-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
+AVX512 = X86("avx512", lanes=16, registers=32, word_dot=_WORDS, has_truncating_multiply_add=True)
+AVX512_VNNI = replace(AVX512, name="avx512-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)

@@ -11,7 +11,10 @@ _VECTOR_BYTES = 32
 
 
 class Insertion(Kernel):
-    name, tuned = "copy into concatenation", True
+    """`pitch`, `first_channel` and `continues` mean what they do in `Finishing.writing_into`."""
+
+    name = "copy into concatenation"
+    tuned = True
 
     def __init__(self, shape: tuple[int, ...], pitch: int, first_channel: int, continues: bool) -> None:
         self.shape, self.pitch, self.first_channel = shape, pitch, first_channel

@@ -1,4 +1,4 @@
-"""A transposition that moves the last axis, in square tiles that are turned over in registers."""
+"""A transposition that moves the last axis, in square tiles that are transposed in registers."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from relay_qext.kernel.loops import tiles
 from relay_qext.kernel.machine import Machine
 
 TILE_SIDE = 8
+_ELEMENTS_PER_INSTRUCTION = 4  # roughly; it only decides whether to use threads
 
 
 class Transposition(Kernel):
-    """The data is contiguous along the axis `read_along`, and the result along the data's axis `written_along`."""
+    """Of the data's axes, `read_along` is contiguous in the data, and `written_along` in the result."""
 
     tuned = True
 
@@ -43,10 +44,8 @@ class Transposition(Kernel):
         read_strides = row_major_strides(self.shape)
         written_strides = dict(zip(self.axes, row_major_strides(self.result_shape), strict=True))
         others = [axis for axis in self.axes if axis not in (self.read_along, self.written_along)]
-        outer_shape, parallel = (
-            [self.shape[axis] for axis in others],
-            math.prod(self.shape) > 4 * self.machine.parallel_instructions,
-        )
+        outer_shape = [self.shape[axis] for axis in others]
+        parallel = math.prod(self.shape) > _ELEMENTS_PER_INSTRUCTION * self.machine.parallel_instructions
         with (
             builder.nest(outer_shape, parallel) as outer,
             tiles(builder, self.shape[self.read_along], TILE_SIDE, parallel) as (_, column),
@@ -56,19 +55,19 @@ class Transposition(Kernel):
             source = operands[0] + sum((index * read_strides[axis] for axis, index in corner.items()), Index())
             target = results[0] + sum((index * written_strides[axis] for axis, index in corner.items()), Index())
             rows = [(source + number * read_strides[self.written_along]).load(TILE_SIDE) for number in range(TILE_SIDE)]
-            for number, vector in enumerate(_turned_over(builder, rows)):
+            for number, vector in enumerate(_transposed(builder, rows)):
                 (target + number * written_strides[self.read_along]).store(vector)
 
 
-def _turned_over(builder: Builder, rows: Sequence[Value]) -> list[Value]:
-    """Swap the two corners of each 2x2 block of elements, then of each 2x2 block of those blocks, and so on."""
-    rows, size = [builder.bind(row) for row in rows], 1
+def _transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
+    """Swap the off-diagonal elements of each 2x2 block, then the off-diagonal blocks of each 4x4 block, and so on."""
+    rows = [builder.bind(row) for row in rows]
+    size = 1
     while size < TILE_SIDE:
+        # The upper row keeps its left blocks, and takes the lower row's left blocks in place of its right ones.
+        lanes = [TILE_SIDE + lane - size if lane & size else lane for lane in range(TILE_SIDE)]
         for upper in (number for number in range(TILE_SIDE) if not number & size):
-            pair, lanes = (
-                (rows[upper], rows[upper + size]),
-                [i + (TILE_SIDE - size) * bool(i & size) for i in range(TILE_SIDE)],
-            )
+            pair = rows[upper], rows[upper + size]
             rows[upper] = builder.bind(shuffle(pair, lanes))
             rows[upper + size] = builder.bind(shuffle(pair, [lane + size for lane in lanes]))
         size *= 2

@@ -14,13 +14,15 @@ from relay_qext.quant.output_stage import OutputStage
 
 
 class _Pool(Kernel):
+    """Folds each window, `width` channels at a time. A subclass says how to start, combine and finish the totals."""
+
     tuned = True
 
     def __init__(self, kind: str, machine: Machine, window: Window) -> None:
         self.name, self.machine, self.window = f"{kind} {machine.name}", machine, window
         channels = window.data_shape[3]
         self.width = min(4 * machine.lanes, max(1 << (channels.bit_length() - 1), machine.lanes))
-        self.count = min(channels, self.width)
+        self.count = min(channels, self.width)  # the lanes that hold real channels
 
     def infer(self, data: TensorType) -> TensorType:
         return TensorType((data.shape[0], *self.window.positions, data.shape[3]), data.dtype)
@@ -36,14 +38,16 @@ class _Pool(Kernel):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         window, data = self.window, operands[0]
-        (batch, height, width, channels), (out_height, out_width) = window.data_shape, window.positions
+        batch, height, width, channels = window.data_shape
+        out_height, out_width = window.positions
         work = batch * out_height * out_width * channels * window.size[0] * window.size[1] / self.machine.lanes
         with (
             builder.loop(batch * out_height, work > self.machine.parallel_instructions) as row,
             builder.loop(out_width) as x,
         ):
             image, y = divmod(row, out_height)
-            (top, rows), (left, columns) = self._overlap(builder, 0, y), self._overlap(builder, 1, x)
+            top, rows = self._overlap(builder, 0, y)
+            left, columns = self._overlap(builder, 1, x)
             with tiles(builder, channels, self.width) as (_, channel):
                 totals = [builder.variable(value) for value in self.start(data.dtype)]
                 with builder.loop(rows) as down, builder.loop(columns) as across:
@@ -57,7 +61,7 @@ class _Pool(Kernel):
                 self.finish(builder, [total.value for total in totals], size, target)
 
     def _overlap(self, builder: Builder, axis: int, output: Index) -> tuple[Index, Index]:
-        """The first row or column that an output reads, and how many."""
+        """The first row (axis 0) or column (axis 1) of the data under an output's window, and how many there are."""
         size, extent = self.window.size[axis], self.window.data_shape[1 + axis]
         start = output * self.window.strides[axis] - self.window.padding[axis]
         if start.bounds()[0] >= 0 and start.bounds()[1] + size <= extent:

@@ -7,7 +7,7 @@ from relay_qext.graph import TensorType, identity
 from relay_qext.kernel.loops import fold_lanes
 from relay_qext.kernel.machine import Machine
 
-_ACCUMULATORS = 4  # as many as hide an addition's latency
+_ACCUMULATORS = 4  # independent totals, enough to hide an addition's latency
 
 
 class RowFold(Kernel):
@@ -30,9 +30,11 @@ class RowFold(Kernel):
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         combine, lanes, dtype = SCALAR_FUNCTIONS[self.function], self.machine.lanes, operands[0].dtype
         vectors, rest = divmod(self.length, lanes)
-        count, neutral = min(_ACCUMULATORS, vectors), Value.constant(identity(self.function, dtype), dtype, lanes)
+        count = min(_ACCUMULATORS, vectors)
+        neutral = Value.constant(identity(self.function, dtype), dtype, lanes)
         with builder.loop(self.rows, self.rows * vectors > self.machine.parallel_instructions) as row:
-            source, totals = operands[0] + row * self.length, [builder.variable(neutral) for _ in range(count)]
+            source = operands[0] + row * self.length
+            totals = [builder.variable(neutral) for _ in range(count)]
             with builder.loop(vectors // count) as step:
                 for number, total in enumerate(totals):
                     total.assign(combine(total.value, (source + (step * count + number) * lanes).load(lanes)))
