@@ -15,7 +15,7 @@ BACKENDS: dict[str, type[Backend]] = {"llvm": CpuBackend, "c": CBackend, "opencl
 
 
 def backend_for(target: Any = None) -> Backend:
-    """For a target in any spelling that `parse_target` reads. A back end stands for its own target."""
+    """The back end for a target, in any spelling that `parse_target` reads. A `Backend` is returned as it is."""
     if isinstance(target, Backend):
         return target
     parsed = parse_target(target, kinds=tuple(BACKENDS))

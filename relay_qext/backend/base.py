@@ -45,8 +45,8 @@ class Linked:
 
 @dataclass(frozen=True)
 class StandaloneRequest:
-    name: str  # begins the names of the files, functions and macros
-    compiler: str | None = None  # for a back end that gives source
+    name: str  # the prefix of the library's files, functions and macros
+    compiler: str | None = None  # the C compiler, for a back end that generates C
     compiler_options: str = ""
 
 
@@ -54,7 +54,7 @@ class Backend(ABC):
     """A model passes through `select_kernel`, `emit`, `link` and `generate`, in that order."""
 
     machine = Machine(SCALAR)
-    capabilities = Capability(0)  # which decide the rewrites that it takes
+    capabilities = Capability(0)  # they decide which rewrites run
     needs_c_compiler = False  # to save an archive
 
     def __init__(self, target: Target) -> None:
@@ -62,7 +62,7 @@ class Backend(ABC):
 
     @property
     def body_capabilities(self) -> Capability:
-        """Those that hold inside a loop or a branch."""
+        """The capabilities that are available inside a loop or a branch."""
         return self.capabilities
 
     def select_kernel(self, operation: Operation, operands: Sequence[Array]) -> Array:
@@ -74,7 +74,7 @@ class Backend(ABC):
         """The TIR function of a node's kernel. With `threads`, it may share a large layer among a CPU's cores."""
 
     def emit_foreign(self, operator: Foreign) -> Any:
-        """The TIR function of a stock operator that is none of our primitives."""
+        """The TIR function of a stock operator that the graph has no primitive for."""
         raise UnsupportedError(f"the stock operator {operator.name} has no kernel for {self.target.kind}")
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Backend(ABC):
 
     @abstractmethod
     def generate(self, linked: Linked, dump: Dump) -> Executor:
-        """Machine code or source, in the hands of the executor that runs and saves it."""
+        """Generate machine code or source, and return the executor that runs and saves it."""
 
     def link_standalone(
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump

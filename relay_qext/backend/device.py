@@ -37,8 +37,9 @@ class DeviceBuilder(Builder):
 
     @contextmanager
     def work_items(self, shape: Sequence[int]) -> Iterator[Position]:
-        """Give each position of a shape a work item of its own. None may touch what another one writes."""
-        item, count = Value(self._item, "int32") - self._item_count, math.prod(shape)
+        """Give each position of a shape a work item of its own. No item may touch what another one writes."""
+        item = Value(self._item, "int32") - self._item_count  # earlier calls have taken the lower numbers
+        count = math.prod(shape)
         self._item_count += count
         with self.when((item >= 0) & (item < count)):
             yield unflatten(self.index(item, max(count, 1)), shape)
@@ -51,10 +52,10 @@ class DeviceBuilder(Builder):
 
     def _grid(self) -> tuple[int, int]:
         group_size = self.group_size if self._item_count > 1 else 1
-        return max(1, -(-self._item_count // group_size)), group_size
+        return max(1, math.ceil(self._item_count / group_size)), group_size
 
     def _bind_position(self, body: Any) -> Any:
-        """Give the numbers of the group, and of the member within it, their values."""
+        """Wrap the body in what defines the work group's number, and the work item's number within the group."""
         raise NotImplementedError
 
 
@@ -111,7 +112,8 @@ def _pad(code: Elements, operation: graph.Pad, source: Array, position: Position
     element.store(Value.constant(operation.fill, element.dtype))
     if not source.size:
         return
-    inner, tests = list(position), [Value.constant(True, "bool")]
+    inner = list(position)
+    tests = [Value.constant(True, "bool")]
     for axis, (size, widths) in enumerate(zip(source.shape, operation.widths, strict=True)):
         if any(widths):
             index = builder.value(position[axis] - widths[0])
@@ -122,13 +124,15 @@ def _pad(code: Elements, operation: graph.Pad, source: Array, position: Position
 
 
 def _scatter(code: Elements, function: str, operands: Sequence[Array], column: Index, target: Pointer) -> None:
-    """Updates may meet in one row, so a work item applies them all to its column, in order."""
-    builder, (source, indices, updates) = code.builder, operands
+    """Several updates may hit the same row, so one work item applies all of them to its column, in order."""
+    builder = code.builder
+    source, indices, updates = operands
     rows, width = source.shape
     if not code.lies_at(source, target):
         with builder.loop(rows) as row:
             (target + row * width + column).store(code.scope().at(source, (row, column)))
     with builder.loop(indices.size) as update:
         row = builder.index(code.scope().at(indices, (update,)).clamp(0, rows - 1), rows)
-        element, value = target + row * width + column, code.scope().at(updates, (update, column))
+        element = target + row * width + column
+        value = code.scope().at(updates, (update, column))
         element.store(value if function == "replace" else SCALAR_FUNCTIONS[function](element.load(), value))

@@ -63,7 +63,7 @@ def test_form_is_exact_on_every_accumulator(form, instruction_set, activation):
 def test_addition_is_exact_on_every_pair(scales, kernel, dtype):
     values = np.arange(256).astype(dtype)
     pairs = list(np.meshgrid(values, values))
-    middle = 128 * (dtype == "uint8")
+    middle = 128 if dtype == "uint8" else 0
     left, right, output = (Tensor(dtype, (256, 256), scale, middle + 7 * i - 9) for i, scale in enumerate(scales))
     content = serialize(Op("ADD", [left, right], output, {}))
     model = compile_for_set(content, "avx2")

@@ -4,7 +4,7 @@ import math
 
 from relay_qext.errors import UnsupportedError
 
-# T is the operands' type, and U an unsigned one that C does not promote, in which results wrap round.
+# Formulas of the operands a and b. U is an unsigned type that C does not promote, so that results wrap round.
 _FOR_ANY_TYPE = {
     "Add": "a + b",
     "Sub": "a - b",
@@ -47,12 +47,13 @@ def literal(number: float, dtype: str) -> str:
     elif number == -(2**63):
         text = "INT64_MIN"
     else:
-        text = f"{int(number)}{'u' * dtype.startswith('uint')}"
+        suffix = "u" if dtype.startswith("uint") else ""
+        text = f"{int(number)}{suffix}"
     return text if dtype == "int32" and number > -(2**31) else f"({c_type(dtype)}){text}"
 
 
 class Helpers:
-    """Gives calls of the functions, and collects the definitions of those in use."""
+    """Each method returns the text of a call, and adds the called function to `definitions`."""
 
     qualifiers = "static inline"
 
@@ -60,7 +61,8 @@ class Helpers:
         self.definitions: dict[str, str] = {}
 
     def binary(self, operation: str, dtype: str, left: str, right: str) -> str:
-        type, bits = c_type(dtype), 64 if dtype.endswith("64") else 32
+        type = c_type(dtype)
+        bits = 64 if dtype.endswith("64") else 32
         formulas = _FOR_ANY_TYPE | _COMPARISONS | ({} if dtype.startswith("float") else _FOR_INTEGERS)
         formula = formulas[operation].format(U=f"uint{bits}_t", last_bit=bits - 1)
         result = "_Bool" if operation in _COMPARISONS else type
@@ -68,7 +70,7 @@ class Helpers:
         return self._call(f"{operation.lower()}_{dtype}", result, f"{type} a, {type} b", body, left, right)
 
     def cast(self, source: str, dtype: str, value: str) -> str:
-        """A float that no integer holds may reach a cast whose result a later selection discards."""
+        """C leaves the cast of an out-of-range float undefined, even if its result is unused, so test the range."""
         type = c_type(dtype)
         if dtype == "bool":
             body = "return a != 0;"
@@ -86,7 +88,7 @@ class Helpers:
         body = f"{c_type(dtype)} b; memcpy(&b, &a, sizeof b); return b;"
         return self._call(f"{source}_as_{dtype}", c_type(dtype), f"{c_type(source)} a", body, value)
 
-    # The arena holds tensors of different types at one address in turn, which C allows only through `memcpy`.
+    # Tensors of different types reuse the arena's addresses. C's aliasing rule allows that only through `memcpy`.
 
     def load(self, dtype: str, address: str) -> str:
         body = f"{c_type(dtype)} a; memcpy(&a, p, sizeof a); return a;"

@@ -21,7 +21,7 @@ _MATHEMATICAL = "floor ceil trunc round nearbyint sqrt exp exp2 log log2 log10 s
 
 
 def print_module(functions: dict[str, Any]) -> str:
-    """Static functions named `tir_<name>`, over byte pointers. Each returns 0 on success, and follows its callees."""
+    """Static functions named `tir_<name>`, which take byte pointers and return 0. Callees must come before callers."""
     helpers = Helpers()
     texts = [Printer(helpers).function(name, function) for name, function in functions.items()]
     return "\n".join([_INCLUDES, *helpers.definitions.values(), "", *texts])
@@ -36,7 +36,7 @@ def _is_address(variable: Any) -> bool:
 
 
 class Printer:
-    largest_on_stack = 1024  # bytes of a stock operator's temporary, as in TVM's own lowering
+    largest_on_stack = 1024  # bytes; a larger temporary goes on the heap, as in TVM's own lowering
 
     def __init__(self, helpers: Helpers) -> None:
         self.helpers = helpers
@@ -61,8 +61,9 @@ class Printer:
         yield "}"
 
     def _statement(self, first: Any) -> Iterator[str]:
-        """Declarations nest by the hundred on TVM 0.19, so their bodies are queued instead of entered."""
-        pending, releases = [first], list[str]()
+        """On TVM 0.19 declarations nest hundreds deep, so a work list takes the place of recursion."""
+        pending = [first]
+        releases: list[str] = []
         while pending:
             node = pending.pop()
             kind = type(node).__name__
@@ -70,7 +71,8 @@ class Printer:
                 pending += reversed(list(node.seq))
             elif kind in ("AttrStmt", "DeclBuffer", "Allocate", "AllocBuffer", "LetStmt", "Bind"):
                 yield from self._declaration(kind, node, releases)
-                pending += [node.body] if hasattr(node, "body") else []
+                if hasattr(node, "body"):
+                    pending.append(node.body)
             else:
                 yield from self._action(kind, node)
         yield from releases
@@ -80,12 +82,16 @@ class Printer:
             self.names[node.buffer] = self._address(node.data)
         elif kind in ("LetStmt", "Bind"):
             type = "uint8_t *" if _is_address(node.var) else c_type(_dtype(node.var)) + " "
-            value, name = self._expression(node.value), self._declare(node.var)
+            value = self._expression(node.value)
+            name = self._declare(node.var)
             yield f"{type}{name} = {value}; (void){name};"
         elif kind in ("Allocate", "AllocBuffer"):
-            buffer = node if kind == "Allocate" else node.buffer
-            name = self._declare(node.buffer_var if kind == "Allocate" else buffer)
-            dtype, count = str(buffer.dtype), math.prod(map(int, node.extents if kind == "Allocate" else buffer.shape))
+            if kind == "Allocate":
+                variable, dtype, shape = node.buffer_var, str(node.dtype), node.extents
+            else:
+                variable, dtype, shape = node.buffer, str(node.buffer.dtype), node.buffer.shape
+            name = self._declare(variable)
+            count = math.prod(map(int, shape))
             type = c_type(dtype)
             if count * size_of(dtype) <= self.largest_on_stack:
                 self.arrays[name] = dtype
@@ -96,14 +102,12 @@ class Printer:
 
     def _action(self, kind: str, node: Any) -> Iterator[str]:
         if kind == "BufferStore":
-            value, (place, is_array) = self._expression(node.value), self._element(node.buffer, node.indices)
+            value = self._expression(node.value)
+            place, is_array = self._element(node.buffer, node.indices)
             yield f"{place} = {value};" if is_array else f"{self._store(node.buffer, place, value)};"
         elif kind == "For":
-            start, extent, name = (
-                self._expression(node.min),
-                self._expression(node.extent),
-                self._declare(node.loop_var),
-            )
+            start, extent = self._expression(node.min), self._expression(node.extent)
+            name = self._declare(node.loop_var)
             end = extent if start == "0" else f"{start} + {extent}"
             type = c_type(_dtype(node.loop_var))
             yield from self._block(f"for ({type} {name} = {start}; {name} < {end}; ++{name})", node.body)
@@ -119,12 +123,13 @@ class Printer:
             raise UnsupportedError(f"the c target cannot express TIR's {kind}")
 
     def _element(self, buffer: Any, indices: Any, as_address: bool = False) -> tuple[str, bool]:
-        """An element of a local array, or else an address."""
+        """The text `array[index]` and True for an element of a local array. Otherwise its address, and False."""
         (index,) = map(self._index, indices)
         base, dtype = self._base(buffer), str(buffer.dtype)
         if self.arrays.get(base) == dtype and not as_address:
             return f"{base}[{index}]", True
-        return f"({'(uint8_t *)' * (base in self.arrays)}{base} + (ptrdiff_t){index} * {size_of(dtype)})", False
+        cast = "(uint8_t *)" if base in self.arrays else ""
+        return f"({cast}{base} + (ptrdiff_t){index} * {size_of(dtype)})", False
 
     def _base(self, buffer: Any) -> str:
         return self.names[buffer if buffer in self.names else buffer.data]
@@ -145,7 +150,7 @@ class Printer:
         return self.names[node] if node in self.names else self._expression(node)
 
     def _expression(self, node: Any) -> str:
-        """The text binds as tightly as a cast."""
+        """The text binds at least as tightly as a cast, so it can be an operand without further brackets."""
         kind = type(node).__name__
         if kind in ("Var", "SizeVar"):
             return self.names[node]
@@ -187,7 +192,8 @@ class Printer:
         if name == "reinterpret":
             return self.helpers.reinterpret(_dtype(first), dtype, arguments[0])
         if name in _MATHEMATICAL.split():
-            return f"{name}{'f' * (dtype != 'float64')}({', '.join(arguments)})"
+            suffix = "" if dtype == "float64" else "f"
+            return f"{name}{suffix}({', '.join(arguments)})"
         raise UnsupportedError(f"the c target cannot express TIR's {name}")
 
 

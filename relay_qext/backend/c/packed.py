@@ -10,8 +10,9 @@ from relay_qext.host.dialect import statements
 
 
 def generate_packed(module: Any, target: Any) -> Any:
-    """TVM writes the entries, which follow its calling convention. Its kernels only pass their arguments to ours."""
-    functions, kernels = dict(module.functions.items()), {}
+    """TVM prints the entries, which follow its calling convention. It sees each kernel as a stub that calls ours."""
+    functions = dict(module.functions.items())
+    kernels = {}
     for variable, function in functions.items():
         if "global_symbol" not in function.attrs:
             kernels[str(variable.name_hint)] = function

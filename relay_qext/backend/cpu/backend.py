@@ -83,7 +83,7 @@ class CpuBackend(Backend):
         return library
 
     def _refuse_runtime_calls(self, program: Program, module: Any) -> None:
-        """Name the kernel that allocates. Only TVM's own lowering of a stock operator does, and only its code tells."""
+        """Name the kernel that allocates: a stock operator that TVM lowered, found by generating each kernel alone."""
         for call in {step.function: step for step in program.steps if isinstance(step, Call)}.values():
             alone = link_entries(replace(program, steps=(call,)), module, {RUN_FUNCTION: plain_run})
             if _RUNTIME_CALL.search(self.standalone_source(alone, lambda languages, text: None)):

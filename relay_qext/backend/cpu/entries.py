@@ -77,5 +77,6 @@ def plain_run(program: Program, kernels: Kernels) -> Any:
 
 
 def _packed_writer(program: Program, kernels: Kernels) -> StepWriter:
-    builder, sizes = Builder(), {ARENA: program.arena_bytes, CONSTANTS: program.constants.size}
+    builder = Builder()
+    sizes = {ARENA: program.arena_bytes, CONSTANTS: program.constants.size}
     return StepWriter(builder, {name: builder.tensor_parameter(name, size) for name, size in sizes.items()}, kernels)

@@ -8,8 +8,8 @@ import tvm
 
 from relay_qext.backend.base import Backend, Capability, Dump, Linked
 from relay_qext.backend.cuda.builder import CudaBuilder
-from relay_qext.backend.cuda.kernels.instructions import MACHINE
 from relay_qext.backend.cuda.kernels.selection import select_kernel
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.cuda.mapping import cuda_function
 from relay_qext.backend.cuda.source import generate_source, uses_tensor_cores
 from relay_qext.backend.device import functions_of_steps, grid_of

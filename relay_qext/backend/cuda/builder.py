@@ -39,9 +39,9 @@ class CudaBuilder(DeviceBuilder):
         return pointer
 
     def registers(self, dtype: str, count: int) -> Pointer:
-        """They stay registers only if every index is a constant once loops are unrolled."""
+        """An array of the thread's own. It stays in registers only if every index is constant after unrolling."""
         frame = self._frames[0]
-        buffer = frame.allocate("uint32", -(-count * size_of(dtype) // 4))
+        buffer = frame.allocate("uint32", math.ceil(count * size_of(dtype) / 4))
         return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
     @contextmanager
@@ -60,7 +60,7 @@ class CudaBuilder(DeviceBuilder):
         self.append(nodes.Evaluate(external(function, "int32", *arguments).expression))
 
     def access_width(self, memory: Pointer, *counts: int) -> int:
-        """The most elements that one access at this address can take, and that divide each of `counts`."""
+        """The most elements that one access here can move: a number that its alignment allows, and divides `counts`."""
         offset, size = memory.offset, size_of(memory.dtype)
         known = math.gcd(self._alignments[memory.memory], WIDEST_ACCESS) // size
         return math.gcd(known, offset.constant, *offset.terms.values(), *counts)
@@ -76,7 +76,7 @@ class CudaBuilder(DeviceBuilder):
             self.call(f"write<{_access_type(memory, width)}>", memory + piece * width, registers + piece * width)
 
     def fetched(self, memory: Pointer, count: int) -> Pointer:
-        """A copy in new registers."""
+        """Read `count` elements into new registers."""
         registers = self.registers(memory.dtype, count)
         self.read(registers, memory, count)
         return registers

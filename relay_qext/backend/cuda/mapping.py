@@ -13,6 +13,7 @@ from typing import Any
 
 from relay_qext import graph
 from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBuilder, GridKernel, external
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
 from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Fold, Position, fold_of
@@ -24,9 +25,7 @@ from relay_qext.codegen.storage import shared_offset
 from relay_qext.codegen.value import Value
 from relay_qext.graph import Array, Node, is_constant
 
-_MANY_THREADS = 1 << 15  # enough to keep a large GPU busy
-_LONG_FOLD = 48
-_MOST_RUN_BYTES = 256  # of one operand, in one thread's registers
+_LONG_FOLD = 48  # the fewest terms of a reduction that a warp shares
 
 
 def cuda_function(kernel: Kernel, node: Node) -> Any:
@@ -46,7 +45,7 @@ def cuda_function(kernel: Kernel, node: Node) -> Any:
 
 
 def _alignment(value: Array) -> int:
-    """What the memory plan guarantees: any power of two that divides a block's size divides its offset."""
+    """The alignment that the memory plan guarantees: a power of two that divides a block's size divides its offset."""
     offsets = []
     while not is_constant(value) and value.node and (offset := shared_offset(value.node)) is not None:
         offsets.append(offset)
@@ -55,17 +54,18 @@ def _alignment(value: Array) -> int:
 
 
 def _short_runs(kernel: Kernel, node: Node) -> tuple[int, Part] | None:
-    """Into how many runs the result is cut, and the kernel of one."""
+    """The number of runs into which the result is cut, and the kernel for one run. None if it cannot be cut."""
     if isinstance(kernel, LoopNest) and any(map(fold_of, kernel.body.nodes())):
         return None
     size = node.results[0].size
-    lengths = (16, 32, 48, 8, 4, 12) if size >= 16 * _MANY_THREADS else (4, 8, 12)
+    # In the order of preference. Runs are long only if that still leaves enough threads.
+    lengths = (16, 32, 48, 8, 4, 12) if size >= 16 * MACHINE.busy_threads else (4, 8, 12)
     for length in lengths if isinstance(kernel, LoopNest) else (*lengths, 1):
         count = size // length
         if size % length or (count == 1 and isinstance(kernel, LoopNest)) or not (part := kernel.part(count)):
             continue
         cut = [operand for operand, is_cut in zip(node.operands, part[1], strict=True) if is_cut]
-        if all(operand.size * operand.dtype.itemsize <= count * _MOST_RUN_BYTES for operand in cut):
+        if all(operand.size * operand.dtype.itemsize <= count * MACHINE.run_bytes for operand in cut):
             return count, part
     return None
 
@@ -73,20 +73,23 @@ def _short_runs(kernel: Kernel, node: Node) -> tuple[int, Part] | None:
 def _emit_runs(
     builder: CudaBuilder, node: Node, count: int, part: Part, operands: Sequence[Pointer], result: Pointer
 ) -> None:
-    (kernel, cuts), length = part, node.results[0].size // count
+    kernel, cuts = part
+    length = node.results[0].size // count
     with builder.work_items((count,)) as (run,), builder.unrolling():
         sources = [
             builder.fetched(operand + run * (value.size // count), value.size // count) if is_cut else operand
             for operand, value, is_cut in zip(operands, node.operands, cuts, strict=True)
         ]
-        kernel.emit(builder, sources, [outputs := builder.registers(result.dtype, length)])
+        outputs = builder.registers(result.dtype, length)
+        kernel.emit(builder, sources, [outputs])
         builder.write(result + run * length, outputs, length)
 
 
 def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer], target: Pointer) -> None:
-    memory, result = dict(zip(map(id, nest.body.inputs), operands, strict=True)), nest.result
+    memory = dict(zip(map(id, nest.body.inputs), operands, strict=True))
+    result = nest.result
     folds = [fold for node in nest.body.nodes() if (fold := fold_of(node)) and _suits_a_warp(fold)]
-    most_results = _MANY_THREADS if any(fold.reads_rows for fold in folds) else _MANY_THREADS // WARP
+    most_results = MACHINE.busy_threads if any(fold.reads_rows for fold in folds) else MACHINE.busy_threads // WARP
     by_regions = isinstance(graph.producer(result), graph.Concatenate | graph.Pad | graph.Scatter)
     if not folds or by_regions or result.size > most_results:
         spread(nest, Elements(builder, memory), target)
@@ -115,8 +118,8 @@ class _WarpElements(Elements):
         combine, count = SCALAR_FUNCTIONS[fold.function], math.prod(fold.steps)
         total = builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
         with (
-            builder.loop(-(-count // WARP)) as round,
-            builder.when((step := builder.value(round * WARP + self.lane)) < count),
+            builder.loop(math.ceil(count / WARP)) as turn,
+            builder.when((step := builder.value(turn * WARP + self.lane)) < count),
         ):
             term = fold.term(self.scope(), position, unflatten(builder.index(step, count), fold.steps))
             total.assign(combine(total.value, builder.bind(term)))
@@ -127,7 +130,7 @@ class _WarpElements(Elements):
 
 
 class _GroupBuilder(CudaBuilder):
-    """One group of threads shares out each step, and waits for all its members before the next."""
+    """A single group of threads divides each step's work among its members, and waits for all before the next."""
 
     group_size = 256
 
@@ -138,8 +141,8 @@ class _GroupBuilder(CudaBuilder):
     @contextmanager
     def work_items(self, shape: Sequence[int]) -> Iterator[Position]:
         count = math.prod(shape)
-        with self.loop(-(-count // self.group_size)) as round:
-            item = self.value(round * self.group_size) + Value(self._member, "int32")
+        with self.loop(math.ceil(count / self.group_size)) as turn:
+            item = self.value(turn * self.group_size) + Value(self._member, "int32")
             with self.when(item < count):
                 yield unflatten(self.index(item, max(count, 1)), shape)
 

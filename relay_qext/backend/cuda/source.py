@@ -55,7 +55,7 @@ class _CudaPrinter(Printer):
             yield from super()._action(kind, node)
 
     def _index(self, node: Any) -> str:
-        """An address's own sums never overflow. Saying so lets constants move into the instruction's offset."""
+        """Index arithmetic never overflows, so it is printed as plain C++. The compiler can then fold its constants."""
         if sign := _INDEX_SIGNS.get(type(node).__name__):
             return f"({self._index(node.a)} {sign} {self._index(node.b)})"
         return self._expression(node)
@@ -66,9 +66,9 @@ class _CudaPrinter(Printer):
 
     def _store(self, buffer: Any, address: str, value: str) -> str:
         type = c_type(str(buffer.dtype))
-        return (
-            f"to_registers<{type}>({address}, {value})" if self._is_local(buffer) else f"*({type} *){address} = {value}"
-        )
+        if self._is_local(buffer):
+            return f"to_registers<{type}>({address}, {value})"
+        return f"*({type} *){address} = {value}"
 
     def _call(self, node: Any) -> str:
         if not str(node.op.name).endswith(".call_extern"):

@@ -25,7 +25,8 @@ class OpenclBackend(Backend):
 
     def link(self, program: Program, module: Any) -> Linked:
         """The offsets of every launch's tensors are appended to the constants."""
-        functions, launches, offsets = {}, [], list[int]()
+        functions, launches = {}, []
+        offsets: list[int] = []
         for step, name, function in functions_of_steps(program, module, TableBuilder):
             functions[name] = function
             table = program.constants.size // _OFFSET.itemsize + len(offsets)
@@ -37,5 +38,7 @@ class OpenclBackend(Backend):
     def generate(self, linked: Linked, dump: Dump) -> Executor:
         source = generate_source(linked.module, self.target.native)
         dump(("cl",), lambda _: source)
-        features = (*sorted(extensions_of(source)), *([EXACT_DIVISION] if divides_floats(source) else []))
-        return OpenclExecutor(replace(linked.manifest, device_features=features), linked.constants, source)
+        features = sorted(extensions_of(source))
+        if divides_floats(source):
+            features.append(EXACT_DIVISION)
+        return OpenclExecutor(replace(linked.manifest, device_features=tuple(features)), linked.constants, source)

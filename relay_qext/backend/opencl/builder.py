@@ -25,7 +25,7 @@ class TableBuilder(DeviceBuilder):
         self._table = self.pointer(self._constants, "int32") + table
 
     def tensor(self, dtype: str, constant: bool = False) -> Pointer:
-        offset = self._table.load() >> (size_of(dtype).bit_length() - 1)
+        offset = self._table.load() >> (size_of(dtype).bit_length() - 1)  # from bytes to elements
         self._table += 1
         return self.pointer(self._constants if constant else self._arena, dtype) + self.index(offset, 2**31)
 
@@ -38,7 +38,7 @@ class TableBuilder(DeviceBuilder):
 
 
 def opencl_function(kernel: Kernel, node: Node) -> Any:
-    """A loop nest's positions become work items. A loop or branch, whose steps depend on each other, gets one."""
+    """Each position of a loop nest gets a work item. A loop or a branch is sequential, so it runs in a single one."""
     builder = TableBuilder()
     operands = [builder.tensor(operand.dtype.name, is_constant(operand)) for operand in node.operands]
     results = [builder.tensor(result.dtype.name) for result in node.results]

@@ -30,8 +30,12 @@ _C_TYPES = {"float16": "half", "float32": "float", "float64": "double"} | {
 
 
 def generate_source(module: Any, target: Any) -> str:
-    """One program with a kernel for each function. TVM repeats all prototypes for each, so it gets them one by one."""
-    build, kernels = tvm.get_global_func("target.build.opencl"), []
+    """One program with a kernel for each function.
+
+    TVM prints all of a module's prototypes before each of its functions, so it is given one function at a time.
+    """
+    build = tvm.get_global_func("target.build.opencl")
+    kernels = []
     for name in sorted(variable.name_hint for variable in module.functions):
         attributes = {"global_symbol": name, "calling_conv": _DEVICE_KERNEL_LAUNCH, "target": target}
         function = nodes.transform.LowerIntrin()(tvm.IRModule({name: module[name].with_attr(attributes)}))[name]
@@ -41,7 +45,7 @@ def generate_source(module: Any, target: Any) -> str:
 
 
 def extensions_of(source: str) -> set[str]:
-    """Those that the program enables, for float64 and float16."""
+    """The extensions that the program enables, which it needs for float64 and float16."""
     return set(re.findall(r"#pragma OPENCL EXTENSION (cl_khr_\w+)", source))
 
 
@@ -55,7 +59,7 @@ def _call(like: Any, function: str, *arguments: Any) -> Any:
 
 
 def _literal(number: Any) -> Any:
-    """TVM prints seven digits."""
+    """A float constant by its bits, since TVM would print only seven digits."""
     dtype = statements.dtype_of(number)
     bits = np.array(number.value, dtype).view(dtype.replace("float", "int"))
     pattern = nodes.Cast(bits.dtype.name, nodes.IntImm("int64", int(bits)))
@@ -63,7 +67,7 @@ def _literal(number: Any) -> Any:
 
 
 def _reinterpretation(call: Any) -> Any:
-    """TVM casts a pointer, which breaks C's aliasing rule."""
+    """A reinterpretation by `as_<type>`, since TVM would cast a pointer, which breaks C's aliasing rule."""
     if not call.op.name.endswith(".reinterpret"):
         return call
     return _call(call, f"as_{_C_TYPES[statements.dtype_of(call)]}", *call.args)

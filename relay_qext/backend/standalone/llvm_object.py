@@ -31,9 +31,10 @@ def write_object(name: str, code: str, program: Program) -> bytes:
 
 
 def _made_local(code: str) -> str:
-    """Hide every function, and drop the wrappers of kernels that have been inlined into the entry.
+    """Give every function internal linkage, and drop those that nothing calls, such as inlined kernels.
 
-    The back end calls TVM's half-float helpers by name. Left weak, they would stand in for the C compiler's own.
+    LLVM itself emits calls to TVM's float16 helpers, so they stay if the code uses `half`. They are made internal
+    too, or they would replace the C compiler's own helpers in the user's program.
     """
     definitions = {match[1]: match[0] for match in _DEFINITION.finditer(code)}
     bodies = "".join(text.partition("\n")[2] for symbol, text in definitions.items() if symbol not in _HALF_HELPERS)
@@ -44,6 +45,7 @@ def _made_local(code: str) -> str:
 
 
 def _interface(name: str, program: Program) -> Iterator[str]:
+    """The IR of the constants and of the two functions that the header declares."""
     constants = program.constants
     array = f"[{constants.size} x i8]"
     escapes = np.array([f"\\{byte:02X}" for byte in range(256)], "S3")[constants].tobytes().decode()
@@ -75,6 +77,7 @@ def _interface(name: str, program: Program) -> Iterator[str]:
 
 
 def _transfers(table: str, slots: Sequence[Slot]) -> Iterator[str]:
+    """Copies between the arena and the caller's buffers. `table` is the parameter `inputs` or `outputs`."""
     for index, slot in enumerate(slots):
         entry, theirs, ours = (f"%{table}{index}.{part}" for part in ("entry", "theirs", "ours"))
         yield f"  {entry} = getelementptr i8*, i8** %{table}, i32 {index}"

@@ -5,6 +5,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
@@ -14,6 +15,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import relay_qext as qext
 from relay_qext.backend.cuda.kernels.tiling import WarpTile
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.driver.verify.tolerance import find_tolerances
 from relay_qext.frontend.reader import read_model
@@ -107,7 +109,7 @@ def staged(odd_address):
     rows = Op("SLICE", [x, constant([int(odd_address)]), constant([200 * 640])], x.like((200 * 640,)))
     flat = Op("RESHAPE", [rows.output, constant([200, 640])], x.like((200, 640)))
     layers = [conv(rng, "int8", 64, 250, size=(9, 10), batch=2), rows, flat, dense(rng, flat.output, units=120)]
-    with mock.patch("relay_qext.backend.cuda.kernels.staged.PROCESSORS", 1):
+    with mock.patch("relay_qext.backend.cuda.kernels.staged.MACHINE", replace(MACHINE, processors=1)):
         trial = of_file(serialize(layers))
     assert sum(step.kernel.startswith("staged") for step in trial.model.manifest.steps) == 2
     return trial

@@ -8,6 +8,8 @@ import numpy as np
 
 from relay_qext.backend.cuda.builder import CudaBuilder, external
 from relay_qext.backend.cuda.kernels.finishing import GridFinishing, within
+from relay_qext.backend.cuda.kernels.tiling import OUTPUT_INSTRUCTIONS
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.codegen import Index, Pointer, Value
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.band import Band
@@ -16,8 +18,8 @@ from relay_qext.kernel.loops import count_tiles
 from relay_qext.kernel.window import Window
 
 WORD = 4  # bytes
-_MOST_REGISTERS = 112
-_MANY_THREADS = 1 << 15
+_THREAD_INSTRUCTIONS = 60  # for a thread to find its position
+_TOLERATED_EXCESS = 2  # a kernel may need this many times the budget of registers before it is refused
 
 
 class GridDepthwise(GridFinishing):
@@ -34,23 +36,24 @@ class GridDepthwise(GridFinishing):
 
     @property
     def fits_registers(self) -> bool:
-        return self._registers(self.band, self.columns, self.run) <= 2 * _MOST_REGISTERS
+        return self._registers(self.band, self.columns, self.run) <= _TOLERATED_EXCESS * MACHINE.operand_registers
 
     def apply(self, data: Array) -> Array:
         weights = self.band.pack(self.filters.weights.astype(self.weight_dtype)).transpose(1, 0, 2)
         return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels))
 
     def emit_thread(self, builder: CudaBuilder, operands: Sequence[Pointer], result: Pointer) -> None:
-        (data, weights, table), window, band, run = operands[:3], self.window, self.band, self.run
-        (batch, height, width, _), span = self.shape, window.span(1, self.columns)
+        data, weights, table = operands[:3]
+        window, band, run = self.window, self.band, self.run
+        batch, height, width, _ = self.shape
+        span = window.span(1, self.columns)
+        dot = f"dot_{data.dtype}_{weights.dtype}"
         tiles = count_tiles(height, band.rows), count_tiles(width, self.columns), self.pitch // run
         with builder.work_items((batch, *tiles)) as (image, down, across, block):
             top, left, channel = down * band.rows, across * self.columns, block * run
             words = self._interleaved(builder, data + channel, image, top, left)
-            entries, factors = (
-                self.entries(builder, table, channel),
-                builder.registers(weights.dtype, len(band.terms) * run * WORD),
-            )
+            entries = self.entries(builder, table, channel)
+            factors = builder.registers(weights.dtype, len(band.terms) * run * WORD)
             with builder.unrolled(len(band.terms)) as (term,):
                 builder.read(factors + term * (run * WORD), weights + (term * self.pitch + channel) * WORD, run * WORD)
             for y in range(band.rows):
@@ -61,23 +64,26 @@ class GridDepthwise(GridFinishing):
                         for term, (tap, group, row) in enumerate(band.terms):
                             column = x * window.strides[1] + tap * window.dilation[1]
                             word = (words + (column + group * span) * run + index).load()
-                            factor, dot = factors + (index + term * run) * WORD, f"dot_{data.dtype}_{weights.dtype}"
-                            total = external(dot, "int32", total, word, factor) if row == y else total
+                            if row == y:
+                                total = external(dot, "int32", total, word, factors + (index + term * run) * WORD)
                         return total
 
                     pixel = (image * height + top + y) * width + left + x
                     self.finish(builder, operands, result, entries, pixel, channel, sum_of)
 
     def _interleaved(self, builder: CudaBuilder, data: Pointer, image: Index, top: Index, left: Index) -> Pointer:
-        """[group of rows, column, channel]: a word that holds the group's rows."""
-        window, run, (_, height, width, _) = self.window, self.run, self.window.data_shape
+        """The thread's data in registers, as [group of rows, column, channel]. Each word holds a group's rows."""
+        window, run = self.window, self.run
+        _, height, width, _ = window.data_shape
         span = window.span(1, self.columns)
         words = builder.registers("uint32", len(self.band.groups) * span * run)
         for number, group in enumerate(self.band.groups):
             with builder.unrolled(span) as (column,):
-                x, rows = left * window.strides[1] + column - window.padding[1], []
+                x = left * window.strides[1] + column - window.padding[1]
+                rows = []
                 for offset in group:
-                    y, row = top * window.strides[0] + offset - window.padding[0], builder.registers(data.dtype, run)
+                    y = top * window.strides[0] + offset - window.padding[0]
+                    row = builder.registers(data.dtype, run)
                     builder.fill(row, self.filters.padding_value, run)
                     with within(builder, (y, height), (x, width)):
                         builder.read(row, data + ((image * height + y) * width + x) * self.pitch, run)
@@ -93,10 +99,18 @@ class GridDepthwise(GridFinishing):
         return run * (len(band.groups) * self.window.span(1, columns) + weights + self.epilogue.entry_bytes // WORD)
 
     def _cost(self, rows: int, columns: int, run: int) -> tuple[int, float]:
-        """First whether the registers suffice, and then the instructions, counting idle threads as if they worked."""
-        band, (batch, height, width, channels) = Band(self.window, rows, WORD), self.shape
+        """Shapes are ranked by the registers they need beyond the budget, and then by their instructions.
+
+        With too few threads to fill the GPU, the idle ones are counted as if they worked.
+        """
+        band = Band(self.window, rows, WORD)
+        batch, height, width, channels = self.shape
         threads = math.prod((batch, count_tiles(height, rows), count_tiles(width, columns), channels // run))
         loads = sum(map(len, band.groups)) * self.window.span(1, columns)
         dots = len(band.terms) * np.dtype(self.weight_dtype).itemsize
-        instructions = 60 + loads * (4 + run / 2) + run * (dots + 4) + columns * run * (dots + 12 * rows)
-        return max(self._registers(band, columns, run), _MOST_REGISTERS), instructions * max(threads, _MANY_THREADS)
+        reading = loads * (4 + run / 2)  # the address and its test, and the interleaving of each word
+        parameters = run * (dots + 4)  # loading each channel's weights and its entry in the table
+        computing = columns * run * (dots + OUTPUT_INSTRUCTIONS * rows)
+        instructions = _THREAD_INSTRUCTIONS + reading + parameters + computing
+        registers = max(self._registers(band, columns, run), MACHINE.operand_registers)
+        return registers, instructions * max(threads, MACHINE.busy_threads)

@@ -21,12 +21,12 @@ from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.loops import count_tiles
 from relay_qext.kernel.window import Window
 
-# What one thread holds of an instruction's operands, and how many threads share a pixel or a channel.
-WEIGHT_BYTES, DATA_BYTES, _SUMS, QUAD = 16, 8, 4, 4
+WEIGHT_BYTES, DATA_BYTES, _SUMS = 16, 8, 4  # what one thread holds of a tensor-core instruction's operands
+QUAD = 4  # the threads that share a pixel's data, or a channel's weights
 
 
 def weight_offset(weights: Array) -> int | None:
-    """What must be taken from every weight to make it an int8, if anything will."""
+    """What to subtract from every weight so that all fit int8, or None if their range is too wide."""
     low, high = int(weights.min()), int(weights.max())
     return None if high - low > 255 else min(low + 128, 0) + max(high - 127, 0)
 
@@ -37,23 +37,27 @@ class Thread:
 
     builder: CudaBuilder
     warp: tuple[Index, Index]  # within its group, by pixels and by channels
-    quad: Index
-    member: Index
+    quad: Index  # within its warp
+    member: Index  # within its quad
     data: Pointer
-    pixel: Index  # whose data it reads for the tile's first block of pixels
-    weights: Pointer  # its share of the first fragment; each further one is a warp's worth on
+    pixel: Index  # the one whose data it reads, in the tile's first block of pixels
+    weights: Pointer  # its bytes of the first fragment; fragments are WARP * WEIGHT_BYTES apart
     sums: Pointer  # [block of pixels, channel, half]
-    data_sums: Pointer
+    data_sums: Pointer  # sum(x), for the weight offset
 
 
 class TensorCoreProduct(GridFinishing):
-    """sum(x * w) = sum(x * (w - offset)) + offset * sum(x), and the last sum is a product with ones."""
+    """A fragment is one instruction's weights, and a block is its pixels.
+
+    Weights of 9 bits use sum(x * w) = sum(x * (w - offset)) + offset * sum(x). The last sum is a product with ones.
+    """
 
     def __init__(self, kind: str, window: Window, filters: Filters, offset: int) -> None:
         super().__init__(kind, window, filters)
         self.offset, self.depth = offset, filters.weights[0].size
         self.tile = tile = self._choose_tile()
-        self.run, self.step_count = 2 * tile.channels, count_tiles(self.depth, tile.depth * DEPTH)
+        self.run = 2 * tile.channels
+        self.step_count = count_tiles(self.depth, tile.depth * DEPTH)
         self.columns = count_tiles(self.pitch, tile.channel_warps * tile.channels * CHANNELS) * tile.channel_warps
         self.channels = np.arange(self.columns * tile.channels * CHANNELS)
 
@@ -61,17 +65,18 @@ class TensorCoreProduct(GridFinishing):
         return self(data, self._packed_weights(), self.filters.table(self.channels))
 
     def emit_thread(self, builder: CudaBuilder, operands: Sequence[Pointer], result: Pointer) -> None:
-        (data, weights, table), tile = operands[:3], self.tile
+        data, weights, table = operands[:3]
+        tile = self.tile
         warps = tile.pixel_warps, tile.channel_warps
         builder.group_size = WARP * math.prod(warps)
         groups = count_tiles(self.pixels, tile.pixel_warps * tile.pixels * PIXELS), self.columns // tile.channel_warps
         with builder.work_items((*groups, *warps, WARP // QUAD, QUAD)) as (down, across, y, x, quad, member):
-            column, first_pixel = across * warps[1] + x, (down * warps[0] + y) * (tile.pixels * PIXELS)
+            column = across * tile.channel_warps + x
+            first_pixel = (down * tile.pixel_warps + y) * (tile.pixels * PIXELS)
             channel = column * (tile.channels * CHANNELS) + quad * self.run
             sums, data_sums = self._start(builder, table + channel * self.epilogue.entry_bytes)
-            weights += (
-                column * (self.step_count * tile.depth * tile.channels * WARP) + quad * QUAD + member
-            ) * WEIGHT_BYTES
+            column_fragments = self.step_count * tile.depth * tile.channels
+            weights += (column * (column_fragments * WARP) + quad * QUAD + member) * WEIGHT_BYTES
             # A quad reads the data of the instruction's column `quad`, and holds sums of columns 2 * member + half.
             pixel = first_pixel + quad % 2 * QUAD + quad // 2
             self._accumulate(Thread(builder, (y, x), quad, member, data, pixel, weights, sums, data_sums))
@@ -90,7 +95,8 @@ class TensorCoreProduct(GridFinishing):
         return choose_tile(self.pixels, self.pitch, self.depth, math.gcd(self.window.data_shape[3], 16))
 
     def _start(self, builder: CudaBuilder, entries: Pointer) -> tuple[Pointer, Pointer]:
-        sums, data_sums = (builder.registers("int32", self.tile.pixels * _SUMS * n) for n in (self.tile.channels, 1))
+        sums = builder.registers("int32", self.tile.pixels * _SUMS * self.tile.channels)
+        data_sums = builder.registers("int32", self.tile.pixels * _SUMS)
         with builder.unrolled(self.tile.pixels, self.run, 2) as (block, index, half):
             start = self.epilogue.start(entries + index * self.epilogue.entry_bytes)
             (sums + (block * self.run + index) * 2 + half).store(start)
@@ -114,7 +120,8 @@ class TensorCoreProduct(GridFinishing):
     def _multiply(self, thread: Thread, factors: Pointer, terms: Pointer) -> None:
         """One batch of steps, from registers: factors [step, part, row], and terms [step, block of pixels, part]."""
         builder, tile, product = thread.builder, self.tile, f"product_{terms.dtype}"
-        builder.fill(ones := builder.registers("int8", WEIGHT_BYTES), 1, WEIGHT_BYTES)
+        ones = builder.registers("int8", WEIGHT_BYTES)
+        builder.fill(ones, 1, WEIGHT_BYTES)
         with builder.unrolled(tile.batched_steps, tile.depth, tile.pixels) as (step, part, block):
             term = terms + ((step * tile.pixels + block) * tile.depth + part) * DATA_BYTES
             with builder.unrolled(tile.channels) as (row,):
@@ -124,7 +131,7 @@ class TensorCoreProduct(GridFinishing):
                 builder.call(product, thread.data_sums + block * _SUMS, ones, term)
 
     def _gather(self, thread: Thread, target: Pointer, block: Index, run: Index) -> None:
-        """One run of the bytes in a pixel's window. Past the window's end they are 0."""
+        """Read run number `run` of the bytes in a pixel's window into `target`. Past the window's end they are 0."""
         builder, run_bytes = thread.builder, self.tile.depth * DATA_BYTES
         count = builder.access_width(thread.data, self.window.data_shape[3], run_bytes)
         with builder.unrolled(run_bytes // count) as (number,):
@@ -138,8 +145,10 @@ class TensorCoreProduct(GridFinishing):
 
     def _locate(self, thread: Thread, block: Index, piece: Index, count: int) -> tuple[Pointer, list[Limit]]:
         """Where a piece of `count` bytes of a window lies, and the limits outside which it is padding."""
-        window, (_, height, width, channels) = self.window, self.window.data_shape
-        if (pixel := thread.pixel + block * PIXELS).bounds()[1] >= self.pixels:
+        window = self.window
+        _, height, width, channels = window.data_shape
+        pixel = thread.pixel + block * PIXELS
+        if pixel.bounds()[1] >= self.pixels:  # the last tile's spare pixels repeat the last real one
             pixel = thread.builder.index(thread.builder.value(pixel).minimum(self.pixels - 1), self.pixels)
         if window.is_pointwise:
             return thread.data + pixel * channels + piece * count, []

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relay_qext.backend.cuda.kernels.depthwise import WORD, GridDepthwise
-from relay_qext.backend.cuda.kernels.instructions import MACHINE
 from relay_qext.backend.cuda.kernels.product import TensorCoreProduct, weight_offset
 from relay_qext.backend.cuda.kernels.staged import StagedProduct
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.graph import Array, Operation
 from relay_qext.kernel.convolution.choice import as_image, has_constant_weights, repeat_channels
 from relay_qext.kernel.convolution.filters import Needs, prepare_filters
@@ -29,9 +29,11 @@ def select_kernel(operation: Operation, operands: Sequence[Array]) -> Array:
 
 def _linear(layer: Conv2D | Dense, operands: Sequence[Array]) -> Array:
     image = as_image(layer, operands)
-    data, window, (count, *_, depth) = image.data, image.window, image.weights.shape
-    is_depthwise = depth == 1 < data.shape[3]
-    if count % WORD if is_depthwise else depth < data.shape[3]:
+    data, window = image.data, image.window
+    count, *_, depth = image.weights.shape
+    is_depthwise = depth == 1 and data.shape[3] > 1
+    is_grouped = depth < data.shape[3] and not is_depthwise
+    if is_grouped or (is_depthwise and count % WORD):
         return None
     filters = prepare_filters(MACHINE, layer, data.dtype.name, operands[2], image.weights, _NO_GAINS)
     if filters is None:

@@ -1,20 +1,22 @@
-"""A large, deep product, which the caches alone cannot feed. Its warps fetch each operand once, into shared memory.
+"""A matrix product too large for the caches alone to feed. Its warps fetch each operand once, into shared memory.
 
-Shared memory is a ring of stages, each the operands of one step, which asynchronous copies fill ahead of the products.
-A stage holds units of 16 bytes for each lane, in the order in which a warp's registers take them.
+Shared memory is a ring of stages. Each holds the operands of one step, and asynchronous copies fill it ahead of the
+products. A stage consists of units, each 16 bytes for every lane of a warp, in the order in which registers take them.
 """
 
 from relay_qext.backend.cuda.builder import WARP
 from relay_qext.backend.cuda.kernels.finishing import inside, within
 from relay_qext.backend.cuda.kernels.product import QUAD, WEIGHT_BYTES, TensorCoreProduct, Thread
-from relay_qext.backend.cuda.kernels.tiling import CHANNELS, DEPTH, PIXELS, PROCESSORS, WarpTile
+from relay_qext.backend.cuda.kernels.tiling import CHANNELS, DEPTH, PIXELS, WarpTile
+from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.codegen import Index
 from relay_qext.kernel.loops import count_tiles
 
 _TILE = WarpTile(channels=4, pixels=8, depth=2, batched_steps=1, channel_warps=2, pixel_warps=2)
 _STAGES = 3  # which fill the 48 KiB that primitives.cuh declares
-_UNITS = 8  # that one warp reads in a step, of weights and again of data
-_FEWEST_STEPS = 8
+_UNITS = 8  # that one warp reads of the weights in a step, and as many of the data
+_FEWEST_STEPS = 8  # with fewer, filling the ring costs more than it saves
+_MOST_PADDING = 1.15  # the channels that the tiles cover, relative to the layer's
 
 
 class StagedProduct(TensorCoreProduct):
@@ -24,8 +26,9 @@ class StagedProduct(TensorCoreProduct):
         steps, rest = divmod(self.depth, _TILE.depth * DEPTH)
         if rest or steps < _FEWEST_STEPS or self.window.data_shape[3] % WEIGHT_BYTES or self.offset:
             return False
-        groups = count_tiles(self.pixels, _TILE.pixel_warps * _TILE.pixels * PIXELS) * self.columns // 2
-        return groups >= PROCESSORS and self.columns * _TILE.channels * CHANNELS <= 1.15 * self.pitch
+        groups = count_tiles(self.pixels, _TILE.pixel_warps * _TILE.pixels * PIXELS) * self.columns
+        groups //= _TILE.channel_warps
+        return groups >= MACHINE.processors and self.columns * _TILE.channels * CHANNELS <= _MOST_PADDING * self.pitch
 
     def _choose_tile(self) -> WarpTile:
         return _TILE
@@ -43,15 +46,15 @@ class StagedProduct(TensorCoreProduct):
             builder.call(f"await_stages<{_STAGES - 2}>")
             with builder.unrolled(_UNITS) as (unit,):
                 for registers, side in (factors, thread.warp[1]), (terms, thread.warp[0] + _TILE.channel_warps):
-                    builder.call(
-                        "read_staged", registers + unit * WEIGHT_BYTES, builder.value(_slot(thread, step, side, unit))
-                    )
+                    slot = builder.value(_slot(thread, step, side, unit))
+                    builder.call("read_staged", registers + unit * WEIGHT_BYTES, slot)
             self._fetch(thread, step + (_STAGES - 1))
             self._multiply(thread, factors, terms)
 
     def _fetch(self, thread: Thread, step: Index) -> None:
         """Each of the two warps that share an operand copies half of it."""
-        builder, (down, across) = thread.builder, thread.warp
+        builder = thread.builder
+        down, across = thread.warp
         with within(builder, (step, self.step_count)), builder.unrolled(_UNITS // 2) as (number,):
             fragment, block = down * (_UNITS // 2) + number, across * (_UNITS // 2) + number
             weights = thread.weights + (step * _UNITS + fragment) * (WARP * WEIGHT_BYTES)
@@ -66,6 +69,6 @@ class StagedProduct(TensorCoreProduct):
 
 
 def _slot(thread: Thread, step: Index, side: Index, unit: Index) -> Index:
-    """The sides are the weights of each column of warps, and then the data of each row."""
+    """A thread's slot in shared memory. `side` counts the weights of each column of warps, then each row's data."""
     sides = _TILE.channel_warps + _TILE.pixel_warps
     return ((step % _STAGES * sides + side) * _UNITS + unit) * WARP + thread.quad * QUAD + thread.member
