@@ -92,7 +92,10 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine
 def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine) -> Array:
     left, right = operands
     blocks = as_blocks(left.shape, right.shape)
-    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks or blocks[0][2] == 1:
+    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks:
+        return None
+    shape, has_rows = blocks
+    if shape[2] == 1:  # rows of one element cannot fill a vector
         return None
     dtype, result_type = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
     formula = (
@@ -100,7 +103,7 @@ def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine
         if isinstance(layer, Mul)
         else LinearSum.prove(machine.instructions, layer, dtype)
     )
-    return formula and Pairwise(machine, formula, result_type, *blocks)(left, right)
+    return None if formula is None else Pairwise(machine, formula, result_type, shape, has_rows)(left, right)
 
 
 @select.register

@@ -28,7 +28,8 @@ class Bottleneck(Kernel):
         depthwise = nodes[1].operation
         assert isinstance(depthwise, SlidingDepthwise)
         self.rows, self.expand, self.depthwise, self.project = rows, expand, depthwise, project
-        self.operand_counts, self.result = [len(node.operands) for node in nodes], nodes[2].results[0].type
+        self.operand_counts = [len(node.operands) for node in nodes]
+        self.result = nodes[2].results[0].type
         kernels = [node.operation for node in nodes if isinstance(node.operation, Kernel)]
         self.name = "strips of " + ", ".join(kernel.name for kernel in kernels)
         self.multiply_adds = sum(kernel.multiply_adds for kernel in kernels)

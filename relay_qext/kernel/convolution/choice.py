@@ -36,9 +36,11 @@ class ImageLayer:
 def as_image(layer: Conv2D | Dense, operands: Sequence[Array]) -> ImageLayer:
     data, weight = operands[:2]
     if isinstance(layer, Dense):
-        rows, shape = data.reshape(1, -1, 1, data.shape[-1]), (*data.shape[:-1], len(weight))
+        rows = data.reshape(1, -1, 1, data.shape[-1])
+        shape = (*data.shape[:-1], len(weight))
         return ImageLayer("dense", rows, Window(rows.shape, (1, 1)), weight[:, None, None], lambda y: y.reshape(shape))
-    data, order = data.transpose(permutation(layer.data_layout, "NHWC")), permutation("NHWC", layer.data_layout)
+    data = data.transpose(permutation(layer.data_layout, "NHWC"))
+    order = permutation("NHWC", layer.data_layout)
     weights = layer.filters(weight, data.shape[3])
     window = Window(data.shape, weights.shape[1:3], layer.strides, layer.dilation, layer.padding)
     data, window = absorb_padding(data, window, layer.input.zero_point)
@@ -69,7 +71,8 @@ def absorb_padding(data: Array, window: Window, fill: float) -> tuple[Array, Win
 
 def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Preparation) -> Array:
     """NHWC data by constant OHWI weights. None if no kernel takes the layer."""
-    shape, channels = (data.shape[0], *window.positions, len(weights)), data.shape[3]
+    shape = (data.shape[0], *window.positions, len(weights))
+    channels = data.shape[3]
     is_depthwise = weights.shape[3] == 1 and channels > 1
     if data.dtype.itemsize == 1 and winograd.suits(window, weights.shape[3]):
         filters = prepare(weights, replace(winograd.NEEDS, sums_windows=True))

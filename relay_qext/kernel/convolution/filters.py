@@ -127,7 +127,7 @@ def prepare_filters(
 
 def _weight_offset(instructions: InstructionSet, rows: NDArray[Any]) -> int:
     """What would bring weights of 9 bits within int8, or 0 where that cannot be done or does not pay."""
-    saved_dots = rows.size // (4 * instructions.lanes)
+    saved_dots = rows.size // (4 * instructions.lanes)  # a byte dot takes four weights in a lane, a word dot two
     if instructions.byte_dot is None or _fits(rows, "int8") or np.ptp(rows) > 255 or saved_dots < _WINDOW_SUM_COST:
         return 0
     return int(rows.min()) + 128

@@ -37,13 +37,14 @@ class TiledConvolution(Finishing):
         instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
         self.kind, self.window, self.filters, self.weight_sets = kind, window, filters, weight_sets
         count, height, width, depth = filters.weights.shape
-        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, count // weight_sets
+        self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
+        self.pitch = count // weight_sets
         self.shape = (batch, *window.positions, self.pitch)
         self.multiply_adds = math.prod(self.shape) * height * width * depth
         self.groups = window.data_shape[3] // depth
         self.group_size = self.pitch // self.groups
         # A run is a stretch of the window that is contiguous in memory.
-        self.runs_per_row = 1 if window.dilation[1] == 1 == self.groups else width
+        self.runs_per_row = 1 if window.dilation[1] == 1 and self.groups == 1 else width
         self.run_length = width * depth // self.runs_per_row
         self.run_steps = count_tiles(self.run_length, dot.depth)
         self.sum_steps = height * self.runs_per_row * self.run_steps
@@ -56,8 +57,9 @@ class TiledConvolution(Finishing):
         row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
         rows = choose_strip(filters.machine, window, self.tile, row_bytes, self.weight_bytes, self.parallel)
-        vector_bytes, is_ragged = 4 * instructions.lanes, self.run_length % dot.depth != 0
-        self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, is_ragged)
+        vector_bytes = 4 * instructions.lanes
+        reads_past_runs = self.run_length % dot.depth != 0
+        self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, reads_past_runs)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
         self.prefetched_lines = self._lines_to_prefetch()
 

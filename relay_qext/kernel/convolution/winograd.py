@@ -41,9 +41,11 @@ class WinogradConvolution(Finishing):
     kind = "Winograd convolution"
 
     def __init__(self, window: Window, filters: Filters) -> None:
-        instructions, (height, width) = filters.instructions, window.positions
+        instructions = filters.instructions
+        height, width = window.positions
         self.window, self.filters, self.depth = window, filters, window.data_shape[3]
-        self.epilogue, self.dtype, self.pitch = filters.epilogue, filters.out_dtype, len(filters.weights)
+        self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
+        self.pitch = len(filters.weights)
         self.shape = (window.data_shape[0], height, width, self.pitch)
         self.multiply_adds = math.prod(self.shape) * 9 * self.depth
         self.sum_steps = self.depth // filters.dot.depth
@@ -52,8 +54,9 @@ class WinogradConvolution(Finishing):
         self.channels = tile_members(self.pitch, self.panel)
         tile = Tile(2 * self.block.rows, 2 * self.block.columns, self.block.vectors, _POINTS * self.block.cycles)
         self.parallel = ISSUED_PER_CYCLE * tile.cycles * self.shape[0] > filters.machine.parallel_instructions
-        rows = choose_strip(filters.machine, window, tile, 2 * (width + 2) * self.depth, 0, self.parallel)
-        self.strip = Strip(window, rows, "int16", filters.padding_value, 4 * instructions.lanes, False)
+        row_bytes = 2 * (width + 2) * self.depth  # padded, in int16
+        rows = choose_strip(filters.machine, window, tile, row_bytes, weight_bytes=0, parallel=self.parallel)
+        self.strip = Strip(window, rows, "int16", filters.padding_value, 4 * instructions.lanes, reads_past_runs=False)
 
     def apply(self, data: Array) -> Array:
         points = np.einsum("ai,oijc,bj->oabc", _G, self.filters.weights, _G).astype(np.int16)
