@@ -46,9 +46,11 @@ __all__ = [
 ]
 
 if not HAS_COMPILER:
+    # Export only what was imported, and tell whoever asks for the rest why it is missing.
     _COMPILER_NAMES = [name for name in __all__ if name not in globals()]
     __all__ = [name for name in __all__ if name in globals()]
 
     def __getattr__(name: str) -> Any:
-        reason = "needs TVM's compiler library, and only its runtime is installed" if name in _COMPILER_NAMES else ""
-        raise AttributeError(f"relay_qext.{name} {reason or 'does not exist'}")
+        if name in _COMPILER_NAMES:
+            raise AttributeError(f"relay_qext.{name} needs TVM's compiler library, and only its runtime is installed")
+        raise AttributeError(f"relay_qext.{name} does not exist")

@@ -63,7 +63,7 @@ def write_tar(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
 
 
 def read_archive(path: str | os.PathLike[str]) -> Archive:
-    """Read and check an archive, in memory: no name inside it ever becomes a path."""
+    """Read and check an archive. Nothing is extracted to disk, so the names of its members cannot do harm."""
     label = repr(os.fspath(path))
     members = _read_members(path, label)
     description = _read_description(members, label)
@@ -75,8 +75,9 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
 
     try:
         manifest = decode_manifest(description)
-        code, constants = member(executor_for(manifest).code_member), np.frombuffer(member("mod.params"), np.uint8)
-        _check_extents(manifest, constants.size, description["constants_bytes"])
+        code = member(executor_for(manifest).code_member)
+        constants = np.frombuffer(member("mod.params"), np.uint8)
+        _check_bounds(manifest, constants.size, description["constants_bytes"])
     except KeyError as error:
         raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
     except (TypeError, ValueError) as error:
@@ -99,7 +100,7 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
                 name = member.name.removeprefix("./")
                 if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
                     members[name] = file.read()
-            # A compressed archive's checksum comes last, and tarfile stops before it.
+            # Read to the end, so that a compressed archive's checksum is checked: tarfile stops before it.
             while tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
                 pass
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -164,10 +165,10 @@ def _decode_slot(fields: dict[str, Any]) -> Slot:
     return Slot(TensorInfo(**tensor), fields["offset"], fields["initial_offset"])
 
 
-def _check_extents(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
+def _check_bounds(manifest: Manifest, constants_bytes: int, expected_constants_bytes: int) -> None:
     if constants_bytes != expected_constants_bytes:
         raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
-    if not executor_for(manifest).is_native and len(manifest.launches) != len(manifest.steps):
+    if not executor_for(manifest).runs_on_cpu and len(manifest.launches) != len(manifest.steps):
         raise ValueError(f"it has {len(manifest.launches)} launches for {len(manifest.steps)} steps")
     for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
         tensor = slot.tensor

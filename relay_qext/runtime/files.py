@@ -30,7 +30,10 @@ def write_atomically(path: str | os.PathLike[str], error_type: type[Error] = Err
 
 @contextmanager
 def scratch_folder(error_type: type[Error] = Error, room: int = 0) -> Iterator[Path]:
-    """A temporary folder that has just held `room` bytes: LLVM ends the process when one of its own writes fails."""
+    """A temporary folder, in which a failed write raises `error_type`.
+
+    LLVM ends the process when one of its own writes fails, so `room` bytes are first written as a trial.
+    """
     try:
         with tempfile.TemporaryDirectory(prefix="qext-") as folder:
             if room:
@@ -43,6 +46,7 @@ def scratch_folder(error_type: type[Error] = Error, room: int = 0) -> Iterator[P
 
 
 def _write_beside(destination: Path) -> Iterator[BinaryIO]:
+    """Yield a draft in the same folder, and rename it to `destination` once it is complete."""
     # `tempfile` would create the file with mode 0600 instead of following the umask.
     draft = destination.with_name(f".qext-{secrets.token_hex(8)}")
     try:

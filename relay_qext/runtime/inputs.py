@@ -41,10 +41,11 @@ def order_inputs(
     if len(given) < len(names):
         missing = [name for index, name in enumerate(names) if index not in given]
         raise InputError(f"no value was given for input {_listed(missing)}")
-    return tuple([given[index] for index in range(len(tensors))])
+    return tuple(given[index] for index in range(len(tensors)))
 
 
 def conform(tensor: TensorInfo, value: Any) -> NDArray[Any]:
+    """`value` as an array of exactly the tensor's dtype and shape, or an InputError."""
     dtype = np.dtype(tensor.dtype)
     if type(value) is np.ndarray and value.dtype == dtype and value.shape == tensor.shape:
         return value
@@ -68,7 +69,7 @@ def check_type(tensor: TensorInfo, array: Any) -> None:
 
 
 def _is_plain_numbers(value: Any) -> bool:
-    """Python's numbers have no width of their own, so they take the input's."""
+    """Whether it is a Python number, or nested lists of them. These have no dtype, so they may take the input's."""
     if isinstance(value, list | tuple):
         return all(map(_is_plain_numbers, value))
     return type(value) in (int, float)

@@ -5,7 +5,8 @@ The library exports two TVM functions over flat uint8 tensors, both aligned to 6
     qext_run(arena, constants)              one inference
     qext_run_step(arena, constants, index)  only `steps[index]`, for profiling
 
-Inputs, outputs and state all lie in the arena. A run may overwrite the inputs, and leaves the new state in place.
+The arena is one block of memory that holds the inputs, outputs, state and every intermediate tensor.
+A run may overwrite the inputs, and leaves the new state in place.
 
 For OpenCL and CUDA the code is the source of kernels over the same two buffers, and a run is the `launches`, in order.
 """
@@ -28,9 +29,14 @@ __all__ = [
 
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
-ARENA, CONSTANTS = "arena", "constants"  # as the buffer of a launch's argument
-EXACT_DIVISION = "correctly rounded float32 division"  # as a device feature
-TENSOR_CORES = "the int8 tensor cores of sm_80"  # as another
+
+# The buffers into which an argument of a launch may point.
+ARENA = "arena"
+CONSTANTS = "constants"
+
+# Device features that are not OpenCL extensions. Error messages quote them.
+EXACT_DIVISION = "correctly rounded float32 division"
+TENSOR_CORES = "the int8 tensor cores of sm_80"
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Slot:
-    """A tensor's place in the arena. A state's first value lies in the constants, at `initial_offset`."""
+    """A tensor's place in the arena. A state's initial value lies in the constants, at `initial_offset`."""
 
     tensor: TensorInfo
     offset: int
@@ -73,7 +79,7 @@ class Launch:
     function: str
     groups: int
     group_size: int
-    table: int = 0  # where, among the constants read as int32, the offsets of the step's tensors begin
+    table: int = 0  # the constants, read as int32, list the offsets of the step's tensors from this index on
     arguments: tuple[tuple[str, int], ...] = ()  # a buffer, and an offset in it
 
 
@@ -89,7 +95,7 @@ class Manifest:
     states: tuple[Slot, ...]
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...] = ()  # on a device, one for each step
-    device_features: tuple[str, ...] = ()  # OpenCL extensions that the code needs, EXACT_DIVISION or TENSOR_CORES
+    device_features: tuple[str, ...] = ()  # what the code needs: OpenCL extensions, EXACT_DIVISION, TENSOR_CORES
 
     @property
     def kind(self) -> str:

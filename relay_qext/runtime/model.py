@@ -16,7 +16,7 @@ __all__ = ["Model", "load"]
 
 
 class Model:
-    """Native code for one model, made by `compile` or `load`.
+    """The compiled code of one model, made by `compile` or `load`.
 
     Threads may share a model. Their runs overlap if it has no state, and take turns if it has.
     """
@@ -27,9 +27,9 @@ class Model:
         self._input_names = dict.fromkeys(slot.tensor.name for slot in manifest.inputs).keys()
         self._input_count = len(manifest.inputs)
         self._is_stateful = bool(manifest.states)
-        # Arenas are made on first use, so that a model for another machine can still be built and saved.
-        self._idle_arenas: list[Workspace] = []
-        self._state_arena: Workspace | None = None
+        # Workspaces are made on first use, so that a model for another processor can still be built and saved.
+        self._idle_workspaces: list[Workspace] = []
+        self._stateful_workspace: Workspace | None = None
         self._state_lock = threading.Lock()
 
     @property
@@ -50,30 +50,31 @@ class Model:
             arrays = self._put_in_order(arrays, by_name)
         if self._is_stateful:
             with self._state_lock:
-                return (self._state_arena or self._open_state_arena()).infer(arrays)
-        # `pop` and `append` are atomic, which spares the stateless path a lock.
+                return (self._stateful_workspace or self._open_stateful_workspace()).infer(arrays)
+        # `pop` and `append` are atomic, so a model without state needs no lock.
         try:
-            arena = self._idle_arenas.pop()
+            workspace = self._idle_workspaces.pop()
         except IndexError:
-            arena = None
-        arena = arena or self.executor.new_workspace()
+            workspace = None
+        # Made outside the handler, so that its errors do not show the IndexError as their context.
+        workspace = workspace or self.executor.new_workspace()
         try:
-            return arena.infer(arrays)
+            return workspace.infer(arrays)
         finally:
-            self._idle_arenas.append(arena)
+            self._idle_workspaces.append(workspace)
 
     def reset(self) -> None:
         """Return the state to its initial values."""
         with self._state_lock:
-            if self._state_arena:
-                self._state_arena.reset()
+            if self._stateful_workspace:
+                self._stateful_workspace.reset()
 
     def read_state(self) -> dict[str, NDArray[Any]]:
         """A copy of each state tensor as the last run left it, by name."""
         if not self._is_stateful:
             return {}
         with self._state_lock:
-            states = (self._state_arena or self._open_state_arena()).states
+            states = (self._stateful_workspace or self._open_stateful_workspace()).states
             return {slot.tensor.name: state.copy() for slot, state in zip(self.manifest.states, states, strict=True)}
 
     def save(
@@ -96,15 +97,20 @@ class Model:
         return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)}) for {self.manifest.target!r}>"
 
     def _put_in_order(self, arrays: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
-        """Calls that are wholly by name take a short cut: the arena checks their arrays, as it does positional ones."""
-        named = by_name if not arrays else arrays[0] if len(arrays) == 1 and not by_name else None
+        """The inputs by position. The workspace checks their types and shapes afterwards."""
+        named: object = None
+        if not arrays:
+            named = by_name
+        elif len(arrays) == 1 and not by_name:
+            named = arrays[0]
+        # The usual call by name gives exactly the model's names, and skips the slower general case.
         if type(named) is dict and len(named) == self._input_count and named.keys() == self._input_names:
             return tuple(map(named.__getitem__, self._input_names))
         return order_inputs(self.inputs, arrays, by_name)
 
-    def _open_state_arena(self) -> Workspace:
-        self._state_arena = self.executor.new_workspace()
-        return self._state_arena
+    def _open_stateful_workspace(self) -> Workspace:
+        self._stateful_workspace = self.executor.new_workspace()
+        return self._stateful_workspace
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -19,7 +19,7 @@ __all__ = [
     "Tensor",
     "bind",
     "export_library",
-    "export_room",
+    "export_size_bound",
     "get_function",
     "global_function_names",
     "load_library",
@@ -51,7 +51,7 @@ def _identify_host() -> str:
     return _HOSTS[release]
 
 
-NAME: str = _identify_host()
+NAME: str = _identify_host()  # of the host: "relax" or "relay"
 HAS_COMPILER: bool = not (tvm.base if NAME == "relax" else tvm._ffi.base)._RUNTIME_ONLY
 
 
@@ -73,8 +73,8 @@ def export_library(library: Library, path: Path, link: Callable[[str, list[str]]
     library.export_library(str(path), fcompile=link_with_headers)
 
 
-def export_room(library: Library) -> int:
-    """More bytes than `export_library` writes, since machine code is far shorter than its source."""
+def export_size_bound(library: Library) -> int:
+    """An upper bound on the bytes that `export_library` writes: machine code is far shorter than its source."""
     return len(library.get_source() if NAME == "relay" else library.inspect_source()) + 2**16
 
 
@@ -114,7 +114,7 @@ def _bind_through_ctypes(function: Function, arguments: tuple[Tensor | int, ...]
     result, result_code = ctypes.byref(TVMValue()), ctypes.byref(ctypes.c_int())
     packed_call = functools.partial(_LIB.TVMFuncCall, function.handle, values, type_codes, count, result, result_code)
 
-    # The packed values are raw pointers into these objects.
+    # The packed values are raw pointers into the function and its arguments, so the default keeps those alive.
     def call(_owners: object = (function, arguments)) -> None:
         if packed_call():
             raise_last_ffi_error()
@@ -122,8 +122,9 @@ def _bind_through_ctypes(function: Function, arguments: tuple[Tensor | int, ...]
     return call
 
 
-# DEFINE(name) begins a function that sees `arguments`. CALL passes on as many, of the same types. A tensor that comes
-# over RPC is a bare DLTensor, which begins with the pointer to its data.
+# C macros for the host's calling convention. DEFINE(name) begins a TVM function, whose body can read `arguments`.
+# CALL, inside such a body, calls another with the first `count` arguments; their types must be the caller's own.
+# A tensor that comes over RPC is a bare DLTensor, whose first field points to its data, hence `void **tensor`.
 C_CONVENTION = {
     "relax": """
 typedef struct { int32_t type, padding; union { int64_t integer; void **tensor; }; } Argument;

@@ -14,10 +14,12 @@ from tvm.target import codegen
 from relay_qext.errors import TargetError
 from relay_qext.target import this_machine
 
-# The extensions that generated code may come to use: LLVM's name, and the one in /proc/cpuinfo.
-_SAME = "ssse3 popcnt avx avx2 fma f16c bmi2 movbe sse4a gfni avx512f avx512bw avx512dq avx512vl avx512cd avx512vbmi"
+_X86_SPELLED_ALIKE = (
+    "ssse3 popcnt avx avx2 fma f16c bmi2 movbe sse4a gfni avx512f avx512bw avx512dq avx512vl avx512cd avx512vbmi"
+)
+# By architecture, the extensions that generated code may use: from LLVM's name to the one in /proc/cpuinfo.
 _EXTENSIONS = {
-    "x86_64": {name: name for name in _SAME.split()}
+    "x86_64": {name: name for name in _X86_SPELLED_ALIKE.split()}
     | {f"avx512{name}": f"avx512_{name}" for name in ("vnni", "vbmi2", "bitalg", "vpopcntdq", "bf16", "fp16")}
     | {"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "avxvnni": "avx_vnni"},
     "aarch64": {"dotprod": "asimddp", "i8mm": "i8mm", "rdm": "asimdrdm", "fullfp16": "asimdhp", "sve": "sve"},
@@ -26,13 +28,13 @@ _EXTENSIONS = {
 LLVM_VERSION: int = codegen.llvm_version_major(allow_none=True) or 0
 
 _LIST_OPTIONS = ("mattr", "keys", "libs", "cl-opt")
-_FIRST_WITH_TENSOR_CORES = 80
+_FIRST_CAPABILITY_WITH_TENSOR_CORES = 80
 
 
 @dataclass(frozen=True)
 class Target:
-    text: str
-    kind: str
+    text: str  # as a user would type it
+    kind: str  # such as "llvm" or "cuda"
     architecture: str
     features: frozenset[str]  # as LLVM names them
     native: Any  # TVM's own object
@@ -45,7 +47,7 @@ class Target:
 
 
 def parse_target(target: Any = None, kinds: Sequence[str] | None = None) -> Target:
-    """From a string, JSON, a dictionary or TVM's object. None, like `-mcpu=native`, is this machine's CPU.
+    """From a string, JSON, a dictionary or TVM's object. None, like `-mcpu=native`, is this computer's CPU.
 
     `kinds` are those that the caller can use. The default is all that TVM knows.
     """
@@ -54,7 +56,8 @@ def parse_target(target: Any = None, kinds: Sequence[str] | None = None) -> Targ
     options = _read_options("llvm -mcpu=native" if target is None else target)
     if isinstance(target, str) and target.startswith("nvidia/") and target in tvm.target.list_tags():
         options = {"kind": "cuda", "arch": str(tvm.target.Target(target).attrs["arch"])}
-    kind, kinds = options.get("kind"), kinds or tuple(map(str, tvm.target.Target.list_kinds()))
+    kind = options.get("kind")
+    kinds = kinds or tuple(map(str, tvm.target.Target.list_kinds()))
     if kind not in kinds:
         raise TargetError(f"cannot compile for target kind {kind!r}{_suggestion(kind, kinds)}; use one of {kinds}")
     return _READERS.get(str(kind), _device_target)(options)
@@ -62,31 +65,33 @@ def parse_target(target: Any = None, kinds: Sequence[str] | None = None) -> Targ
 
 def _device_target(options: dict[str, Any]) -> Target:
     """A kind whose options say nothing that the generated code depends on."""
-    native = _construct(options)
+    native = _tvm_target(options)
     return Target(_as_text(options), options["kind"], options["kind"], frozenset(), native)
 
 
 def _c_target(options: dict[str, Any]) -> Target:
-    _, architecture = _settle_cpu(options)
-    native = _construct(options)
+    _, architecture = _resolve_cpu(options)
+    native = _tvm_target(options)
     return Target(_as_text(options), "c", architecture, frozenset(), native)
 
 
 def _llvm_target(options: dict[str, Any]) -> Target:
-    triple, architecture = _settle_cpu(options)
+    triple, architecture = _resolve_cpu(options)
     _check_llvm_options(options, triple)
     if "eabi" in triple and triple.count("-") == 2:
-        # TVM hands the triple to LLVM as typed. Without a vendor its ABI goes unread, and floats are misplaced.
+        # TVM hands the triple to LLVM as typed. Without a vendor, LLVM does not find the ABI in it, and
+        # passes floats in the wrong registers.
         options["mtriple"] = triple.replace("-", "-unknown-", 1)
-    native = _construct(options)
+    native = _tvm_target(options)
     features = frozenset(map(str, codegen.llvm_get_cpu_features(native)))
     return Target(_as_text(options), "llvm", architecture, features, native)
 
 
-def _settle_cpu(options: dict[str, Any]) -> tuple[str, str]:
-    """Replace `-mcpu=native` by a real CPU. Returns the target triple and its architecture."""
+def _resolve_cpu(options: dict[str, Any]) -> tuple[str, str]:
+    """Replace `-mcpu=native` in `options` by a real CPU. Returns the target triple and its architecture."""
     triple = str(options.get("mtriple") or codegen.llvm_get_system_triple())
-    architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(triple.split("-")[0], triple.split("-")[0])
+    first_part = triple.partition("-")[0]
+    architecture = {"arm64": "aarch64", "amd64": "x86_64"}.get(first_part, first_part)
     if options.get("mcpu") == "native":
         options |= _describe_this_cpu(architecture, options.get("mattr", []))
     return triple, architecture
@@ -94,11 +99,11 @@ def _settle_cpu(options: dict[str, Any]) -> tuple[str, str]:
 
 def _cuda_target(options: dict[str, Any]) -> Target:
     """The code is source for any GPU, so `arch` only says whether the tuned kernels may be used."""
-    arch = str(options.get("arch", f"sm_{_FIRST_WITH_TENSOR_CORES}"))
+    arch = str(options.get("arch", f"sm_{_FIRST_CAPABILITY_WITH_TENSOR_CORES}"))
     if not (match := re.fullmatch(r"sm_(\d+)[af]?", arch)):
         raise TargetError(f"unknown CUDA architecture {arch!r}; expected one such as sm_90")
-    features = frozenset({"mma"} if int(match[1]) >= _FIRST_WITH_TENSOR_CORES else ())
-    return Target(_as_text(options), "cuda", "cuda", features, _construct(options | {"arch": arch}))
+    features = frozenset({"mma"} if int(match[1]) >= _FIRST_CAPABILITY_WITH_TENSOR_CORES else ())
+    return Target(_as_text(options), "cuda", "cuda", features, _tvm_target(options | {"arch": arch}))
 
 
 _READERS = {"llvm": _llvm_target, "c": _c_target, "cuda": _cuda_target}
@@ -106,10 +111,10 @@ _READERS = {"llvm": _llvm_target, "c": _c_target, "cuda": _cuda_target}
 
 def _read_options(target: Any) -> dict[str, Any]:
     if isinstance(target, tvm.target.Target):
-        exported = {str(key): _plain(value) for key, value in target.export().items() if key != "features"}
-        return {key: value for key, value in exported.items() if key not in ("tag", "keys", "host")}
+        derived = ("features", "tag", "keys", "host")
+        return {str(key): _as_python(value) for key, value in target.export().items() if key not in derived}
     if isinstance(target, Mapping):
-        return {key: _split(key, value) for key, value in target.items()}
+        return {key: _split_if_list(key, value) for key, value in target.items()}
     if not isinstance(target, str):
         raise TargetError(f"a target is a string, a dictionary or a tvm.target.Target, got {type(target).__name__}")
     try:
@@ -125,27 +130,34 @@ def _read_options(target: Any) -> dict[str, Any]:
             raise TargetError(f"cannot read target {target!r}: expected -option=value, got {flag!r}")
         key, has_value, value = flag.lstrip("-").partition("=")
         if not has_value:
+            # Either `-key value`, or a bare `-key` that switches something on.
             value = flags.pop(0) if flags and not flags[0].startswith("-") else "1"
-        options[key] = _split(key, int(value) if value.isdigit() else value)
+        options[key] = _split_if_list(key, int(value) if value.isdigit() else value)
     return options
 
 
-def _split(key: str, value: Any) -> Any:
+def _split_if_list(key: str, value: Any) -> Any:
     return value.split(",") if key in _LIST_OPTIONS and isinstance(value, str) else value
 
 
-def _plain(value: Any) -> Any:
+def _as_python(value: Any) -> Any:
     if isinstance(value, str):
         return str(value)
-    return [_plain(entry) for entry in value] if isinstance(value, tvm.ir.Array) else getattr(value, "value", value)
+    if isinstance(value, tvm.ir.Array):
+        return [_as_python(entry) for entry in value]
+    return getattr(value, "value", value)
 
 
 def _describe_this_cpu(architecture: str, requested: list[str]) -> dict[str, Any]:
-    """A virtual machine may hide features of its CPU model, and LLVM may not know a new model: the flags decide."""
+    """The `mcpu` and `mattr` options for this computer, with the `requested` attributes last.
+
+    A hypervisor may hide features of the CPU's model, and LLVM may not know a new model. So wherever LLVM and
+    /proc/cpuinfo disagree about a feature, an attribute makes /proc/cpuinfo win.
+    """
     if architecture != codegen.llvm_get_system_triple().split("-")[0]:
         raise TargetError(f"-mcpu=native means this machine's CPU, which is no {architecture}")
     cpu = str(codegen.llvm_get_system_cpu())
-    implied = set(map(str, codegen.llvm_get_cpu_features(_construct({"kind": "llvm", "mcpu": cpu}))))
+    implied = set(map(str, codegen.llvm_get_cpu_features(_tvm_target({"kind": "llvm", "mcpu": cpu}))))
     reported = this_machine.features()
     corrections = [
         ("+" if flag in reported else "-") + feature
@@ -159,22 +171,24 @@ def _describe_this_cpu(architecture: str, requested: list[str]) -> dict[str, Any
 def _check_llvm_options(options: dict[str, Any], triple: str) -> None:
     if any(key.startswith("fast-math") and value for key, value in options.items()):
         raise TargetError("fast-math options would change results, and are refused")
-    family = re.sub(r"^(arm|thumb)v\d.*", r"\1", re.sub(r"^i[3-6]86$", "i386", triple.split("-")[0]))
+    # LLVM lists one name for a whole family: i386 for i686, and arm for armv7a.
+    family = re.sub(r"^i[3-6]86$", "i386", triple.partition("-")[0])
+    family = re.sub(r"^(arm|thumb)v\d.*", r"\1", family)
     if family not in ("arm64", "amd64", *map(str, codegen.llvm_get_targets())):
         raise TargetError(f"this TVM's LLVM cannot generate code for -mtriple={triple}")
-    cpus = [str(cpu) for cpu in codegen.llvm_get_cpu_archlist(_construct({"kind": "llvm", "mtriple": triple}))]
+    cpus = [str(cpu) for cpu in codegen.llvm_get_cpu_archlist(_tvm_target({"kind": "llvm", "mtriple": triple}))]
     cpu = options.get("mcpu")
     if cpu is not None and cpu not in cpus:
         raise TargetError(f"unknown CPU {cpu!r} for {triple}{_suggestion(cpu, cpus)}")
     for attribute in options.get("mattr", []):
         if not attribute.startswith(("+", "-")):
             raise TargetError(f"-mattr={attribute} must begin with + or -")
-        alone = _construct({"kind": "llvm", "mtriple": triple, "mattr": ["+" + attribute[1:]]})
+        alone = _tvm_target({"kind": "llvm", "mtriple": triple, "mattr": ["+" + attribute[1:]]})
         if attribute[1:] not in map(str, codegen.llvm_get_cpu_features(alone)):
             raise TargetError(f"unknown feature {attribute!r} in -mattr for {triple}")
 
 
-def _construct(options: dict[str, Any]) -> Any:
+def _tvm_target(options: dict[str, Any]) -> Any:
     try:
         return tvm.target.Target(options)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""This machine's processor. It needs no TVM."""
+"""The processor of the computer that this process runs on. It needs no TVM."""
 
 import functools
 import platform
@@ -7,11 +7,11 @@ from pathlib import Path
 
 # Target triples and operating systems spell one architecture in several ways.
 _SPELLINGS = {"x86_64": r"amd64|x86[-_]64", "aarch64": r"arm64|aarch64", "arm": r"arm(v\d.*)?", "i386": r"i[3-6]86"}
-_ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "arm": 40, "i386": 3, "riscv64": 243}
+_ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "arm": 40, "i386": 3, "riscv64": 243}  # the header's e_machine
 
 
 def architecture() -> str:
-    """This machine's architecture, as a target triple begins."""
+    """This processor's architecture, spelled as in the first part of a target triple."""
     return _usual_spelling(platform.machine())
 
 
@@ -21,7 +21,7 @@ def features() -> frozenset[str]:
 
 
 def listed_features(cpuinfo: str) -> frozenset[str]:
-    """The extensions in the text of any machine's /proc/cpuinfo. x86 calls the line `flags`, and Arm `Features`."""
+    """The extensions in the text of any computer's /proc/cpuinfo. x86 calls the line `flags`, and Arm `Features`."""
     return frozenset(_field(cpuinfo, "flags|Features").split())
 
 
@@ -33,10 +33,12 @@ def is_native(triple_architecture: str) -> bool:
     return _usual_spelling(triple_architecture) == architecture()
 
 
-def differs_from_code(triple_architecture: str, binary: bytes) -> bool:
-    """Whether an ELF file is known to be for another architecture."""
-    machine = _ELF_MACHINES.get(_usual_spelling(triple_architecture))
-    return binary[:4] == b"\x7fELF" and machine not in (None, int.from_bytes(binary[18:20], "little"))
+def is_for_other_architecture(binary: bytes, triple_architecture: str) -> bool:
+    """Whether `binary` is an ELF file for another architecture than the given one. False where we cannot tell."""
+    expected = _ELF_MACHINES.get(_usual_spelling(triple_architecture))
+    if expected is None or not binary.startswith(b"\x7fELF"):
+        return False
+    return int.from_bytes(binary[18:20], "little") != expected
 
 
 def _usual_spelling(spelling: str) -> str:

@@ -69,8 +69,10 @@ def _run_here(arguments: argparse.Namespace) -> _Results:
     model = load(arguments.archive)
     _check_device(arguments.device, model.manifest)
     inputs = _gather_inputs(model.inputs, arguments.inputs, arguments.fill_mode)
-    timers = partial(time_runs, model, inputs), partial(time_steps, model, inputs)
-    return model.run(*inputs), _time(model.manifest, *timers, arguments)
+    outputs = model.run(*inputs)
+    return outputs, _timing_tables(
+        model.manifest, partial(time_runs, model, inputs), partial(time_steps, model, inputs), arguments
+    )
 
 
 def _run_on_farm(farm: Farm, arguments: argparse.Namespace) -> _Results:
@@ -81,8 +83,10 @@ def _run_on_farm(farm: Farm, arguments: argparse.Namespace) -> _Results:
 
     def job(board: Board) -> _Results:
         model = board.load(archive)
-        timers = partial(model.time_runs, inputs), partial(model.time_steps, inputs)
-        return model.run(*inputs), _time(model.manifest, *timers, arguments)
+        outputs = model.run(*inputs)
+        return outputs, _timing_tables(
+            model.manifest, partial(model.time_runs, inputs), partial(model.time_steps, inputs), arguments
+        )
 
     return farm.run(job, arguments.archive)
 
@@ -93,7 +97,7 @@ def _gather_inputs(tensors: list[TensorInfo], path: str | None, fill_mode: str |
         if len(tensors) != 1:
             raise InputError(f"{path!r} holds one array, but the model has {len(tensors)} inputs; use an .npz file")
         given = {tensors[0].name: given}
-    # A file that lacks an input is more often a mistake than a wish, unless --fill-mode says otherwise.
+    # An input that the file lacks is probably a mistake, so it is filled in only if --fill-mode is given.
     absent = [tensor for tensor in tensors if tensor.name not in given] if path is None or fill_mode else []
     generator = np.random.default_rng(0)
     filled = {tensor.name: _fill(tensor, fill_mode or "random", generator) for tensor in absent}
@@ -105,36 +109,39 @@ def _gather_inputs(tensors: list[TensorInfo], path: str | None, fill_mode: str |
 
 def _fill(tensor: TensorInfo, mode: str, generator: np.random.Generator) -> tuple[NDArray[Any], str]:
     if mode != "random":
-        return np.full(tensor.shape, mode == "ones", tensor.dtype), mode
+        return np.full(tensor.shape, 1 if mode == "ones" else 0, tensor.dtype), mode
     low, high = usual_range(tensor)
     return draw_sample(tensor, low, high, generator), f"random values from {low:g} to {high:g}"
 
 
-def _time(manifest: Manifest, runs: _Timer, steps: _Timer, arguments: argparse.Namespace) -> list[str]:
-    # Asking how to time implies asking for the time.
-    is_timed = arguments.repeat or arguments.number or arguments.end_to_end
-    print_time = arguments.print_time or (is_timed and not arguments.profile)
+def _timing_tables(
+    manifest: Manifest, run_timer: _Timer, step_timer: _Timer, arguments: argparse.Namespace
+) -> list[str]:
+    # A flag that says how to time implies --print-time, unless --profile is there to use it.
+    has_timing_flag = arguments.repeat or arguments.number or arguments.end_to_end
+    print_time = arguments.print_time or (has_timing_flag and not arguments.profile)
     if not (print_time or arguments.profile):
         return []
-    repeat, number = arguments.repeat or 10, arguments.number
+    repeat = arguments.repeat or 10
+    number = arguments.number
     if number is None:
-        seconds = min(runs(repeat=2, number=1, end_to_end=arguments.end_to_end))
+        seconds = min(run_timer(repeat=2, number=1, end_to_end=arguments.end_to_end))
         number = max(1, round(_SECONDS_PER_SAMPLE / max(seconds, 1e-5)))
-    printed = []
+    texts = []
     if arguments.profile:
-        printed.append(tables.profile(manifest.steps, steps(repeat=repeat * number)))
+        texts.append(tables.profile(manifest.steps, step_timer(repeat=repeat * number)))
     if print_time:
-        printed.append(tables.time_summary(runs(repeat=repeat, number=number, end_to_end=arguments.end_to_end)))
-    return printed
+        texts.append(tables.time_summary(run_timer(repeat=repeat, number=number, end_to_end=arguments.end_to_end)))
+    return texts
 
 
 def _device(device: str) -> str:
-    *others, last = dict.fromkeys(executor.device for executor in EXECUTORS.values())
+    *others, last = dict.fromkeys(executor.device_name for executor in EXECUTORS.values())
     if device not in (*others, last):
         raise UnsupportedError(f"--device {device} is not supported: the devices are {', '.join(others)} and {last}")
     return device
 
 
 def _check_device(device: str | None, manifest: Manifest) -> None:
-    if device and device != executor_for(manifest).device:
+    if device and device != executor_for(manifest).device_name:
         raise UnsupportedError(f"--device {device} cannot run an archive that was compiled for {manifest.target!r}")

@@ -1,4 +1,4 @@
-"""One executor for each kind of code. It is a module here, and a row of `EXECUTORS`."""
+"""One executor for each kind of code. To add one, write a module here and add a row to `EXECUTORS`."""
 
 from relay_qext.runtime.executor.base import Executor, Workspace
 from relay_qext.runtime.executor.cuda import CudaExecutor
@@ -17,7 +17,7 @@ __all__ = [
     "executor_for",
 ]
 
-# By the target's kind. An archive of the `c` target holds what a C compiler has made of the source.
+# By the target's kind. An archive for the `c` target holds a shared library, just as one for `llvm` does.
 EXECUTORS: dict[str, type[Executor]] = {
     "llvm": NativeExecutor,
     "c": NativeExecutor,

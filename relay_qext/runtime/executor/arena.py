@@ -1,4 +1,4 @@
-"""The memory of one inference, with everything that a call needs prepared in advance."""
+"""The workspace for a CPU: an arena in this process's memory, with every call over it prepared in advance."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ _SMALL_INPUT_BYTES = 2048
 
 
 class Arena:
-    """A workspace in this process's memory."""
+    """A `Workspace` whose inputs, outputs and states are NumPy views of its arena."""
 
     def __init__(self, manifest: Manifest, library: tvm_runtime.Library, constants: NDArray[np.uint8]) -> None:
         self._manifest = manifest
@@ -31,8 +31,8 @@ class Arena:
         self.outputs = [_view(memory, slot, slot.offset) for slot in manifest.outputs]
         self.states = [_view(memory, slot, slot.offset) for slot in manifest.states]
         self.execute = self._bind_run(memory)
-        is_simple = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
-        self.infer = self._prepare_one_to_one() if is_simple else self._prepare_many_to_many()
+        is_one_to_one = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
+        self.infer = self._prepare_one_to_one() if is_one_to_one else self._prepare_many_to_many()
         self.reset()
 
     def store(self, arrays: Sequence[NDArray[Any]]) -> None:
@@ -52,13 +52,17 @@ class Arena:
         self._arguments = (tvm_runtime.wrap_buffer(memory), tvm_runtime.wrap_buffer(self._constants))
         return tvm_runtime.bind(tvm_runtime.get_function(self._library, RUN_FUNCTION), *self._arguments)
 
-    # A small model runs in less time than a few attribute look-ups and loops, hence the closures. NumPy's built-in
-    # dtypes are nearly always singletons, and whatever fails the quick test gets the full one in `match_inputs`.
+    # A small model runs in less time than Python takes for a few attribute look-ups, so `infer` is a closure over local
+    # variables. It compares dtypes by identity, which nearly always works, since NumPy's built-in dtypes are
+    # singletons. An input that fails this quick test gets the full one in `match_inputs`.
 
     def _prepare_one_to_one(self) -> Inference:
         tensors = [slot.tensor for slot in self._manifest.inputs]
-        (view,), execute, copy_output = self.inputs, self.execute, self.outputs[0].copy
-        dtype, shape, is_small = view.dtype, view.shape, view.nbytes <= _SMALL_INPUT_BYTES
+        (view,) = self.inputs
+        dtype, shape = view.dtype, view.shape
+        execute = self.execute
+        copy_output = self.outputs[0].copy
+        is_small = view.nbytes <= _SMALL_INPUT_BYTES
         raw_view = view.data.cast("B")
 
         def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
@@ -77,7 +81,8 @@ class Arena:
     def _prepare_many_to_many(self) -> Inference:
         tensors = [slot.tensor for slot in self._manifest.inputs]
         expected = [(index, view, view.dtype, view.shape) for index, view in enumerate(self.inputs)]
-        execute, outputs, copy = self.execute, self.outputs, ndarray.copy
+        execute, outputs = self.execute, self.outputs
+        copy = ndarray.copy
 
         def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
             for index, view, dtype, shape in expected:
@@ -100,7 +105,8 @@ def aligned_copy(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def _aligned_zeros(size: int) -> NDArray[np.uint8]:
     padded = np.zeros(size + tvm_runtime.ALIGNMENT, np.uint8)
-    return ndarray(size, np.uint8, padded, -padded.ctypes.data % tvm_runtime.ALIGNMENT)
+    to_next_boundary = -padded.ctypes.data % tvm_runtime.ALIGNMENT
+    return ndarray(size, np.uint8, padded, to_next_boundary)
 
 
 def _view(memory: NDArray[np.uint8], slot: Slot, offset: int) -> NDArray[Any]:

@@ -16,7 +16,7 @@ CompilerOptions: TypeAlias = str | Sequence[str]
 
 
 class Workspace(Protocol):
-    """Inputs, activations, outputs and state for one thread at a time."""
+    """One arena, with the calls that run the model over it. One thread at a time may use it."""
 
     @property
     def infer(self) -> Inference:
@@ -24,24 +24,28 @@ class Workspace(Protocol):
 
     @property
     def execute(self) -> Callable[[], object]:
-        """The run alone."""
+        """Runs the model on the stored inputs, without checks or copies."""
 
     @property
-    def states(self) -> list[NDArray[Any]]: ...
+    def states(self) -> list[NDArray[Any]]:
+        """The current value of each state tensor, in the manifest's order."""
 
-    def store(self, arrays: Sequence[NDArray[Any]]) -> None: ...
+    def store(self, arrays: Sequence[NDArray[Any]]) -> None:
+        """Copy the inputs into the arena."""
 
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Give the state tensors their initial values."""
 
-    def bind_steps(self) -> list[Callable[[], object]]: ...
+    def bind_steps(self) -> list[Callable[[], object]]:
+        """A call for each step of the manifest, which runs only that step."""
 
 
 class Executor(ABC):
     """Holds a model's code and constants, which all its workspaces share. Threads may share an executor."""
 
     code_member: ClassVar[str]  # the name of the code in an archive
-    device: ClassVar[str]  # as `tvmc run --device` names it
-    is_native: ClassVar[bool]  # whether that code is a shared library for a CPU
+    device_name: ClassVar[str]  # as `tvmc run --device` names it
+    runs_on_cpu: ClassVar[bool]  # if so, the code is a shared library; if not, it is source text for a device
 
     def __init__(self, manifest: Manifest, constants: NDArray[np.uint8]) -> None:
         self.manifest, self.constants = manifest, constants
@@ -50,24 +54,24 @@ class Executor(ABC):
     @classmethod
     @abstractmethod
     def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes) -> Self:
-        """From what an archive holds."""
+        """An executor for the contents of an archive."""
 
     @abstractmethod
     def export(self, cross_compiler: str | None, cross_compiler_options: CompilerOptions) -> bytes:
         """The code as an archive holds it."""
 
-    def check_runs_here(self) -> None:  # noqa: B027 (a device is asked only when the code is built for it)
-        """Refuse, without running anything, code that this machine cannot run."""
+    def check_runs_here(self) -> None:  # noqa: B027 (a device is checked later, when its kernels are built)
+        """Refuse, without running anything, code that this computer cannot run."""
 
     @abstractmethod
     def new_workspace(self) -> Workspace:
-        """Only this needs the processor that the code is for, so a model for another can still be built and saved."""
+        """This is the only method that needs the target's hardware, so cross-compiled models can still be saved."""
 
 
 class DeviceExecutor(Executor):
-    """Kernels as source text, which the device's driver builds for the first workspace."""
+    """Kernels as source text, which the device's driver builds when the first workspace is made."""
 
-    is_native = False
+    runs_on_cpu = False
 
     def __init__(self, manifest: Manifest, constants: NDArray[np.uint8], source: str) -> None:
         super().__init__(manifest, constants)

@@ -1,11 +1,12 @@
-"""Two C functions that are linked into every archive, for what only the board itself can tell a remote client.
+"""Two C functions that are linked into every archive, so that a client can ask a board for its CPU and its timings.
 
     qext_describe_cpu(text)                                    the start of /proc/cpuinfo, where there is one
     qext_time(arena, constants, 0, saved, plan, nanoseconds)   the time of each run, or of each step of each run
 
-TVM's own timer would not do: a run may overwrite its inputs, and the next could then loop or index on garbage. So
-`qext_time` first restores them from `saved`, a copy of the arena. `plan` holds the number of runs, of steps (0 for
-whole runs) and of inputs, and then each input's offset and size.
+TVM's own timer cannot be used: a run may overwrite its inputs, and the next run could then loop or index on garbage.
+So before each run, `qext_time` restores the inputs from `saved`, a copy of the arena. Its third argument is a
+placeholder for the step's index. `plan` is an int64 array: the number of runs, the number of steps (0 to time whole
+runs), the number of inputs, and then each input's offset and size.
 """
 
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION

@@ -18,23 +18,24 @@ from relay_qext.runtime.manifest import CONSTANTS, TENSOR_CORES, Launch, Manifes
 __all__ = ["CudaExecutor"]
 
 _GPU_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
-_FIRST_WITH_TENSOR_CORES = 80
+_FIRST_CAPABILITY_WITH_TENSOR_CORES = 80
 # CuPy's RawModule would flush subnormal floats to zero, so its compiler is called directly.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+_NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 
 
 class CudaExecutor(DeviceExecutor):
-    code_member, device = "mod.cu", "cuda"
+    code_member = "mod.cu"
+    device_name = "cuda"
     _program: "CudaProgram | None" = None
 
     def new_workspace(self) -> Workspace:
         with self._lock:
             self._program = self._program or CudaProgram(self.manifest, self.source, self.constants)
-            return CudaArena(self.manifest, self._program)
+            return CudaWorkspace(self.manifest, self._program)
 
 
 class CudaProgram:
-    """A model's kernels and constants on the current GPU, which all its arenas share."""
+    """A model's kernels and constants on the current GPU, which all its workspaces share."""
 
     def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
         with _cuda("open a CUDA device") as cupy:
@@ -42,36 +43,39 @@ class CudaProgram:
             capability = int(self.device.compute_capability)
             self.constants = cupy.asarray(constants)
             self.device.synchronize()
-        if TENSOR_CORES in manifest.device_features and capability < _FIRST_WITH_TENSOR_CORES:
+        if TENSOR_CORES in manifest.device_features and capability < _FIRST_CAPABILITY_WITH_TENSOR_CORES:
             raise TargetError(
                 f"the model needs {TENSOR_CORES}, and this GPU is sm_{capability}; "
                 f"compile it for 'cuda -arch=sm_{capability}'"
             )
         with _cuda("build the kernels") as cupy:
             self.module = cupy.cuda.Module()
-            self.module.load(cupy.cuda.compiler.compile_using_nvrtc(source, _OPTIONS)[0])
+            self.module.load(cupy.cuda.compiler.compile_using_nvrtc(source, _NVRTC_OPTIONS)[0])
 
 
-class CudaArena:
+class CudaWorkspace:
     """An arena on the GPU, and the graph of launches over it. Work is queued on CuPy's current stream."""
 
     def __init__(self, manifest: Manifest, program: CudaProgram) -> None:
         self._manifest, self._program = manifest, program
         self._tensors = [slot.tensor for slot in manifest.inputs]
-        self._borrowed: deque[tuple[Any, list[Any]]] = deque()  # inputs, with the event that ends their copies
+        # Inputs on the GPU whose copies are still queued, each list with the event that marks the copies' end.
+        self._held_inputs: deque[tuple[Any, list[Any]]] = deque()
         with _cuda("prepare the model") as cupy, program.device:
-            self._cupy, self._memory = cupy, cupy.cuda.alloc(manifest.arena_bytes)
-            self._inputs, self._outputs, self._states = (
-                [self._view(self._memory + slot.offset, slot) for slot in slots]
-                for slots in (manifest.inputs, manifest.outputs, manifest.states)
-            )
+            self._cupy = cupy
+            self._memory = cupy.cuda.alloc(manifest.arena_bytes)
+            self._inputs = [self._view(slot) for slot in manifest.inputs]
+            self._outputs = [self._view(slot) for slot in manifest.outputs]
+            self._states = [self._view(slot) for slot in manifest.states]
             self._launches = [self._bind(launch) for launch in manifest.launches]
             recorder = cupy.cuda.Stream(non_blocking=True)
             recorder.begin_capture()
             for launch in self._launches:
                 launch(stream=recorder)
-            self._graph, self._idle = recorder.end_capture(), cupy.cuda.Event(disable_timing=True)
-        weakref.finalize(self, self._idle.synchronize).atexit = False  # queued work outlives no memory that it uses
+            self._graph = recorder.end_capture()
+            self._work_done = cupy.cuda.Event(disable_timing=True)
+        # Wait for the queued work before the arena that it uses is freed.
+        weakref.finalize(self, self._work_done.synchronize).atexit = False
         self.reset()
 
     @property
@@ -91,9 +95,9 @@ class CudaArena:
         """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed."""
         arrays = order_inputs(self._tensors, arrays)
         with self._queue("run the model") as stream:
-            is_resident = self._send(arrays, stream)
+            has_gpu_input = self._send(arrays, stream)
             self._graph.launch(stream)
-            if not is_resident:
+            if not has_gpu_input:
                 return [output.get() for output in self._outputs]
             copies = [self._cupy.ndarray(output.shape, output.dtype) for output in self._outputs]
             for copy, output in zip(copies, self._outputs, strict=True):
@@ -116,17 +120,20 @@ class CudaArena:
 
     @contextmanager
     def _queue(self, action: str) -> Iterator[Any]:
-        """Yields the stream, on which the arena's earlier work is done before any new work begins."""
+        """Yields the current stream, ordered after this workspace's earlier work, which may be on another stream."""
         with _cuda(action) as cupy, self._program.device:
             stream = cupy.cuda.get_current_stream()
-            stream.wait_event(self._idle)
+            stream.wait_event(self._work_done)
             try:
                 yield stream
             finally:
-                self._idle.record(stream)
+                self._work_done.record(stream)
 
     def _send(self, arrays: Sequence[Any], stream: Any) -> bool:
-        """Returns whether any input lies on the GPU. Such a one is held until it is copied, or it might be reused."""
+        """Queue the copies of the inputs into the arena, and return whether any input lies on the GPU.
+
+        We keep a reference to such an input until its copy is done, so that its memory is not reused before then.
+        """
         sources = list(map(self._checked, self._tensors, arrays))
         for view, source in zip(self._inputs, sources, strict=True):
             if isinstance(source, np.ndarray):
@@ -135,15 +142,15 @@ class CudaArena:
                 view.data.copy_from_device_async(source.data, view.nbytes, stream)
             else:
                 view[...] = source
-        while self._borrowed and self._borrowed[0][0].done:
-            self._borrowed.popleft()
-        if resident := [source for source in sources if not isinstance(source, np.ndarray)]:
-            self._borrowed.append((stream.record(), resident))
-        return bool(resident)
+        while self._held_inputs and self._held_inputs[0][0].done:
+            self._held_inputs.popleft()
+        if gpu_inputs := [source for source in sources if not isinstance(source, np.ndarray)]:
+            self._held_inputs.append((stream.record(), gpu_inputs))
+        return bool(gpu_inputs)
 
     def _checked(self, tensor: TensorInfo, value: Any) -> Any:
-        kind, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
-        if kind not in _GPU_DEVICE_TYPES:
+        device_type, device = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
+        if device_type not in _GPU_DEVICE_TYPES:
             return conform(tensor, value)
         if device != self._program.device.id:
             raise InputError(f"input {tensor.name!r} lies on GPU {device}, and the model on {self._program.device.id}")
@@ -154,13 +161,13 @@ class CudaArena:
         check_type(tensor, array)
         return array
 
-    def _view(self, address: Any, slot: Slot) -> Any:
-        return self._cupy.ndarray(slot.tensor.shape, slot.tensor.dtype, address)
+    def _view(self, slot: Slot) -> Any:
+        return self._cupy.ndarray(slot.tensor.shape, slot.tensor.dtype, self._memory + slot.offset)
 
     def _bind(self, launch: Launch) -> Callable[..., object]:
+        constants, arena = self._program.constants.data.ptr, self._memory.ptr
         addresses = tuple(
-            np.uint64((self._program.constants.data if buffer == CONSTANTS else self._memory).ptr + offset)
-            for buffer, offset in launch.arguments
+            np.uint64((constants if buffer == CONSTANTS else arena) + offset) for buffer, offset in launch.arguments
         )
         function = self._program.module.get_function(launch.function)
         return partial(function, (launch.groups,), (launch.group_size,), addresses)
@@ -179,4 +186,5 @@ def _cuda(action: str) -> Iterator[Any]:
         yield cupy
     except (RuntimeError, MemoryError, cupy.cuda.compiler.CompileException) as error:
         lines = str(error).strip().splitlines() or [type(error).__name__]
-        raise TargetError(f"cannot {action}: {next((line for line in lines if 'error' in line), lines[0])}") from error
+        reason = next((line for line in lines if "error" in line), lines[0])
+        raise TargetError(f"cannot {action}: {reason}") from error

@@ -22,7 +22,9 @@ from relay_qext.target import this_machine
 class NativeExecutor(Executor):
     """`library` comes straight from the code generator, or was opened from the bytes in `shared_object`."""
 
-    code_member, device, is_native = "mod.so", "cpu", True
+    code_member = "mod.so"
+    device_name = "cpu"
+    runs_on_cpu = True
 
     def __init__(
         self, manifest: Manifest, constants: NDArray[np.uint8], library: Library, shared_object: bytes | None = None
@@ -55,7 +57,7 @@ class NativeExecutor(Executor):
 
 
 class CSourceExecutor(NativeExecutor):
-    """`library` is C source, which the system's compiler builds for the first workspace."""
+    """`library` is C source, which the system's compiler builds when the first workspace is made."""
 
     _compiled: Library = None
 
@@ -65,7 +67,7 @@ class CSourceExecutor(NativeExecutor):
 
     def _link(self, cross_compiler: str | None, options: CompilerOptions) -> bytes:
         content = super()._link(cross_compiler, ["-O2", *split_options(options)])
-        if this_machine.differs_from_code(self.manifest.architecture, content):
+        if this_machine.is_for_other_architecture(content, self.manifest.architecture):
             raise TargetError(
                 f"an archive for the c target is for this {self.manifest.architecture} machine, and "
                 f"{find_compiler(cross_compiler)[0]} compiles for another; use an llvm target with -mtriple, "

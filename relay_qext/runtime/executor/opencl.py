@@ -18,17 +18,18 @@ __all__ = ["OpenclExecutor"]
 
 
 class OpenclExecutor(DeviceExecutor):
-    code_member, device = "mod.cl", "cl"
+    code_member = "mod.cl"
+    device_name = "cl"
     _program: "OpenclProgram | None" = None
 
     def new_workspace(self) -> Workspace:
         with self._lock:
             self._program = self._program or OpenclProgram(self.manifest, self.source, self.constants)
-            return OpenclArena(self.manifest, self._program, self.constants)
+            return OpenclWorkspace(self.manifest, self._program, self.constants)
 
 
 class OpenclProgram:
-    """A model's kernels and constants on the device, which all its arenas share."""
+    """A model's kernels and constants on the device, which all its workspaces share."""
 
     def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
         with _opencl("open an OpenCL device") as cl:
@@ -36,14 +37,16 @@ class OpenclProgram:
             self.device = self.context.devices[0]
             if missing := sorted(set(manifest.device_features) - _features(self.device)):
                 raise TargetError(f"the model needs {', '.join(missing)}, which {self.device.name!r} does not offer")
-        options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] * (EXACT_DIVISION in manifest.device_features))]
+        options = ["-w"]
+        if EXACT_DIVISION in manifest.device_features:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with _opencl(f"build the kernels for {self.device.name!r}") as cl:
             self.program = cl.Program(self.context, source).build(options, [self.device])
             self.constants = cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, 0, constants)
 
 
-class OpenclArena(Arena):
-    """An arena on the device. Only the inputs, outputs and state travel between it and its twin on the host."""
+class OpenclWorkspace(Arena):
+    """An arena on the device, mirrored in this process's memory. Only inputs, outputs and state are copied over."""
 
     _library: OpenclProgram
 
@@ -51,24 +54,29 @@ class OpenclArena(Arena):
         """The first step also sends the inputs."""
         sent = (*self._manifest.inputs, *self._manifest.states)
         return [
-            partial(self._launch, () if index else sent, [launch], ()) for index, launch in enumerate(self._launches)
+            partial(self._transfer_and_launch, sent if index == 0 else (), [launch], fetched=())
+            for index, launch in enumerate(self._launches)
         ]
 
     def _bind_run(self, memory: NDArray[np.uint8]) -> Callable[[], object]:
-        manifest, shared = self._manifest, self._library
-        self._memory, self._launches = memory, []
+        manifest, program = self._manifest, self._library
+        self._memory = memory
+        self._launches: list[Callable[[], object]] = []
         with _opencl("prepare the kernels") as cl:
-            self._queue = cl.CommandQueue(shared.context, shared.device)
-            self._buffer = cl.Buffer(shared.context, cl.mem_flags.READ_WRITE, memory.size)
+            self._queue = cl.CommandQueue(program.context, program.device)
+            self._buffer = cl.Buffer(program.context, cl.mem_flags.READ_WRITE, memory.size)
             for launch in manifest.launches:
-                kernel = cl.Kernel(shared.program, launch.function)
-                kernel.set_args(self._buffer, shared.constants, np.int32(launch.table))
-                sizes = (launch.groups * launch.group_size,), (launch.group_size,)
-                self._launches.append(partial(cl.enqueue_nd_range_kernel, self._queue, kernel, *sizes))
-        states = manifest.states
-        return partial(self._launch, (*manifest.inputs, *states), self._launches, (*manifest.outputs, *states))
+                kernel = cl.Kernel(program.program, launch.function)
+                kernel.set_args(self._buffer, program.constants, np.int32(launch.table))
+                global_size, local_size = (launch.groups * launch.group_size,), (launch.group_size,)
+                self._launches.append(partial(cl.enqueue_nd_range_kernel, self._queue, kernel, global_size, local_size))
+        sent = (*manifest.inputs, *manifest.states)
+        fetched = (*manifest.outputs, *manifest.states)
+        return partial(self._transfer_and_launch, sent, self._launches, fetched)
 
-    def _launch(self, sent: Sequence[Slot], launches: Sequence[Callable[[], object]], fetched: Sequence[Slot]) -> None:
+    def _transfer_and_launch(
+        self, sent: Sequence[Slot], launches: Sequence[Callable[[], object]], fetched: Sequence[Slot]
+    ) -> None:
         with _opencl("run the kernels") as cl:
             for offset, content in self._regions(sent):
                 cl.enqueue_copy(self._queue, self._buffer, content, dst_offset=offset)
@@ -110,5 +118,7 @@ def _context() -> Any:
 def _features(device: Any) -> set[str]:
     import pyopencl
 
-    divides_exactly = device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    return {*device.extensions.split(), *([EXACT_DIVISION] if divides_exactly else [])}
+    features = set(device.extensions.split())
+    if device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        features.add(EXACT_DIVISION)
+    return features

@@ -17,7 +17,7 @@ from relay_qext.target import this_machine
 __all__ = ["find_compiler", "link_shared_object", "open_shared_object", "run_compiler", "split_options"]
 
 _SYSTEM_COMPILERS = ("cc", "gcc", "clang")
-_QUOTED_LINES = 2
+_QUOTED_LINES = 2  # of a failing compiler's output
 
 
 def find_compiler(cross_compiler: str | None) -> list[str]:
@@ -51,7 +51,7 @@ def link_shared_object(
         command = [*compiler, "-shared", "-fPIC", "-o", output, *files, str(support), *flags, "-lm"]
         run_compiler(command, f"link the code for {manifest.target!r}")
 
-    with scratch_folder(ArchiveError, tvm_runtime.export_room(library)) as folder:
+    with scratch_folder(ArchiveError, tvm_runtime.export_size_bound(library)) as folder:
         tvm_runtime.export_library(library, folder / "mod.so", link)
         return (folder / "mod.so").read_bytes()
 
@@ -61,6 +61,7 @@ def split_options(options: str | Sequence[str] | None) -> list[str]:
 
 
 def run_compiler(command: list[str], job: str) -> None:
+    """`job` completes the error message "<compiler> could not ..."."""
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:
@@ -71,7 +72,7 @@ def run_compiler(command: list[str], job: str) -> None:
 
 
 def open_shared_object(content: bytes) -> tvm_runtime.Library:
-    # The dynamic loader caches by path, so each library gets a folder of its own. It outlives its file.
+    # The dynamic loader caches by path, so each library gets a folder of its own. Once loaded, it needs no file.
     try:
         with scratch_folder(ArchiveError) as folder:
             path = folder / "mod.so"

@@ -1,4 +1,4 @@
-"""Running archives on other machines, through TVM's RPC tracker and servers."""
+"""Running archives on other computers, through TVM's RPC tracker and servers."""
 
 from relay_qext.runtime.remote.board import Board, RemoteModel, check_is_for_a_cpu, last_line
 from relay_qext.runtime.remote.farm import Farm

@@ -23,7 +23,7 @@ __all__ = ["Board", "RemoteModel", "check_is_for_a_cpu", "last_line"]
 
 
 class Board:
-    """One server, for the length of a session."""
+    """The computer behind one RPC server, borrowed for the length of a session."""
 
     def __init__(self, address: Address, session: Session) -> None:
         self.address = address
@@ -66,10 +66,10 @@ class RemoteModel:
         self._memory = np.zeros(self.manifest.arena_bytes, np.uint8)
         for slot in self.manifest.states:
             if slot.initial_offset is not None:
-                self._view(slot)[...] = np.ndarray(
-                    slot.tensor.shape, slot.tensor.dtype, archive.constants, slot.initial_offset
-                )
-        self._arena, self._constants = session.tensor(self._memory), session.tensor(archive.constants)
+                initial = np.ndarray(slot.tensor.shape, slot.tensor.dtype, archive.constants, slot.initial_offset)
+                self._view(slot)[...] = initial
+        self._arena = session.tensor(self._memory)
+        self._constants = session.tensor(archive.constants)
         self._run = tvm_runtime.get_function(library, RUN_FUNCTION)
 
     @property
@@ -91,7 +91,8 @@ class RemoteModel:
         """`repeat` samples, each the mean seconds of `number` runs: by the board's clock, or end to end by ours."""
         if end_to_end:
             return [statistics.fmean(self._time_round_trip(inputs) for _ in range(number)) for _ in range(repeat)]
-        return list(map(float, self._time(inputs, repeat * number, 0).reshape(repeat, number).mean(axis=1)))
+        seconds = self._time(inputs, runs=repeat * number, steps=0)
+        return [float(sample.mean()) for sample in seconds.reshape(repeat, number)]
 
     def time_steps(self, inputs: Sequence[NDArray[Any]], *, repeat: int) -> list[float]:
         """The median seconds of each of the manifest's steps."""
@@ -104,7 +105,10 @@ class RemoteModel:
         return perf_counter() - start
 
     def _time(self, inputs: Sequence[NDArray[Any]], runs: int, steps: int) -> NDArray[np.float64]:
-        """Seconds, in a row for each run. One more run comes first, to warm the caches."""
+        """Seconds, with a row for each run and a column for each step; `steps=0` gives one column, for whole runs.
+
+        An extra run comes first to warm the caches, and is left out.
+        """
         self._send(inputs)
         places = [number for slot in self.manifest.inputs for number in (slot.offset, self._view(slot).nbytes)]
         saved = self._session.tensor(self._memory)
@@ -126,10 +130,10 @@ class RemoteModel:
 
 
 def check_is_for_a_cpu(manifest: Manifest) -> None:
-    if not executor_for(manifest).is_native:
+    if not executor_for(manifest).runs_on_cpu:
         raise TargetError(f"only code for a CPU runs over RPC, and the model was compiled for {manifest.target!r}")
 
 
 def last_line(error: Exception) -> str:
-    """TVM puts a stack trace before the message."""
+    """An error's message, without the stack trace that TVM puts before it."""
     return str(error).strip().rpartition("\n")[2].strip() or type(error).__name__

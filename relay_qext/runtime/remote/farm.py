@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 # The job itself may be what kills its servers, and must not be allowed to kill them all.
 _ATTEMPTS = 3
 _POLL_SECONDS = 0.5
-# A server ends a session that we gave up this much later than we did, and offers itself again within as long again.
+# A server's own time limit is this much longer than ours. After that limit it needs as long again to offer itself.
 _GRACE_SECONDS = 5
 
 
@@ -33,7 +33,8 @@ class Farm:
 
     def __init__(self, tracker: Address, key: str, seconds: int, note: Callable[[str], None]) -> None:
         self._tracker, self._key, self._seconds, self._note = tracker, key, seconds, note
-        # A board that loses power stays on the tracker's list and looks busy. This is when to stop waiting for each.
+        # For each lost server, the time after which we stop waiting for it: a board that loses power stays on the
+        # tracker's list and looks busy for ever.
         self._due_back: dict[Address, float] = {}
         servers = self._registered()
         if key not in servers.values():
@@ -42,13 +43,16 @@ class Farm:
             raise TargetError(f"no server holds the key {key!r} at the RPC tracker {tracker}; {known}")
 
     def count_servers(self) -> int:
-        """How many hold the key now, free or busy. None is an error."""
+        """How many servers hold the key now, free or busy. It is an error if none does."""
         if count := len(self._holders()):
             return count
         raise self._none_left()
 
     def run(self, job: Callable[[Board], Result], name: str) -> Result:
-        """The result of a job that ran to its end on one server. It starts afresh on each, and keeps nothing remote."""
+        """Run a job on a server, and start it again on another if that server is lost.
+
+        The job's result must hold no remote object, or the server would stay busy.
+        """
         tried: set[Address] = set()
         while len(tried) < _ATTEMPTS:
             address, ticket = self._borrow(tried)
@@ -70,14 +74,18 @@ class Farm:
             queue.request(self._key)
             while monotonic() < deadline:
                 if grant := queue.await_grant(_POLL_SECONDS):
-                    self._due_back.pop(grant[0], None)
-                    if grant[0] not in tried:
+                    address, _ = grant
+                    self._due_back.pop(address, None)
+                    if address not in tried:
                         return grant
                     # A server whose ticket goes unused offers itself again after a few seconds.
                     queue.request(self._key)
-                elif all(self._due_back.get(server, math.inf) < monotonic() for server in self._holders() - tried):
+                elif all(map(self._is_overdue, self._holders() - tried)):
                     raise self._none_left()
         raise TargetError(f"no server with the key {self._key!r} came free in {self._seconds} s")
+
+    def _is_overdue(self, server: Address) -> bool:
+        return self._due_back.get(server, math.inf) < monotonic()
 
     def _attempt(self, job: Callable[[Board], Result], address: Address, ticket: str) -> Result:
         # Nothing interrupts a call into TVM, so a thread that waits on a silent server is left behind.
@@ -101,7 +109,7 @@ def _run_session(job: Callable[[Board], Result], address: Address, ticket: str, 
     session = None
     failure: Exception
     try:
-        session = Session(address.host, address.port, ticket, seconds + _GRACE_SECONDS)
+        session = Session(address.hostname, address.port, ticket, seconds + _GRACE_SECONDS)
         return job(Board(address, session))
     except Error as error:
         failure = type(error)(str(error))
@@ -118,7 +126,7 @@ def _run_session(job: Callable[[Board], Result], address: Address, ticket: str, 
 
 
 def _in_background(function: Callable[[], Result]) -> Future[Result]:
-    """Unlike an executor's threads, this one does not hold up the end of the process."""
+    """Call `function` in a daemon thread. A ThreadPoolExecutor would keep the process alive until it returned."""
     future: Future[Result] = Future()
 
     def work() -> None:

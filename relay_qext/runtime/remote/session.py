@@ -17,11 +17,11 @@ class Session:
     Any call may block for ever, since TVM's sockets have no time limit.
     """
 
-    def __init__(self, host: str, port: int, ticket: str, seconds: int) -> None:
+    def __init__(self, hostname: str, port: int, ticket: str, seconds: int) -> None:
         from tvm import rpc
 
-        self._remote = rpc.connect(host, port, ticket, session_timeout=seconds)
-        self._libraries = 0
+        self._remote = rpc.connect(hostname, port, ticket, session_timeout=seconds)
+        self._library_count = 0
 
     def is_alive(self) -> bool:
         try:
@@ -31,9 +31,9 @@ class Session:
         return True
 
     def load(self, shared_object: bytes) -> Library:
-        # The dynamic loader caches by path.
-        self._libraries += 1
-        name = f"mod{self._libraries}.so"
+        # The dynamic loader caches by path, so each library gets a new name.
+        self._library_count += 1
+        name = f"mod{self._library_count}.so"
         self._remote.upload(bytearray(shared_object), name)
         return self._remote.load_module(name)
 

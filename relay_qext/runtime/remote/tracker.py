@@ -1,4 +1,7 @@
-"""A client of TVM's RPC tracker. TVM's own waits for ever on a silent tracker, and for a key that no server holds."""
+"""A client of TVM's RPC tracker.
+
+TVM's own client waits for ever if the tracker is silent, or if no server holds the key.
+"""
 
 import select
 import socket
@@ -16,11 +19,11 @@ _SERVER_PREFIX = "server:"
 
 
 class Address(NamedTuple):
-    host: str
+    hostname: str
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"[{self.hostname}]:{self.port}" if ":" in self.hostname else f"{self.hostname}:{self.port}"
 
 
 class Tracker:
@@ -62,8 +65,8 @@ class Tracker:
         with self._translated_errors():
             if not select.select([self._socket], [], [], seconds)[0]:
                 return None
-            host, port, ticket = self._receive()
-            return Address(host, port), ticket
+            hostname, port, ticket = self._receive()
+            return Address(hostname, port), ticket
 
     def _receive(self) -> Any:
         status, answer = self._protocol.recvjson(self._socket)
