@@ -1,0 +1,1 @@
+"""What users call: `compile`, `verify`, `inspect` and the `tvmc` command."""

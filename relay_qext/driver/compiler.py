@@ -25,19 +25,20 @@ class CompileOptions:
     target: Any = None
     shape_dict: Shapes | None = None
     signature: str | None = None
-    inner_tensors: bool = False  # every tensor that a layer computes follows the outputs
+    inner_tensors: bool = False  # also return every tensor that a layer computes, after the model's own outputs
     desired_layouts: Mapping[str, Sequence[str]] | None = None
     progress: Progress | None = None
-    dump: Callable[[str, str], None] | None = None  # takes one of `dump_formats` and the text
+    dump: Callable[[str, str], None] | None = None  # called with one of `dump_formats`, and the code in it
     dump_formats: tuple[str, ...] = ()
 
     def offer_code(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
-        """Dump the code in each of these languages that has been asked for."""
+        """Dump `text(language)` for each of `languages` that is among the `dump_formats`."""
         for language in self.dump_formats:
             if self.dump and language in languages:
                 self.dump(language, text(language))
 
     def announce(self, stage: str) -> None:
+        """Report the start of a stage that has no steps to count."""
         if self.progress:
             self.progress(stage, 0, 1)
 

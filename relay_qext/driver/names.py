@@ -4,6 +4,6 @@ _COLUMNS = 64
 
 
 def shortened(name: str) -> str:
-    """Converters join the names of all fused layers, which can run to hundreds of characters."""
+    """Cut the middle out of a long name. TFLite's converter joins the names of fused layers into very long ones."""
     half = (_COLUMNS - 3) // 2
     return name if len(name) <= _COLUMNS else f"{name[:half]}...{name[-half:]}"

@@ -21,7 +21,7 @@ def usual_range(tensor: TensorInfo) -> tuple[float, float]:
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     if tensor.scale is not None and dtype.kind == "i":
         return -(2**15), 2**15
-    # Wide plain integers are indices or counts, and these two are valid as nearly any of them.
+    # Wide integers that are not quantized are indices or counts, for which 0 and 1 are nearly always valid.
     return 0, 1
 
 
@@ -35,7 +35,7 @@ def draw_sample(
     """
     shape, dtype = tensor.shape, np.dtype(tensor.dtype)
     is_float = dtype.kind in "fc"
-    # Each integer gets a cell of the same width, the two at the ends included.
+    # Integers are rounded at the end. Half a step more on each side makes `low` and `high` as likely as the rest.
     start, span = (low, high - low) if is_float else (low - 0.5, high - low + 1)
     zero = float(np.clip(np.mean(tensor.zero_point or 0), low, high))
     match variant % 4:
@@ -45,7 +45,7 @@ def draw_sample(
             values = start + span * _smooth_pattern(shape, generator)
         case 2:
             noise = generator.normal(0, span / 16, shape)
-            # Clipping half of the noise would leave a constant, where zero is an end of the range.
+            # Mirror the noise that leaves the range. If zero is at one end, clipping would flatten half of the values.
             values = zero + np.where((zero + noise < low) | (zero + noise > high), -noise, noise)
         case _:
             pattern = start + span * _smooth_pattern(shape, generator)

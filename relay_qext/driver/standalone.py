@@ -18,7 +18,7 @@ from relay_qext.transform.link import plan_program
 
 
 @dataclass(frozen=True)
-class Library:
+class StandaloneLibrary:
     files: dict[str, bytes]
     program: Program
 
@@ -29,15 +29,16 @@ class Library:
 @interruptible()
 def compile_standalone(
     source: Any, name: str, options: CompileOptions, compiler: str | None = None, compiler_options: str = ""
-) -> Library:
-    """`name` begins the names of the files, functions and macros. Only the `c` target needs a C compiler."""
+) -> StandaloneLibrary:
+    """`name` is the prefix of the files, functions and macros. Only the `c` target needs a C compiler."""
     _check_name(name)
     backend = backend_for(options.target)
     select_kernels = transform.SelectKernels(backend, threads=False, progress=options.progress)
     module = select_kernels(prepare_module(source, options))
-    program, request = plan_program(module), StandaloneRequest(name, compiler, compiler_options)
+    program = plan_program(module)
+    request = StandaloneRequest(name, compiler, compiler_options)
     options.announce("generating machine code")
-    return Library(backend.link_standalone(program, module, request, options.offer_code), program)
+    return StandaloneLibrary(backend.link_standalone(program, module, request, options.offer_code), program)
 
 
 def _check_name(name: str) -> None:

@@ -19,7 +19,7 @@ def folder(tmp_path, monkeypatch, chain_path, chain_archive):
     shutil.copy(chain_path, "misnamed.pb")
     shutil.copy(chain_archive, "chain.tar")
     Path("records.json").touch()
-    with tarfile.open("machine.tar", "w") as tar:
+    with tarfile.open("library.tar", "w") as tar:
         tar.add("records.json", "lib.so")
 
 
@@ -34,13 +34,13 @@ def tvmc(line):
         ("compile chain.tflite --tuning-records=records.json", True),
         ("-v compile --target llvm model.onnx", True),
         ("compile model.bin --model-format onnx", True),
-        ("run --device cpu machine.tar", True),
+        ("run --device cpu library.tar", True),
         ("compile chain.tflite -o tune", False),
         ("compile absent.tflite -o model.zip", False),
         ("compile misnamed.pb", False),
         ("compile model.onnx --model-format tflite", False),
         ("compile", False),
-        ("run chain.tar -o machine.tar", False),
+        ("run chain.tar -o library.tar", False),
         ("run records.json", False),
         ("verify model.onnx", False),
         ("--help", False),

@@ -16,7 +16,11 @@ __all__ = ["main"]
 _COMMANDS = {"compile": compile, "run": run, "verify": verify, "inspect": inspect}
 _REFUSED_COMMANDS = {"tune": "the kernels need no tuning"}
 
-_USAGE_ERROR, _RECOGNISED_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 4, 130, 141
+# Exit codes. The last two are what a shell reports for SIGINT and SIGPIPE.
+_USAGE_ERROR = 2
+_ERROR = 4
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(request.code or 0)
     except Error as error:
         print_error(str(error))
-        return _RECOGNISED_ERROR
+        return _ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
@@ -41,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # An uncaught exception would exit with 1, which a script would take for a difference.
         cause = str(error).strip().rpartition("\n")[2]
         print_error(f"unexpected {type(error).__name__}: {cause}\nSet TVM_BACKTRACE=1 for the traceback.")
-        return _RECOGNISED_ERROR
+        return _ERROR
 
 
 class _Parser(argparse.ArgumentParser):
@@ -77,7 +81,7 @@ def _dispatch(argv: list[str]) -> int:
     arguments, unknown = parser.parse_known_args(argv)
     command_parser = commands.choices[arguments.command]
     if unknown:
-        # An unknown flag's value is taken for FILE, so the remaining words would mislead.
+        # argparse takes an unknown flag's value for FILE, and leaves the real file over. So name only the flags.
         flags = [word for word in unknown if word.startswith("-")]
         command_parser.error(f"unrecognized arguments: {' '.join(flags or unknown)}")
     if arguments.command != "run" and not HAS_COMPILER:

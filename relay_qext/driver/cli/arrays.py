@@ -26,7 +26,7 @@ def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
         content = np.load(file, allow_pickle=False)
         if isinstance(content, np.ndarray):
             return content
-        # By member, because NumPy answers the key "x.npy" with the array that is named "x".
+        # Look up by the zip's member names: NumPy would answer for an array named "x.npy" with the one named "x".
         arrays = {member.removesuffix(".npy"): content[member] for member in content.zip.namelist()}
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):

@@ -40,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-O", "--opt-level", type=int, choices=range(4), default=3, help="0 uses no tuned kernels (default: 3)"
     )
-    parser.add_argument("--cross-compiler", metavar="COMMAND", help="the C compiler that links for the target")
-    parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
+    flags.add_cross_compiler_flags(parser, links_for="the target")
     parser.add_argument(
         "--desired-layout",
         nargs="+",
@@ -105,12 +104,13 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         if is_standalone:
             name = "model" if arguments.module_name is None else arguments.module_name
-            compiler = arguments.cross_compiler, arguments.cross_compiler_options
-            compile_standalone(path, name, options, *compiler).save(arguments.output)
+            library = compile_standalone(
+                path, name, options, arguments.cross_compiler, arguments.cross_compiler_options
+            )
+            library.save(arguments.output)
         else:
             model = compile_with(path, options)
-            if progress:
-                progress("linking", 0, 1)
+            options.announce("linking")
             model.save(arguments.output, arguments.cross_compiler, arguments.cross_compiler_options)
     for dump_format, text in dumps.items():
         with write_atomically(f"{arguments.output}.{dump_format}") as file:
@@ -119,7 +119,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _take_swallowed_file(arguments: argparse.Namespace) -> str:
-    """argparse gives every following word to a flag that takes several, the file name included."""
+    """Take FILE back from a flag with several values, to which argparse has given every word that follows it."""
     for words, pattern in ((arguments.desired_layout, _LAYOUT), (arguments.desired_layout_ops, _OPERATOR)):
         if len(words) > 1 and (not pattern.fullmatch(words[-1]) or os.path.isfile(words[-1])):
             return str(words.pop())
@@ -143,7 +143,9 @@ def _desired_layouts(words: list[str], operators: list[str]) -> dict[str, list[s
     operators = [re.sub(r"^qnn\.", "qext.", operator) for operator in operators] or _DEFAULT_LAYOUT_OPERATORS
     if len(layouts) not in (1, len(operators)):
         raise argparse.ArgumentTypeError("--desired-layout takes one layout, or one for each of --desired-layout-ops")
-    return dict(zip(operators, layouts * len(operators), strict=False))
+    if len(layouts) == 1:
+        return dict.fromkeys(operators, layouts[0])
+    return dict(zip(operators, layouts, strict=True))
 
 
 def _check_destination(output: str, source: str) -> None:
@@ -187,14 +189,18 @@ def _check_pass_name(name: str) -> None:
 
 
 def _current_key(key: str, known_keys: list[str]) -> str:
-    """TVM has renamed its namespaces between releases, so a script's key also stands for its only namesake."""
+    """This TVM's spelling of a pass option. Prefixes have changed between releases, as from `tir.` to `tirx.`.
+
+    If exactly one known key differs from `key` in no more than its prefix, that one is meant.
+    """
     namesakes = [known for known in known_keys if known.partition(".")[2] == key.partition(".")[2]]
     return namesakes[0] if len(namesakes) == 1 else key
 
 
 def _check_known(flag: str, name: str, names: list[str]) -> None:
     if name not in names:
-        advice = "".join(f"; did you mean {nearest!r}?" for nearest in difflib.get_close_matches(name, names, 1))
+        nearest = difflib.get_close_matches(name, names, n=1)
+        advice = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise Error(f"{flag}: this TVM does not know {name!r}{advice}")
 
 

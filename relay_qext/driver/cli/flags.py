@@ -12,6 +12,11 @@ _DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
 _SHAPE = re.compile(r"[\s,]*(.+?):\s*\[([^\[\]]*)\](?=[\s,]|$)", re.DOTALL)
 
 
+def add_cross_compiler_flags(parser: argparse.ArgumentParser, links_for: str) -> None:
+    parser.add_argument("--cross-compiler", metavar="COMMAND", help=f"the C compiler that links for {links_for}")
+    parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
+
+
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that say which graph to compile, and for what."""
     parser.add_argument(

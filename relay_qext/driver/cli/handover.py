@@ -12,11 +12,12 @@ from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 _COMMANDS = ("compile", "run", "tune", "verify", "inspect")
 _OTHER_MODEL_SUFFIXES = (".h5", ".onnx", ".pb", ".pdmodel", ".pth", ".relay", ".zip")
-_STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}  # its usual archive has the same names as ours
+# Members that only the stock driver writes. Its usual archive has the same members as ours, but a graph in mod.json.
+_STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}
 
 
 def is_for_stock_driver(argv: Sequence[str]) -> bool:
-    """Tuning, its records, another framework's model, or an archive that the stock driver wrote."""
+    """Whether the command involves tuning, another framework's model, or an archive that the stock driver wrote."""
     if not HAS_COMPILER:
         return False
     from relay_qext.host.dialect import entry_points
@@ -51,7 +52,7 @@ def execute(argv: Sequence[str]) -> int:
 
 
 def _skim(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The flags that decide, and the words that may be the command or its file. Errors are for the chosen driver."""
+    """The flags that choose the driver, and the words that may be the command or its file. Nothing is checked yet."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in "--tuning-records", "--model-format", "--output", "--outputs", "-o":
         parser.add_argument(flag, nargs="?")
@@ -76,4 +77,6 @@ def _is_stock_archive(path: str) -> bool:
             description = json.load(file) if file else None
     except (OSError, EOFError, ValueError, RecursionError, tarfile.TarError, zlib.error):
         return False  # our reader says what is wrong with it
-    return "nodes" in description if isinstance(description, dict) else bool(members.keys() & _STOCK_LIBRARIES)
+    if isinstance(description, dict):
+        return "nodes" in description
+    return not _STOCK_LIBRARIES.isdisjoint(members)

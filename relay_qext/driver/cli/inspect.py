@@ -8,7 +8,7 @@ from relay_qext.driver.cli.terminal import print_result
 
 SUMMARY = "list a model's inputs, outputs and layers and what is unsupported, or print one tensor"
 
-_NEEDS = {"call_graph": "dot", "dequantize": "tensor", "inputs": "tensor"}
+_FLAG_NEEDED_BY = {"call_graph": "dot", "dequantize": "tensor", "inputs": "tensor"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    for flag, needed in _NEEDS.items():
+    for flag, needed in _FLAG_NEEDED_BY.items():
         if getattr(arguments, flag) and getattr(arguments, needed) in (None, False):
             raise argparse.ArgumentTypeError(f"--{flag.replace('_', '-')} needs --{needed}")
 

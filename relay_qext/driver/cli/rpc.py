@@ -25,7 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def open_farm(arguments: argparse.Namespace) -> Farm | None:
-    """The servers that the flags name, or None for this machine."""
+    """The servers that the flags name, or None to run on this computer."""
     given = {"--rpc-tracker": arguments.rpc_tracker, "--rpc-key": arguments.rpc_key}
     missing = [flag for flag, value in given.items() if value is None]
     if not missing:

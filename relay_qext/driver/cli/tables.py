@@ -44,8 +44,11 @@ def profile(steps: Sequence[Step], seconds: Sequence[float]) -> str:
         layer_figures = figures(sum(step.multiply_adds for step in layer_steps), sum(times))
         rows.append([*layer_figures, printable(", ".join(kernels)), shortened(printable(layer))])
     rows.append([*figures(sum(step.multiply_adds for step in steps), total), "total", ""])
-    width = max(len(row[3]) for row in rows)
-    lines = [f"{row[0]:>10} {row[1]:>7} {row[2]:>7}  {row[3]:<{width}}  {row[4]}".rstrip() for row in rows]
+    width = max(len(kernel) for *_, kernel, _ in rows)
+    lines = [
+        f"{time:>10} {share:>7} {rate:>7}  {kernel:<{width}}  {layer}".rstrip()
+        for time, share, rate, kernel, layer in rows
+    ]
     if not all(step.tuned for step in steps):
         lines.append("* canonical form: no tuned kernel was used for this layer")
     return "\n".join(lines)

@@ -13,7 +13,7 @@ _ERROR_LINES = 4
 
 
 def print_result(result: object) -> None:
-    """Letters that the terminal lacks become escapes."""
+    """Print to standard output. Characters that its encoding lacks become backslash escapes."""
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -25,13 +25,13 @@ def print_result(result: object) -> None:
 
 
 def discard_output() -> None:
-    """After a failed write, Python would complain again when it flushes at exit."""
+    """Redirect standard output to nowhere after a failed write, or Python would fail again when it flushes at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_error(message: str) -> None:
     lines = [line for line in f"tvmc: error: {message}".split("\n") if line.strip()]
-    # Surplus lines are joined and not dropped: they may list unsupported operators.
+    # Lines beyond the limit are joined into the last one rather than dropped: they may list unsupported operators.
     last = "; ".join(line.strip() for line in lines[_ERROR_LINES - 1 :])
     for line in filter(None, [*lines[: _ERROR_LINES - 1], last]):
         print(printable(line), file=sys.stderr)

@@ -33,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_model_flags(parser)
     rpc.add_flags(parser)
-    parser.add_argument("--cross-compiler", metavar="COMMAND", help="the C compiler that links for the servers")
-    parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
+    flags.add_cross_compiler_flags(parser, links_for="the servers")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -49,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.backend import backend_for
     from relay_qext.driver.verify.reference import require_interpreter
 
-    # These mistakes are the same for every model.
+    # A missing interpreter or a bad target would fail every model, so report it once, before the first.
     require_interpreter()
     backend_for(target)
 
@@ -114,16 +113,19 @@ def _print_all(outcomes: Iterator[tuple[str, _Outcome]]) -> int:
     for path, outcome in outcomes:
         try:
             is_ok, text = _describe(outcome)
-            passed, differed = passed + is_ok, differed + (not is_ok)
         except Exception as error:
             if not isinstance(error, Error) and os.environ.get("TVM_BACKTRACE") == "1":
                 raise
             cause = str(error) if isinstance(error, Error) else f"unexpected {type(error).__name__}: {last_line(error)}"
             text = "not checked: " + "\n  ".join(map(printable, cause.split("\n")))
             unchecked += 1
+        else:
+            if is_ok:
+                passed += 1
+            else:
+                differed += 1
         print_result(f"{printable(path)}: {text}")
-    summary = f"{passed} passed, {differed} differed, {unchecked} not checked"
-    print_result(summary)
+    print_result(f"{passed} passed, {differed} differed, {unchecked} not checked")
     if unchecked and not differed:
         raise Error(f"{unchecked} of {passed + unchecked} models could not be checked")
     return 1 if differed else 0

@@ -31,31 +31,32 @@ def draw_calls(subgraphs: Sequence[SubgraphEntry], signatures: Mapping[str, int]
 
 def _cluster(subgraph: SubgraphEntry) -> Iterator[str]:
     prefix = f"g{subgraph.index}"
-    sources: dict[int | None, str] = {}
+    sources: dict[int | None, str] = {}  # by a tensor's index, the node that produces it
 
-    def terminal(node: str, tensor: TensorEntry, shape: str) -> str:
+    def tensor_node(node: str, tensor: TensorEntry, shape: str) -> str:
         return f"{node} [{_label(tensor.name, type_of(tensor), quantization_of(tensor))}, shape={shape}]"
 
     def edge(tensor: TensorEntry | None, node: str) -> Iterator[str]:
         if tensor and tensor.variable and tensor.index not in sources:
             sources[tensor.index] = f"{prefix}_state{tensor.index}"
-            yield terminal(sources[tensor.index], tensor, "cylinder")
+            yield tensor_node(sources[tensor.index], tensor, "cylinder")
         if tensor and tensor.index in sources:
             yield f"{sources[tensor.index]} -> {node} [{_label(type_of(tensor))}]"
 
     yield _label(_title(subgraph))
     for position, tensor in enumerate(subgraph.inputs):
         sources[tensor.index] = f"{prefix}_input{position}"
-        yield terminal(sources[tensor.index], tensor, "ellipse")
+        yield tensor_node(sources[tensor.index], tensor, "ellipse")
     for layer in subgraph.layers:
-        node, calls = f"{prefix}_layer{layer.index}", [f"calls subgraph {index}" for index in layer.calls]
+        node = f"{prefix}_layer{layer.index}"
+        calls = [f"calls subgraph {index}" for index in layer.calls]
         label = _label(f"{layer.index} {layer.operator}", layer.name, *calls, layer.unsupported or "")
         yield f"{node} [{label}{'' if layer.unsupported is None else ', color=red'}]"
         for operand in layer.inputs:
             yield from edge(operand, node)
         sources.update((output.index, node) for output in layer.outputs)
     for position, tensor in enumerate(subgraph.outputs):
-        yield terminal(f"{prefix}_output{position}", tensor, "ellipse")
+        yield tensor_node(f"{prefix}_output{position}", tensor, "ellipse")
         yield from edge(tensor, f"{prefix}_output{position}")
 
 

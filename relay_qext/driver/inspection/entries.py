@@ -1,6 +1,6 @@
 """The parts of a summary. Their fields are the keys of its JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from relay_qext.frontend.reader.records import TensorRecord
@@ -23,14 +23,22 @@ class TensorEntry:
 
     @classmethod
     def of_record(cls, tensor: TensorRecord, shape: tuple[int, ...]) -> "TensorEntry":
-        quantization: tuple[Any, Any, int | None] = None, None, None
-        if (stored := tensor.quantization) and stored.per_channel:
-            quantization = stored.scales, stored.zero_points, stored.axis
-        elif stored:
-            quantization = stored.scale, stored.zero_point, None
-        return cls(
-            tensor.name, shape, tensor.dtype, *quantization, tensor.index, tensor.data is not None, tensor.is_variable
+        entry = cls(
+            tensor.name,
+            shape,
+            tensor.dtype,
+            index=tensor.index,
+            constant=tensor.data is not None,
+            variable=tensor.is_variable,
         )
+        quantization = tensor.quantization
+        if not quantization:
+            return entry
+        if quantization.per_channel:
+            return replace(
+                entry, scale=quantization.scales, zero_point=quantization.zero_points, axis=quantization.axis
+            )
+        return replace(entry, scale=quantization.scale, zero_point=quantization.zero_point)
 
     @classmethod
     def of_info(cls, tensor: TensorInfo) -> "TensorEntry":
@@ -39,7 +47,7 @@ class TensorEntry:
 
 @dataclass(frozen=True)
 class LayerEntry:
-    """A layer of a file has operands and options, and one of an archive has kernels."""
+    """A layer of a TFLite file has operands and options; a layer of an archive has kernels instead."""
 
     index: int
     operator: str
@@ -47,7 +55,7 @@ class LayerEntry:
     inputs: tuple[TensorEntry | None, ...] = ()  # None for one that is omitted
     outputs: tuple[TensorEntry, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
-    calls: tuple[int, ...] = ()  # subgraphs
+    calls: tuple[int, ...] = ()  # the indices of the subgraphs that it calls
     kernels: tuple[str, ...] = ()
     unsupported: str | None = None  # the reason
 
@@ -64,7 +72,7 @@ class SubgraphEntry:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why a subgraph cannot be compiled: `count` operators of one kind, or without `operator` an error of the whole."""
+    """Why a subgraph cannot be compiled: `count` uses of `operator`, or if that is None, the subgraph as a whole."""
 
     subgraph: int
     reason: str

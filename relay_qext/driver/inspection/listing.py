@@ -16,10 +16,10 @@ def write(
     lines = [f"signature {key!r}: subgraph {index}" for key, index in signatures.items()]
     for subgraph in subgraphs:
         title = f"subgraph {subgraph.index}" + (f" {subgraph.name!r}" if subgraph.name else "")
-        lines += ["", title if target is None else f"archive for {target!r}", *_subgraph(subgraph)]
+        lines += ["", title if target is None else f"archive for {target!r}", *_subgraph_lines(subgraph)]
     if target is None:
         lines += ["", "unsupported:" if obstacles else "unsupported: nothing"]
-        lines += [f"  {_obstacle(obstacle, len(subgraphs) > 1)}" for obstacle in obstacles]
+        lines += [f"  {_obstacle_line(obstacle, len(subgraphs) > 1)}" for obstacle in obstacles]
     return "\n".join(map(printable, lines)).lstrip("\n")
 
 
@@ -28,7 +28,7 @@ def type_of(tensor: TensorEntry) -> str:
 
 
 def quantization_of(tensor: TensorEntry) -> str:
-    """Scales have just the digits that identify their float32. Those of channels are given as a range."""
+    """A scale is printed with the fewest digits that identify its float32. Per-channel values become a range."""
     if tensor.scale is None:
         return ""
     text = f"scale {_range(np.array(tensor.scale, np.float32))}, zero point {_range(np.array(tensor.zero_point))}"
@@ -39,15 +39,15 @@ def _range(values: Any) -> str:
     return str(values.min()) if values.min() == values.max() else f"{values.min()!s} to {values.max()!s}"
 
 
-def _subgraph(subgraph: SubgraphEntry) -> Iterator[str]:
+def _subgraph_lines(subgraph: SubgraphEntry) -> Iterator[str]:
     groups = {"input": subgraph.inputs, "output": subgraph.outputs, "state": subgraph.states}
     rows = [_row(role, tensor, tensor.name) for role, tensors in groups.items() for tensor in tensors]
     yield from _aligned(rows, "  ")
     for layer in subgraph.layers:
-        yield from _layer(layer)
+        yield from _layer_lines(layer)
 
 
-def _layer(layer: LayerEntry) -> Iterator[str]:
+def _layer_lines(layer: LayerEntry) -> Iterator[str]:
     head = f"{layer.index:>5} {layer.operator}"
     if layer.kernels:
         yield f"{head}  {shortened(layer.name)}  by {', '.join(layer.kernels)}"
@@ -55,14 +55,17 @@ def _layer(layer: LayerEntry) -> Iterator[str]:
     # Most options are zero or NONE, which is also what an absent one means.
     options = [f"{key}={value}" for key, value in layer.options.items() if value not in (0, "", "NONE", "DEFAULT", [])]
     yield f"{head}  {' '.join(options)}".rstrip()
-    operands = [(_role(tensor), tensor) for tensor in layer.inputs if tensor] + [("out", y) for y in layer.outputs]
+    operands = [(_role(tensor), tensor) for tensor in layer.inputs if tensor]
+    operands += [("out", tensor) for tensor in layer.outputs]
     yield from _aligned([_row(role, tensor, shortened(tensor.name)) for role, tensor in operands], " " * 8)
     if layer.unsupported is not None:
         yield f"        unsupported: {layer.unsupported}"
 
 
 def _role(tensor: TensorEntry) -> str:
-    return "const" if tensor.constant else "state" if tensor.variable else "in"
+    if tensor.constant:
+        return "const"
+    return "state" if tensor.variable else "in"
 
 
 def _row(role: str, tensor: TensorEntry, name: str) -> list[str]:
@@ -76,7 +79,7 @@ def _aligned(rows: list[list[str]], indent: str) -> Iterator[str]:
         yield indent + "  ".join([*padded, name])
 
 
-def _obstacle(obstacle: Obstacle, name_subgraph: bool) -> str:
+def _obstacle_line(obstacle: Obstacle, name_subgraph: bool) -> str:
     place = f"from subgraph {obstacle.subgraph}: " if name_subgraph else ""
     if obstacle.operator is None:
         return f"{place}{obstacle.reason}"

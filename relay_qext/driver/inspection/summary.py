@@ -20,7 +20,7 @@ from relay_qext.runtime.manifest import Manifest
 class Summary:
     """Prints as a listing. `unsupported` is empty if everything listed can be converted."""
 
-    signatures: dict[str, int]  # the index of each one's subgraph
+    signatures: dict[str, int]  # from a signature's key to the index of its subgraph
     subgraphs: tuple[SubgraphEntry, ...]
     unsupported: tuple[Obstacle, ...] = ()
     target: str | None = None  # of an archive
@@ -58,6 +58,7 @@ def is_archive(source: ModelSource) -> bool:
         return False
     with open(source, "rb") as file:
         head = file.read(262)
+    # Each format has its magic bytes at a fixed offset.
     return head[4:8] != b"TFL3" and head[257:] == b"ustar"
 
 

@@ -14,7 +14,7 @@ from relay_qext.graph import Array
 
 
 class Survey:
-    """One signature and what it calls, or else the whole file. `shape_dict` applies to the selected subgraph."""
+    """Describes one signature and what it calls, or else the whole file. `shape_dict` is for the selected subgraph."""
 
     def __init__(self, file: ModelFile, shape_dict: Shapes | None, signature: str | None) -> None:
         self._shapes: dict[TensorRecord, tuple[int, ...]] = {}
@@ -46,7 +46,7 @@ class Survey:
         )
         groups: dict[tuple[str, str], list[OperatorRecord]] = {}
         for operator, reason in conversion.unsupported.items():
-            self._reasons[operator] = reason or _why_absent(operator)
+            self._reasons[operator] = reason or _why_no_converter(operator)
             groups.setdefault((operator.name, self._reasons[operator]), []).append(operator)
         self.obstacles += [
             Obstacle(subgraph.index, reason, name, len(operators), first_tensor(operators[0]))
@@ -65,7 +65,7 @@ class Survey:
             first_tensor(operator),
             inputs=tuple(self._tensor(tensor) if tensor else None for tensor in operator.inputs),
             outputs=tuple(map(self._tensor, operator.outputs)),
-            options=_plain(operator.options),
+            options=_json_value(operator.options),
             calls=tuple(called_subgraphs(operator)),
             unsupported=self._reasons.get(operator),
         )
@@ -75,7 +75,7 @@ class Survey:
 
 
 class _RecordingConversion(Conversion):
-    """Keeps the shapes inside called subgraphs too, as their first call gives them."""
+    """A conversion that records every tensor's shape. In a called subgraph, the first call decides."""
 
     def __init__(self, model: ModelFile, input_names: set[str]) -> None:
         super().__init__(model, input_names)
@@ -85,31 +85,33 @@ class _RecordingConversion(Conversion):
         values = super().convert(subgraph, inputs)
         for tensor, value in (*values.items(), *self.state.values.items()):
             if isinstance(tensor, TensorRecord):
-                is_paired = tensor.dtype == "complex64" and value.dtype.kind == "f"  # a last axis holds the two parts
+                is_paired = (
+                    tensor.dtype == "complex64" and value.dtype.kind == "f"
+                )  # real and imaginary, on a last axis
                 self.shapes.setdefault(tensor, tuple(map(int, value.shape[:-1] if is_paired else value.shape)))
         return values
 
 
 def _with_callees(file: ModelFile, root: SubgraphRecord) -> list[SubgraphRecord]:
     reached = [root]
-    for subgraph in reached:
+    for subgraph in reached:  # the list grows as it is walked
         callees = {index for operator in subgraph.operators for index in called_subgraphs(operator)}
         reached += [file.subgraphs[index] for index in sorted(callees) if file.subgraphs[index] not in reached]
     return reached
 
 
-def _why_absent(operator: OperatorRecord) -> str:
+def _why_no_converter(operator: OperatorRecord) -> str:
     if not operator.is_custom:
         return "this builtin operator is not converted"
     return "a Flex operator, which needs TensorFlow" if operator.name.startswith("Flex") else "a custom operator"
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     """An option as strict JSON can hold it."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _json_value(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
+        return [_json_value(item) for item in value]
     if isinstance(value, bytes | bytearray):
         return value.hex()
     is_plain = value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))

@@ -57,9 +57,10 @@ def format_tensor(
 
 
 def _find_tensor(file: ModelFile, subgraph: SubgraphRecord, name: str) -> TensorRecord:
-    """A constant's name is looked for in the other subgraphs too."""
+    """The subgraph's tensor of this name or "%index", or else a constant of this name in any subgraph."""
     numbered = {f"%{tensor.index}": tensor for tensor in subgraph.tensors}
-    if tensor := (numbered | {tensor.name: tensor for tensor in subgraph.tensors}).get(name):
+    named = {tensor.name: tensor for tensor in subgraph.tensors}
+    if tensor := named.get(name) or numbered.get(name):
         return tensor
     elsewhere = [(other, tensor) for other in file.subgraphs for tensor in other.tensors if tensor.name == name]
     for _, tensor in elsewhere:
@@ -83,13 +84,13 @@ def _compute(
     is_written = writer or tensor.is_variable or tensor in subgraph.inputs
     if not is_written or tensor.dtype in ("resource", "variant"):
         raise InputError(f"the tensor {quoted(tensor.name)} holds no values")
-    # Later layers matter only through state. Without them, the layers before an unsupported one can still be seen.
+    # Later layers can affect the tensor only through state. If there is none, drop them: one may be unsupported.
     if tensor.is_variable or any(other.dtype == "resource" for other in subgraph.tensors):
         operators = subgraph.operators
     else:
         operators = subgraph.operators[: writer.index + 1 if writer else 0]
-    shortened = replace(subgraph, operators=operators, outputs=(tensor,))
-    subgraphs = tuple(shortened if other is subgraph else other for other in file.subgraphs)
+    truncated = replace(subgraph, operators=operators, outputs=(tensor,))
+    subgraphs = tuple(truncated if other is subgraph else other for other in file.subgraphs)
     graph = convert_file(ModelFile(subgraphs, {"": subgraph.index}, file.content), shape_dict, signature="")
     model = compile(write_module(graph))
     if inputs is None:
@@ -98,16 +99,17 @@ def _compute(
         invocations = given_invocations(model, inputs, runs=1)
     for invocation in invocations:
         (values,) = model.run(*invocation)
-    is_paired = tensor.dtype == "complex64" and values.dtype.kind == "f"  # a last axis holds the two parts
+    is_paired = tensor.dtype == "complex64" and values.dtype.kind == "f"  # real and imaginary, on a last axis
     return values[..., 0] + 1j * values[..., 1] if is_paired else values
 
 
 def _columns(values: NDArray[Any]) -> Iterator[str]:
-    """A row for each index of the leading axes, which starts it, and a column for each index of the last."""
+    """The last axis runs along each line, and each line begins with its index in the other axes."""
     if not values.size:
         return
     cells = _cells(values.ravel())
-    width, length = max(map(len, cells)), values.shape[-1] if values.ndim else 1
+    width = max(map(len, cells))
+    length = values.shape[-1] if values.ndim else 1
     digits = [len(str(extent - 1)) for extent in values.shape[:-1]]
     for row, position in enumerate(np.ndindex(values.shape[:-1])):
         index = ",".join(str(entry).rjust(size) for entry, size in zip(position, digits, strict=True))
@@ -116,13 +118,16 @@ def _columns(values: NDArray[Any]) -> Iterator[str]:
 
 
 def _cells(values: NDArray[Any]) -> list[str]:
-    """Floats share one notation, so that their points line up: six digits of the largest, and three of the least."""
+    """Each value as text. Floats share one notation, so that their decimal points line up."""
     if values.dtype.kind == "c":
         return [format(value, ".5e") for value in values.tolist()]
     if values.dtype.kind != "f":
         return [repr(value) for value in values.tolist()]
     magnitudes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
-    least, largest = np.floor(np.log10([magnitudes.min(), magnitudes.max()])) if magnitudes.size else (0, 0)
-    decimals = int(max(5 - largest, 2 - least, 0))
-    notation = f".{decimals}f" if decimals <= 9 and largest < 7 else ".5e"
+    smallest_exponent, largest_exponent = (
+        np.floor(np.log10([magnitudes.min(), magnitudes.max()])) if magnitudes.size else (0, 0)
+    )
+    # Enough decimals for six significant digits of the largest value, and three of the smallest.
+    decimals = int(max(5 - largest_exponent, 2 - smallest_exponent, 0))
+    notation = f".{decimals}f" if decimals <= 9 and largest_exponent < 7 else ".5e"
     return [format(value, notation) for value in values.tolist()]

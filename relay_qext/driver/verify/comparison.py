@@ -46,17 +46,19 @@ class Check:
 
     _report: Report
     _comparison: "_Comparison | None" = None  # None where the interpreter gave no answer
-    builds: tuple[Model, ...] = ()  # one that exposes inner tensors if there are any, then the ordinary one
+    builds: tuple[Model, ...] = ()  # the build that exposes inner tensors, if there are any; then the ordinary one
 
     def run(self, place: Callable[[Model], Model | RemoteModel] = lambda model: model) -> Report:
-        """`place` puts a build, in its initial state, where it is to run."""
+        """`place` returns what runs in a build's stead, such as its copy on a board, in its initial state."""
         if (comparison := self._comparison) is None:
             return self._report
         exposed, ordinary = self.builds[0], self.builds[-1]
         difference = comparison.first_difference(place(exposed))
-        if not difference and ordinary is not exposed and (difference := comparison.first_difference(place(ordinary))):
-            cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
-            difference = replace(difference, detail=f"{difference.detail}; {cause}")
+        if not difference and ordinary is not exposed:
+            difference = comparison.first_difference(place(ordinary))
+            if difference:
+                cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
+                difference = replace(difference, detail=f"{difference.detail}; {cause}")
         compared = [tensor for tensor in comparison.visible_tensors(exposed) if tensor in comparison.references[0]]
         inexact = sum(comparison.tolerances[tensor] > 0 for tensor in compared)
         return replace(self._report, tensors=len(compared), inexact_tensors=inexact, difference=difference)
@@ -82,8 +84,7 @@ def prepare_check(
 
     states = find_state_tensors(file, subgraph)
     writers = _find_writers(subgraph)
-    if options.progress:
-        options.progress("running the interpreter", 0, 1)
+    options.announce("running the interpreter")
     try:
         references = run_reference(file.content, subgraph, invocations, writers)
     except NoReferenceError as reason:
@@ -99,7 +100,7 @@ def prepare_check(
 
 
 def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
-    """Every tensor worth comparing, in the order in which they are written."""
+    """Every tensor worth comparing, with the operator that writes it, in the order in which they are written."""
     writers: dict[TensorRecord, OperatorRecord | None] = {}
     read = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
     for operator in subgraph.operators:
@@ -150,7 +151,7 @@ class _Comparison:
         return None
 
     def _record_of_each_result(self, model: Model | RemoteModel) -> list[TensorRecord | None]:
-        """For the outputs and then the states."""
+        """The file's tensor, if any, that each of a build's outputs and then each of its states is compared with."""
         by_name = {tensor.name: tensor for tensor in self.writers}
         inner = [by_name.get(tensor.name) for tensor in model.outputs[len(self.subgraph.outputs) :]]
         states = dict.fromkeys(slot.tensor.name for slot in model.manifest.states)

@@ -31,16 +31,19 @@ def given_invocations(model: Model, inputs: Any, runs: int) -> list[Invocation]:
 
 def seeded_invocations(model: Model, subgraph: SubgraphRecord, seed: int, runs: int) -> list[Invocation]:
     generator = np.random.default_rng(seed)
-    ranges = [
-        (info, _value_range(info, record, subgraph)) for info, record in zip(model.inputs, subgraph.inputs, strict=True)
-    ]
-    return [
-        tuple(draw_sample(info, low, high, generator, variant=run) for info, (low, high) in ranges)
-        for run in range(runs)
-    ]
+    ranges = [_value_range(info, record, subgraph) for info, record in zip(model.inputs, subgraph.inputs, strict=True)]
+
+    def draw(run: int) -> Invocation:
+        return tuple(
+            draw_sample(info, low, high, generator, variant=run)
+            for info, (low, high) in zip(model.inputs, ranges, strict=True)
+        )
+
+    return [draw(run) for run in range(runs)]
 
 
 def _are_several(items: Sequence[Any], input_count: int) -> bool:
+    """Whether each item is an invocation of its own, rather than one input of a single invocation."""
     if input_count == 1 and len(items) > 1:
         return True
     return all(
@@ -63,7 +66,10 @@ def _value_range(info: TensorInfo, tensor: TensorRecord, subgraph: SubgraphRecor
     if dtype.kind in "iu" and info.scale is None and dtype.itemsize > 2:
         return _COUNT_RANGE
     if any(operator.name in _POSITIVE_DOMAIN for operator in readers):
-        return (high / 256 if dtype.kind == "f" else min(np.max(info.zero_point or 0) + 1, high)), high
+        if dtype.kind == "f":
+            return high / 256, high
+        first_positive = np.max(info.zero_point or 0) + 1
+        return min(first_positive, high), high
     if dtype.kind == "f":
         for operator in readers:
             if operator.name == "QUANTIZE" and operator.outputs[0].quantization:
@@ -81,7 +87,8 @@ def _real_range(tensor: TensorRecord) -> tuple[float, float]:
 
 def _fewest_rows(tensor: TensorRecord, subgraph: SubgraphRecord) -> int | None:
     """The length of the shortest table that is indexed by this tensor, or by integers computed from it."""
-    derived, lengths = {tensor}, []
+    derived = {tensor}
+    lengths = []
     for operator in subgraph.operators:
         if derived.isdisjoint(operator.inputs) or operator.name == "SHAPE":
             continue

@@ -1,6 +1,6 @@
 """The program that `reference` runs in a child process: `python interpreter.py REQUEST ANSWER`, both pickles.
 
-It imports nothing of the package, which would load TVM for no use.
+It does not import relay_qext, because that would load TVM, which takes seconds.
 """
 
 import pickle

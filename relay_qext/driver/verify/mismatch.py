@@ -12,8 +12,8 @@ __all__ = ["Mismatch", "find_mismatch"]
 
 
 class Mismatch(NamedTuple):
-    values: int
-    largest: float
+    values: int  # how many differ
+    largest: float  # absolute difference
     detail: str
 
 
@@ -21,14 +21,15 @@ def find_mismatch(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: float, quantization: Quantization | None
 ) -> Mismatch | None:
     """None if the arrays agree: in every value when `tolerance` is 0, else up to that relative error."""
-    if expected.dtype.kind == "c" and actual.dtype.kind == "f":  # our last axis holds the two parts
+    if expected.dtype.kind == "c" and actual.dtype.kind == "f":  # we hold real and imaginary on a last axis
         expected = np.stack([expected.real, expected.imag], axis=-1)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         detail = (
             f"it is {actual.dtype}{list(actual.shape)}, and the interpreter's is {expected.dtype}{list(expected.shape)}"
         )
         return Mismatch(expected.size, math.inf, detail)
-    differs = np.asarray((actual != expected) & ~((actual != actual) & (expected != expected)))
+    both_nan = (actual != actual) & (expected != expected)
+    differs = np.asarray((actual != expected) & ~both_nan)
     if not differs.any():
         return None
     # Python's own numbers cannot overflow, and keep every bit of an int64.
@@ -46,7 +47,7 @@ def find_mismatch(
 
 
 def _relative_error(gaps: NDArray[np.float64], expected: NDArray[Any], quantization: Quantization | None) -> float:
-    """The relative L2 error of the reals. Indices and truth values have no distance, so theirs is the share wrong."""
+    """The relative L2 error of the real values. For indices and booleans, it is the share of wrong elements."""
     if expected.dtype.kind in "fc":
         magnitudes = np.abs(expected[np.isfinite(expected)]).astype(np.float64)
     elif quantization is not None:

@@ -65,11 +65,12 @@ def run_reference(
 
 
 def _with_unused_slots_cleared(tensors: Tensors, subgraph: SubgraphRecord) -> Tensors:
-    """The interpreter leaves whatever its memory held in the slots that no detection fills. Ours hold 0."""
+    """Zero the detection slots that no detection fills, as we do. The interpreter leaves them uninitialized."""
     for operator in subgraph.operators:
         if operator.name == "TFLite_Detection_PostProcess" and all(output in tensors for output in operator.outputs):
             *results, count = operator.outputs
-            options, slots = operator.options, np.arange(tensors[results[0]].shape[1])
+            options = operator.options
+            slots = np.arange(tensors[results[0]].shape[1])
             width = 1 if options.get("use_regular_nms") else int(options["max_classes_per_detection"])
             unused = (slots // width >= tensors[count][0]) | (slots % width >= options["num_classes"])
             for result in results:
@@ -105,4 +106,4 @@ def _ask_child(request: object, seconds: int) -> Any:
 def _describe_death(status: int, log: str) -> str:
     ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"failed with status {status}"
     last_words = log.strip().rpartition("\n")[2]
-    return f"the interpreter {ending}{': ' if last_words else ''}{last_words}"
+    return f"the interpreter {ending}: {last_words}" if last_words else f"the interpreter {ending}"

@@ -1,4 +1,4 @@
-"""The part of `verify` that happens on a board. Compiling, linking and the interpreter stay on this machine."""
+"""The part of `verify` that happens on a board. Compiling, linking and the interpreter stay on this computer."""
 
 import tempfile
 from collections.abc import Callable
@@ -23,4 +23,9 @@ def board_job(check: Check, cross_compiler: str | None, options: str) -> Callabl
             return read_archive(Path(folder, "model.tar"))
 
     archives = {model: link(model) for model in check.builds}
-    return lambda board: (check.run(lambda model: board.load(archives[model])), board.address)
+
+    def job(board: Board) -> tuple[Report, Address]:
+        report = check.run(place=lambda model: board.load(archives[model]))
+        return report, board.address
+
+    return job

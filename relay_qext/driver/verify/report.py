@@ -7,7 +7,7 @@ __all__ = ["Difference", "Report"]
 
 @dataclass(frozen=True)
 class Difference:
-    """A tensor that is not the interpreter's. Runs and operators count from 0."""
+    """A tensor that differs from the interpreter's. Runs and operators count from 0."""
 
     layer: str  # the tensor's name
     operator: str | None  # what computes it; None for an input or constant that is also an output

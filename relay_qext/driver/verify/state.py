@@ -12,10 +12,11 @@ _Resource: TypeAlias = tuple[str, str]  # container and name
 
 
 def find_state_tensors(file: ModelFile, subgraph: SubgraphRecord) -> dict[str, TensorRecord]:
-    """By the state's name. A variable tensor shows itself.
+    """For each state, by name, the interpreter's tensor that holds its value after a run.
 
-    The interpreter hides a resource variable, but it equals the tensor that was last assigned to it. One that a loop or
-    branch may write last has no such tensor, and is seen only where the next run reads it.
+    For a variable tensor, that is the tensor itself. The interpreter hides a resource variable, but its value is that
+    of the tensor last assigned to it. If a loop or a branch may be the last to assign it, there is no such tensor, and
+    the state is checked only when the next run reads it.
     """
     resources: dict[TensorRecord | None, _Resource] = {}
     assigned: dict[_Resource, TensorRecord] = {}
@@ -28,7 +29,7 @@ def find_state_tensors(file: ModelFile, subgraph: SubgraphRecord) -> dict[str, T
             case name, _ if name != "CALL_ONCE" and _may_assign(file, operator):
                 assigned.clear()
     variables = {tensor.name: tensor for tensor in subgraph.tensors if tensor.is_variable}
-    # States of one name are renamed when they are compiled, and then cannot be told apart here.
+    # States that share a name are renamed by the compiler. They cannot be matched here, and are left out.
     handles = (operator for graph in file.subgraphs for operator in graph.operators if operator.name == "VAR_HANDLE")
     every_resource = {(operator.options["container"], operator.options["shared_name"]) for operator in handles}
     uses = Counter([*variables, *(name for _, name in every_resource)])
@@ -37,9 +38,11 @@ def find_state_tensors(file: ModelFile, subgraph: SubgraphRecord) -> dict[str, T
 
 
 def _may_assign(file: ModelFile, operator: OperatorRecord) -> bool:
-    pending, seen = [operator], set[int]()
-    for current in pending:
+    """Whether the operator, or any in the subgraphs that it reaches, assigns to a resource variable."""
+    reached = [operator]
+    seen: set[int] = set()
+    for current in reached:  # the list grows as it is walked
         for index in set(called_subgraphs(current)) - seen:
             seen.add(index)
-            pending += file.subgraphs[index].operators
-    return any(current.name == "ASSIGN_VARIABLE" for current in pending)
+            reached += file.subgraphs[index].operators
+    return any(current.name == "ASSIGN_VARIABLE" for current in reached)

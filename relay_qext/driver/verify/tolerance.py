@@ -16,9 +16,11 @@ from relay_qext.frontend.reader.validation import called_subgraphs
 
 __all__ = ["EXACT", "FLOAT", "MIXED", "find_tolerances"]
 
-EXACT, FLOAT, MIXED = 0.0, 1e-4, 2e-2
+EXACT = 0.0
+FLOAT = 1e-4
+MIXED = 2e-2
 
-_Tolerances: TypeAlias = dict[Hashable, float]
+_Tolerances: TypeAlias = dict[Hashable, float]  # by tensor, or by a resource variable's container and name
 
 _IGNORE_VALUES = {"RANK", "SHAPE", "ZEROS_LIKE"}
 _ROUND_FLOATS = {"CEIL", "FAKE_QUANT", "FLOOR", "ROUND", "SIGN"}
@@ -50,16 +52,17 @@ def find_tolerances(file: ModelFile) -> dict[TensorRecord, float]:
 
 
 def _consequences(operator: OperatorRecord, file: ModelFile, known: _Tolerances) -> Iterator[tuple[Hashable, float]]:
-    """The least tolerance that an operator forces on each thing that it writes."""
+    """For each tensor or variable that the operator writes, the tolerance that it needs at least."""
     if callees := called_subgraphs(operator):
         for index in callees:
-            yield from ((target, known.get(source, EXACT)) for source, target in _call_edges(operator, file, index))
+            yield from ((sink, known.get(source, EXACT)) for source, sink in _call_edges(operator, file, index))
         return
     operands = [tensor for tensor in operator.inputs if tensor is not None]
     inherited = max((known.get(tensor, EXACT) for tensor in operands), default=EXACT)
     if operator.name == "VAR_HANDLE":
         # A handle stands for its variable's contents, and all handles of one name share them.
-        handle, variable = operator.outputs[0], (operator.options["container"], operator.options["shared_name"])
+        handle = operator.outputs[0]
+        variable = operator.options["container"], operator.options["shared_name"]
         yield handle, known.get(variable, EXACT)
         yield variable, known.get(handle, EXACT)
     elif operator.name == "ASSIGN_VARIABLE":
@@ -84,7 +87,7 @@ def _result_tolerance(
 
 
 def _call_edges(operator: OperatorRecord, file: ModelFile, index: int) -> Iterator[tuple[Hashable, Hashable]]:
-    """The (source, target) pairs along which values pass into and out of one called subgraph."""
+    """The (source, sink) pairs along which values pass into and out of one called subgraph."""
     callee = file.subgraphs[index]
     arguments = operator.inputs[1:] if operator.name == "IF" else operator.inputs
     yield from zip(arguments, callee.inputs, strict=False)
