@@ -38,14 +38,14 @@ def main() -> int:
         for title, entries in results.items()
     }
     first = results[rows[0].title][0]
-    machine = first["machine"].rpartition(",")[0] + (
-        f", peak {first['peak'] / 1e9:.0f} GMAC/s" if first["peak"] else ""
-    )
-    print(f"\n{machine}\n{'':<44}{'geometric mean':>16}{'least':>8}")
+    processor = first["processor"].rpartition(",")[0]  # without the thread count, which differs between rows
+    if first["peak"]:
+        processor += f", peak {first['peak'] / 1e9:.0f} GMAC/s"
+    print(f"\n{processor}\n{'':<44}{'geometric mean':>16}{'least':>8}")
     for title, ratios in speed_ups.items():
         if ratios:
             print(f"{title:<44}{statistics.geometric_mean(ratios.values()):>16.2f}{min(ratios.values()):>8.2f}")
-    draw_chart(speed_ups, machine, arguments.chart)
+    draw_chart(speed_ups, processor, arguments.chart)
     print(f"\nThe chart is {arguments.chart}")
     return 0
 
@@ -66,7 +66,9 @@ def _path(arguments: argparse.Namespace, name: str) -> Path:
 
 def _measure(row: Row, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     command = [arguments.relay_python if row.on_relay else sys.executable, "-m", "benchmarks.measure"]
-    command += [f"--rounds={arguments.rounds}", *([f"--target={arguments.target}"] if arguments.target else [])]
+    command.append(f"--rounds={arguments.rounds}")
+    if arguments.target:
+        command.append(f"--target={arguments.target}")
     command += [str(_path(arguments, name)) for name in row.models]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, env=os.environ | {"TVM_NUM_THREADS": str(row.threads)}
@@ -77,7 +79,8 @@ def _measure(row: Row, arguments: argparse.Namespace) -> Iterator[dict[str, Any]
 
 
 def _print_row(row: Row, measurements: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
-    width, entries = max(map(len, (row.title, *row.models))), []
+    width = max(map(len, (row.title, *row.models)))
+    entries = []
 
     def print_line(label: str, *cells: str) -> None:
         print(f"{label:<{width}}" + "".join(f"{cell:>12}" for cell in cells), flush=True)

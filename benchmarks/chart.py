@@ -6,10 +6,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 
-def draw_chart(speed_ups: Mapping[str, Mapping[str, float]], machine: str, path: Path) -> None:
-    counts = [len(models) + 2 for models in speed_ups.values()]
-    figure = Figure(figsize=(8, 1 + 0.24 * sum(counts)), layout="constrained")
-    panels = figure.subplots(len(counts), sharex=True, squeeze=False, height_ratios=counts)[:, 0]
+def draw_chart(speed_ups: Mapping[str, Mapping[str, float]], processor: str, path: Path) -> None:
+    heights = [len(models) + 2 for models in speed_ups.values()]
+    figure = Figure(figsize=(8, 1 + 0.24 * sum(heights)), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for panel, (title, models) in zip(panels, speed_ups.items(), strict=True):
         panel.bar_label(panel.barh(list(models), list(models.values()), color="#3b6ea5"), fmt="%.2f", padding=3)
         panel.axvline(1, color="black", linewidth=0.8)
@@ -17,6 +17,6 @@ def draw_chart(speed_ups: Mapping[str, Mapping[str, float]], machine: str, path:
         panel.invert_yaxis()
         panel.spines[["top", "right"]].set_visible(False)
     panels[-1].set_xlabel("times as fast as the faster of LiteRT's XNNPACK and built-in kernels")
-    figure.suptitle(machine, fontsize=10)
+    figure.suptitle(processor, fontsize=10)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -24,7 +24,8 @@ _ROUNDS, _RUNS = 15, 30
 def dense_constants() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Weights, bias, and a scale for each unit. The other scales are 1."""
     rng = np.random.default_rng(0)
-    weights, bias = rng.integers(-127, 128, (_UNITS, _DEPTH), np.int8), rng.integers(-9999, 9999, _UNITS, np.int32)
+    weights = rng.integers(-127, 128, (_UNITS, _DEPTH), np.int8)
+    bias = rng.integers(-9999, 9999, _UNITS, np.int32)
     return weights, bias, rng.uniform(0.5e-4, 1.5e-4, _UNITS).astype(np.float32)
 
 
@@ -36,18 +37,16 @@ def build(folder: Path, models: Path) -> None:
     path = models / "mobilenet_v2_224_int8.tflite"
     image = qext.inspect(path).subgraphs[0].inputs[0]
     for batch in _BATCHES:
-        qext.compile(path, "cuda", shape_dict={image.name: (batch, *image.shape[1:])}).save(
-            folder / f"batch_{batch}.tar"
-        )
+        model = qext.compile(path, "cuda", shape_dict={image.name: (batch, *image.shape[1:])})
+        model.save(folder / f"batch_{batch}.tar")
     weights, bias, scales = dense_constants()
 
     def layer(data: Any) -> Any:
         output = {"output_scale": 1.0, "output_zero_point": _OUTPUT_ZERO_POINT}
         return qext.op.dense(data, weights, _INPUT_ZERO_POINT, 0, 1.0, scales, _UNITS, bias=bias, **output)
 
-    qext.compile(write_module(Graph.trace(layer, TensorType((_ROWS, _DEPTH), "int8"))), "cuda").save(
-        folder / "dense.tar"
-    )
+    module = write_module(Graph.trace(layer, TensorType((_ROWS, _DEPTH), "int8")))
+    qext.compile(module, "cuda").save(folder / "dense.tar")
 
 
 def time(folder: Path) -> None:
@@ -70,7 +69,8 @@ def time(folder: Path) -> None:
                 network(theirs)
         _race(f"MobileNetV2, batch {batch}", lambda model=model, ours=ours: model.run(ours), graph.replay)
 
-    model, data = qext.load(folder / "dense.tar"), torch.randint(-128, 128, (_ROWS, _DEPTH), dtype=torch.int8).cuda()
+    model = qext.load(folder / "dense.tar")
+    data = torch.randint(-128, 128, (_ROWS, _DEPTH), dtype=torch.int8).cuda()
     weights, bias, scales = (torch.from_numpy(array).cuda() for array in dense_constants())
     real = (torch._int_mm(data, weights.T) - _INPUT_ZERO_POINT * weights.sum(1) + bias).double() * scales.double()
     expected = ((real.abs() + 0.5).floor() * real.sign() + _OUTPUT_ZERO_POINT).clamp(-128, 127).to(torch.int8)
@@ -95,7 +95,8 @@ def _race(title: str, *runners: Callable[[], object]) -> None:
 
     rounds = [[turn(run) for run in runners] for _ in range(_ROUNDS)]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{title:28}{ours:12.3f}{theirs:12.3f}{statistics.median(b / a for a, b in rounds):8.2f}", flush=True)
+    ratio = statistics.median(their_time / our_time for our_time, their_time in rounds)
+    print(f"{title:28}{ours:12.3f}{theirs:12.3f}{ratio:8.2f}", flush=True)
 
 
 def main() -> None:

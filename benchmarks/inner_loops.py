@@ -28,12 +28,16 @@ _CHANNELS, _SIZE, _ITERATIONS = 256, 60, 100
 
 # Products in one instruction, for each 16 bytes of its registers.
 _PRODUCTS = {"vpmaddwd": 8, "vpdpwssd": 8, "vpdpbusd": 16, "smlal": 4, "smlal2": 4, "sdot": 16, "smmla": 32}
+_WIDE_REGISTER_BYTES = {"zmm": 64, "ymm": 32}
+# A label, and the lines up to a branch back to it, with no other label between.
 _LOOP = re.compile(r"^(\.LBB\w+):[^\n]*\n((?:(?!\.LBB)[^\n]*\n)*?\s+(?:j\w+|b\.\w+|cbnz\s+\w+,)\s+\1\n)", re.MULTILINE)
+# A vector register that is loaded from the stack or stored to it, on x86 or AArch64.
 _SPILL = re.compile(r"[xyz]mm.*\((%rsp|%rbp)\)|\((%rsp|%rbp)\).*[xyz]mm|\b(ld|st)\w+\s+[qd]\d+.*\[(sp|x29)\b")
 
 
 def assembly_of(target: str, kernel: int, depthwise: bool) -> str:
-    generator, dumps = np.random.default_rng(0), dict[str, str]()
+    generator = np.random.default_rng(0)
+    dumps: dict[str, str] = {}
     weights = generator.integers(-127, 128, (_CHANNELS, kernel, kernel, 1 if depthwise else _CHANNELS), np.int8)
     scales = generator.uniform(0.5, 1, _CHANNELS) / 80 / np.sqrt(weights[0].size)
 
@@ -48,11 +52,12 @@ def assembly_of(target: str, kernel: int, depthwise: bool) -> str:
 
 
 def products_in(line: str) -> int:
-    return _PRODUCTS.get(line.split()[0], 0) * (4 if "zmm" in line else 2 if "ymm" in line else 1)
+    register_bytes = next((size for name, size in _WIDE_REGISTER_BYTES.items() if name in line), 16)
+    return _PRODUCTS.get(line.split()[0], 0) * register_bytes // 16
 
 
 def busiest_loop(assembly: str) -> list[str]:
-    bodies = (re.sub(r"\{vex\}", "", body).splitlines() for _, body in _LOOP.findall(assembly))
+    bodies = (body.replace("{vex}", "").splitlines() for _, body in _LOOP.findall(assembly))
     loops = [[line.strip() for line in body if re.match(r"\s+[a-z]", line)] for body in bodies]
     return max(loops, key=lambda loop: sum(map(products_in, loop)))
 
@@ -88,10 +93,8 @@ def main() -> None:
                 multipliers = [line for line in loop if products_in(line) or line.startswith("vpaddd")]
                 least = modelled_cycles(mca, triple, cpu, multipliers, "Block RThroughput")
                 cycles = modelled_cycles(mca, triple, cpu, loop, "Total Cycles") / _ITERATIONS
-                density, spills = (
-                    len(loop) / sum(map(products_in, loop)),
-                    sum(bool(_SPILL.search(line)) for line in loop),
-                )
+                density = len(loop) / sum(map(products_in, loop))
+                spills = len([line for line in loop if _SPILL.search(line)])
                 print(f"{cpu:<16}{name:<14}{label:<15}{density:>22.3f}{spills:>8}{least / cycles:>9.0%}", flush=True)
 
 

@@ -12,7 +12,7 @@ from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor.arena import aligned_copy
 from relay_qext.target.parsing import parse_target
 
-_ROUNDS, _SUMS, _BYTES = 100_000, 12, 4096
+_ITERATIONS, _SUMS, _BYTES = 100_000, 12, 4096
 
 
 def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | None:
@@ -21,16 +21,19 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
     instructions = getattr(machine_for(parsed), "instructions", None)
     if instructions is None:
         return None
-    dot, lanes, builder = instructions.byte_dot or instructions.word_dot, instructions.lanes, Builder()
-    memory, width = builder.tensor_parameter("memory", _BYTES), lanes * dot.depth
+    dot = instructions.byte_dot or instructions.word_dot
+    lanes = instructions.lanes
+    width = lanes * dot.depth
+    builder = Builder()
+    memory = builder.tensor_parameter("memory", _BYTES)
     slots = [memory.view("int32") + number * lanes for number in range(_SUMS)]
     sums = [builder.variable(slot.load(lanes)) for slot in slots]
     weights = [builder.bind(slot.view(dot.weight_dtype).load(width)) for slot in slots[:2]]
-    with builder.loop(_ROUNDS) as round:
-        # The data changes with the round, so that no product can be hoisted.
+    with builder.loop(_ITERATIONS) as iteration:
+        # The data changes with the iteration, so that no product can be hoisted.
         for pair in range(_SUMS // 2):
-            data = builder.bind((memory.view(dot.data_dtype) + (round % 8 + pair) * width).load(width))
-            for total, factor in zip(sums[2 * pair :], weights, strict=False):
+            data = builder.bind((memory.view(dot.data_dtype) + (iteration % 8 + pair) * width).load(width))
+            for total, factor in zip(sums[2 * pair : 2 * pair + 2], weights, strict=True):
                 total.assign(instructions.dot(builder, total.value, data, factor))
     for slot, total in zip(slots, sums, strict=True):
         slot.store(total.value)
@@ -38,4 +41,4 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
     run = tvm_runtime.bind(
         tvm_runtime.get_function(library, "peak"), tvm_runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
     )
-    return run, _ROUNDS * _SUMS * width
+    return run, _ITERATIONS * _SUMS * width

@@ -17,7 +17,9 @@ from tests.support.model_builder import Op, Tensor, serialize
 
 def residual_blocks(count: int) -> list[Op]:
     """Every layer has weights and scales of its own."""
-    rng, x, layers = np.random.default_rng(0), Tensor("int8", (1, 8, 8, 16), 0.05), []
+    rng = np.random.default_rng(0)
+    x = Tensor("int8", (1, 8, 8, 16), 0.05)
+    layers: list[Op] = []
     while len(layers) < count:
         layers.append(conv(rng, x, 16, 32, (1, 1), activation="RELU6"))
         layers.append(conv(rng, layers[-1].output, 32, 32, depthwise=True))
@@ -46,10 +48,15 @@ def wide_join(count: int) -> list[Op]:
 def measure(build: Callable[[int], list[Op]], count: int) -> tuple[float, float]:
     """Seconds up to the first result, and the megabytes by which the process's peak grows."""
     content = serialize(build(count))
-    start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    start = time.process_time()
+    before = _peak_megabytes()
     model = qext.compile(content)
     model.run(*(np.zeros(tensor.shape, tensor.dtype) for tensor in model.inputs))
-    return time.process_time() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return time.process_time() - start, _peak_megabytes() - before
+
+
+def _peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ class Race:
         return statistics.median(self.rounds[name])
 
     def speed_up(self, rival: str) -> float:
-        """The median of the rounds' ratios, which a change in the machine's speed between rounds does not move."""
+        """The median of the rounds' ratios, which a change in the processor's speed between rounds does not move."""
         return statistics.median(
             theirs / ours for theirs, ours in zip(self.rounds[rival], self.rounds[OURS], strict=True)
         )
@@ -57,7 +57,7 @@ def fix_thread_count() -> int:
     return int(os.environ.setdefault("TVM_NUM_THREADS", "1"))
 
 
-def describe_machine(threads: int) -> str:
+def describe_processor(threads: int) -> str:
     instructions = next(
         (name for flag, name in _INSTRUCTION_SETS.items() if flag in this_machine.features()), "no known SIMD"
     )
@@ -122,7 +122,7 @@ def _litert_runner(path: Path, resolver: OpResolverType, threads: int) -> Callab
     outputs = [details["index"] for details in interpreter.get_output_details()]
     set_tensor, invoke, get_tensor = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
 
-    # Loops would add to LiteRT's time what a user with one input and one output does not pay.
+    # A user with one input and one output writes no loops, so LiteRT's time must not include any.
     def run_one_to_one(array: NDArray[Any]) -> object:
         set_tensor(inputs[0], array)
         invoke()

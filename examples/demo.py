@@ -10,14 +10,14 @@ from collections import Counter
 from pathlib import Path
 
 import relay_qext as qext
-from benchmarks.timing import OURS, describe_machine, fix_thread_count, race, timed_compile
+from benchmarks.timing import OURS, describe_processor, fix_thread_count, race, timed_compile
 from examples.make_model import make_model
 
 
 def demonstrate(path: Path) -> bool:
     """Print each stage, and return whether the model agreed with the interpreter."""
     threads = fix_thread_count()
-    print(f"Compiling {path.name} for {describe_machine(threads)}", flush=True)
+    print(f"Compiling {path.name} for {describe_processor(threads)}", flush=True)
     model, seconds = timed_compile(path)
     steps = model.manifest.steps
     print(f"  {len(steps)} kernels and an arena of {model.manifest.arena_bytes / 1024:.0f} KiB, in {seconds:.1f} s")
