@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -71,4 +72,5 @@ def test_a_name_that_would_disable_nothing_is_refused(tvmc, name):
 
 
 def test_every_public_pass_can_be_named():
-    assert set(qext.transform.__all__) - set(PASS_NAMES) == {"CallGraph"}
+    functions = [name for name, _ in inspect.getmembers(qext.transform, inspect.isfunction)]
+    assert {name for name in functions if name[0].isupper()} == set(PASS_NAMES) - REWRITES.keys()
