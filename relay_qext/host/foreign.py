@@ -1,4 +1,4 @@
-"""Stock operators that are no primitive. They pass through our graphs unread, and the host lowers them."""
+"""Stock operators that primitives cannot express. They pass through our graphs as they are, for the host to lower."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from relay_qext.graph import Operation, ResultType, TensorType
 
 @dataclass(frozen=True, eq=False)
 class Foreign(Operation):
-    """The operands stand for the call's tensor arguments, with tuples flattened."""
+    """One call of a stock operator. The operands stand for the call's tensor arguments, with tuples flattened."""
 
     name: str
     call: Any

@@ -1,10 +1,15 @@
-"""The few shapes that an expression of either host can have, for code that walks a module."""
+"""The forms that an expression of either host can take, so that code which walks a module is written once.
+
+`dissect` gives an expression's form. The parts of a form are expressions of the host.
+"""
 
 import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+BindingPairs: TypeAlias = Sequence[tuple[Any, Any]]  # each is a variable and its value
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Global:
+    """A reference to a function of the module."""
+
     name: str
 
 
@@ -29,6 +36,8 @@ class Tuple:
 
 @dataclass(frozen=True)
 class Item:
+    """One field of a tuple."""
+
     source: Any
     index: int
 
@@ -38,7 +47,7 @@ class OperatorCall:
     name: str
     arguments: Sequence[Any]
     attributes: Any
-    origin: str
+    origin: str  # the layer of the model that the call comes from, or ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,9 @@ class If:
 
 @dataclass(frozen=True)
 class Bindings:
-    pairs: Sequence[tuple[Any, Any]]
+    """Variables that are given their values in order, and then an expression that uses them."""
+
+    pairs: BindingPairs
     body: Any
 
 

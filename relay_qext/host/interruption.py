@@ -25,7 +25,8 @@ def interruptible() -> Iterator[None]:
     if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    is_running, is_interrupted = True, False
+    is_running = True
+    is_interrupted = False
 
     def retry() -> None:
         if is_running:
@@ -37,7 +38,7 @@ def interruptible() -> Iterator[None]:
         module = frame.f_globals.get("__name__", "") if frame else ""
         if module.startswith("relay_qext.") and module != __name__ and is_running:
             raise _InterruptError
-        # TVM's glue around a callback loses every exception, so wait for this package's own code.
+        # An exception raised in TVM's glue around a callback is lost. Signal again until our own code is running.
         threading.Timer(_RETRY_SECONDS, retry).start()
 
     signal.signal(signal.SIGINT, handle)

@@ -1,6 +1,6 @@
 """Reads a function of the host's module into a graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import Any
@@ -14,9 +14,9 @@ from relay_qext.graph.registered import PREFIX, REGISTERED, decode
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
-from relay_qext.host.tail_recursion import Loop, Pairs, as_loop
+from relay_qext.host.tail_recursion import Loop, as_loop
 
-# A tensor, a constant, a tuple of these, or a `forms.Other`.
+# What an expression evaluates to: a tensor, a constant or a tuple of these. Anything else is kept as its form.
 Value = Any
 
 
@@ -31,37 +31,47 @@ def read_module(module: Any, entry: str = "main") -> Graph:
         raise UnsupportedError(f"{entry!r} is no function of a graph; build it with TVM's own pipeline")
     inputs = []
     for parameter in form.parameters:
-        type, name = expressions.type_of(parameter), expressions.name_of(parameter)
+        name = expressions.name_of(parameter)
+        type = expressions.type_of(parameter)
         if not isinstance(type, TensorType):
             raise UnsupportedError(f"parameter {name!r} of {entry!r} must be a tensor of static shape")
         _check_dtype(type, f"parameter {name!r} of {entry!r}")
         inputs.append(Tensor(type, name=name))
     result = _Reader(module, functions, (entry,)).call(form, inputs)
     attributes = dict(functions[entry].attrs or {})
-    ours = {str(key): str(value) for key, value in attributes.items() if key.startswith(PREFIX)}
-    return Graph(tuple(inputs), as_tuple(list(_flattened([result]))), ours)
+    our_attributes = {str(key): str(value) for key, value in attributes.items() if key.startswith(PREFIX)}
+    return Graph(tuple(inputs), as_tuple(list(_flattened([result]))), our_attributes)
 
 
 class _Reader:
     """Evaluates expressions symbolically, without recursing along chains of operators."""
 
-    def __init__(self, module: Any, functions: dict[str, Any], active: tuple[str, ...]) -> None:
-        self.module, self.functions, self.active = module, functions, active
-        self.values: dict[int, Value] = {}  # a TVM object's hash is its address
+    def __init__(self, module: Any, functions: dict[str, Any], call_stack: tuple[str, ...]) -> None:
+        self.module = module
+        self.functions = functions
+        self.call_stack = call_stack  # the names of the global functions that are being inlined
+        self.values: dict[int, Value] = {}  # by each expression's hash, which is its address
+
+    def inner_scope(self) -> "_Reader":
+        """A reader that sees the values known so far, and keeps its new ones to itself."""
+        reader = _Reader(self.module, self.functions, self.call_stack)
+        reader.values.update(self.values)
+        return reader
 
     def call(self, function: forms.Function, arguments: Sequence[Value]) -> Value:
-        return self.given(function.parameters, arguments).evaluate(function.body)
+        return self.bind_parameters(function.parameters, arguments).evaluate(function.body)
 
-    def given(self, parameters: Sequence[Any], arguments: Sequence[Value]) -> "_Reader":
+    def bind_parameters(self, parameters: Sequence[Any], arguments: Sequence[Value]) -> "_Reader":
         self.values.update(zip(map(hash, parameters), arguments, strict=True))
         return self
 
-    def bind(self, pairs: Pairs) -> "_Reader":
+    def bind(self, pairs: forms.BindingPairs) -> "_Reader":
         for variable, value in pairs:
             self.values[hash(variable)] = self.evaluate(value)
         return self
 
     def evaluate(self, root: Any) -> Value:
+        """An expression is popped twice: without its form, to queue its parts, and then with it, to be evaluated."""
         pending: list[tuple[Any, forms.Form | None]] = [(root, None)]
         while pending:
             expression, form = pending.pop()
@@ -70,13 +80,13 @@ class _Reader:
             if form is None:
                 form = expressions.dissect(expression)
                 pending.append((expression, form))
-                pending.extend((part, None) for part in reversed(_strict_parts(form)))
+                pending.extend((part, None) for part in reversed(_eager_parts(form)))
             else:
                 self.values[hash(expression)] = self._value(expression, form)
         return self.values[hash(root)]
 
     def _value(self, expression: Any, form: forms.Form) -> Value:
-        parts = [self.values[hash(part)] for part in _strict_parts(form)]
+        parts = [self.values[hash(part)] for part in _eager_parts(form)]
         match form:
             case forms.Constant(value):
                 return value
@@ -98,52 +108,58 @@ class _Reader:
         return form
 
     def _inline(self, callee: Value, arguments: list[Value]) -> Value:
-        active = self.active
+        if isinstance(callee, forms.Function):  # a closure sees the variables around it
+            return self.inner_scope().call(callee, arguments)
         if isinstance(callee, forms.Global):
-            if callee.name in active:
+            if callee.name in self.call_stack:
                 raise UnsupportedError(f"function {callee.name!r} recurses, and is no loop; use TVM's own pipeline")
-            active, callee = (*active, callee.name), expressions.dissect(self.functions[callee.name])
-            if isinstance(callee, forms.Function) and (loop := as_loop(active[-1], callee)):
-                return self._loop(loop, arguments, active)
-        if not isinstance(callee, forms.Function):
-            raise UnsupportedError("the module calls an external function; build it with TVM's own pipeline")
-        reader = _Reader(self.module, self.functions, active)
-        if active == self.active:  # a closure sees the variables around it
-            reader.values.update(self.values)
-        return reader.call(callee, arguments)
+            call_stack = (*self.call_stack, callee.name)
+            function = expressions.dissect(self.functions[callee.name])
+            if isinstance(function, forms.Function):
+                if loop := as_loop(callee.name, function):
+                    return self._loop(loop, arguments, call_stack)
+                return _Reader(self.module, self.functions, call_stack).call(function, arguments)
+        raise UnsupportedError("the module calls an external function; build it with TVM's own pipeline")
 
     def _branch(self, condition: Array, form: forms.If) -> Value:
-        structures: list[Value] = []
+        branch_values: list[Value] = []  # with their nested tuples, which the graph's branch cannot hold
 
-        def side(expression: Any) -> list[Array]:
-            reader = _Reader(self.module, self.functions, self.active)
-            reader.values.update(self.values)
-            structures.append(reader.evaluate(expression))
-            return list(_flattened(structures[-1:]))
+        def read_branch(expression: Any) -> list[Array]:
+            value = self.inner_scope().evaluate(expression)
+            branch_values.append(value)
+            return list(_flattened([value]))
 
-        results = branch(condition, lambda: side(form.then_branch), lambda: side(form.else_branch))
-        return _shaped_like(structures[0], iter(results))
+        results = branch(condition, lambda: read_branch(form.then_branch), lambda: read_branch(form.else_branch))
+        return _shaped_like(branch_values[0], iter(results))
 
-    def _loop(self, loop: Loop, initial: list[Value], active: tuple[str, ...]) -> Value:
-        """An argument that each round passes on unchanged is not carried, so a constant stays one."""
-        changes = [hash(old) != hash(new) for old, new in zip(loop.parameters, loop.arguments, strict=True)]
+    def _loop(self, loop: Loop, initial: list[Value], call_stack: tuple[str, ...]) -> Value:
+        """An argument that each iteration passes on unchanged is not carried, so that a constant stays a constant."""
+        is_carried = [hash(old) != hash(new) for old, new in zip(loop.parameters, loop.next_arguments, strict=True)]
 
-        def at(carried: Sequence[Array]) -> _Reader:
-            fresh = iter(carried)
-            arguments = [_shaped_like(old, fresh) if new else old for old, new in zip(initial, changes, strict=True)]
-            return _Reader(self.module, self.functions, active).given(loop.parameters, arguments).bind(loop.prelude)
+        def reader_at(carried: Sequence[Array]) -> _Reader:
+            """A reader for the start of an iteration, where the carried arguments have these values."""
+            remaining = iter(carried)
+            arguments = [
+                _shaped_like(value, remaining) if changes else value
+                for value, changes in zip(initial, is_carried, strict=True)
+            ]
+            reader = _Reader(self.module, self.functions, call_stack)
+            return reader.bind_parameters(loop.parameters, arguments).bind(loop.prelude)
 
         def condition(*carried: Array) -> Array:
-            truth = at(carried).evaluate(loop.condition)
-            return truth if loop.continues_if else np.logical_not(truth)
+            value = reader_at(carried).evaluate(loop.condition)
+            return value if loop.continues_if else np.logical_not(value)
 
         def body(*carried: Array) -> list[Array]:
-            reader = at(carried).bind(loop.round)
-            return list(_flattened([reader.evaluate(argument) for argument in compress(loop.arguments, changes)]))
+            reader = reader_at(carried).bind(loop.body)
+            next_values = [reader.evaluate(argument) for argument in compress(loop.next_arguments, is_carried)]
+            return list(_flattened(next_values))
 
-        return at(while_loop(condition, body, list(_flattened(list(compress(initial, changes)))))).evaluate(loop.result)
+        final = while_loop(condition, body, list(_flattened(compress(initial, is_carried))))
+        return reader_at(final).evaluate(loop.result)
 
     def _operator(self, call: Any, form: forms.OperatorCall, arguments: list[Value]) -> Value:
+        """One of our operators stays itself. A stock one becomes primitives if it can, and `Foreign` if not."""
         operands = list(_flattened(arguments))
         if form.name in REGISTERED:
             return decode(form.name, str(form.attributes["parameters"]))(*operands)
@@ -166,7 +182,7 @@ def _check_dtype(type: TensorType, what: str) -> None:
         raise UnsupportedError(f"{what} is {type.dtype}; build the module with TVM's own pipeline")
 
 
-def _strict_parts(form: forms.Form) -> Sequence[Any]:
+def _eager_parts(form: forms.Form) -> Sequence[Any]:
     """The subexpressions that are always evaluated before the expression itself."""
     match form:
         case forms.Tuple(parts) | forms.OperatorCall(_, parts) | forms.FunctionCall(_, parts):
@@ -177,11 +193,12 @@ def _strict_parts(form: forms.Form) -> Sequence[Any]:
 
 
 def _shaped_like(structure: Value, arrays: Iterator[Array]) -> Value:
-    """The inverse of `_flattened`."""
+    """The inverse of `_flattened`: the next arrays, nested in tuples as `structure` is."""
     return tuple(_shaped_like(part, arrays) for part in structure) if isinstance(structure, tuple) else next(arrays)
 
 
-def _flattened(values: Sequence[Value]) -> Iterator[Array]:
+def _flattened(values: Iterable[Value]) -> Iterator[Array]:
+    """The tensors and constants among the values, with nested tuples opened."""
     for value in values:
         if isinstance(value, tuple):
             yield from _flattened(value)

@@ -8,7 +8,7 @@ from relay_qext.graph import Array, Cast, Elementwise, Graph, Node, Operation, T
 
 _PRODUCTS = Elementwise("multiply"), Elementwise("divide")
 _SUMS = Elementwise("add"), Elementwise("subtract")
-_LARGEST_REPEATED_EXPRESSION = 24
+_LARGEST_REPEATED_EXPRESSION = 24  # operators
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,19 @@ def safeguarded(graph: Graph) -> Graph:
 def _with_strict_floats(graph: Graph) -> Graph:
     """Keep the host from merging or reordering float32 steps, by taking each through float64 and back.
 
-    For +, -, * and /, rounding twice in this way gives the float32 result exactly, and so does dividing by way of a
-    float64 reciprocal, as Relay will. LLVM narrows such steps again and then fuses a product into the sum that reads
-    it, so a comparison goes between the two.
+    For +, -, * and /, rounding to float64 and then to float32 gives exactly the float32 result. That still holds when
+    Relay turns a division into a product with a float64 reciprocal. LLVM, however, narrows these steps to float32
+    again, and would then fuse a product and a sum into an FMA. A maximum with the lowest float32 keeps the two apart.
     """
-    products: set[int] = set()
+    products: set[int] = set()  # the `id` of each tensor whose elements come straight from a product
 
     def widen(node: Node, operands: list[Array]) -> Array:
         result = node.results[0]
         if result.dtype != "float32":
             return None
         if node.operation not in _PRODUCTS + _SUMS:
-            if not isinstance(node.operation, Elementwise | Cast) and id(node.operands[0]) in products:
+            only_moves_data = not isinstance(node.operation, Elementwise | Cast)
+            if only_moves_data and id(node.operands[0]) in products:
                 products.add(id(result))
             return None
         if node.operation in _PRODUCTS:
@@ -52,10 +53,13 @@ def _with_strict_floats(graph: Graph) -> Graph:
 
 
 def _with_short_expressions(graph: Graph) -> Graph:
-    """Relay inlines fused operators into one expression, with a copy of a value for each use, and then takes minutes
-    to simplify it. So long expressions with several uses are stored, and so is each operator's result.
+    """Store the graph's outputs, and each long expression that has several readers.
+
+    Relay inlines fused operators into one expression, with a copy of a value for each of its readers. Simplifying that
+    expression can take minutes.
     """
-    readers, sizes = graph.consumers(), dict[int, int]()
+    readers = graph.consumers()
+    sizes: dict[int, int] = {}  # by a tensor's `id`, the number of operators in its inlined expression
 
     def store(node: Node, operands: list[Array]) -> Array:
         result = node.results[0]
@@ -66,4 +70,8 @@ def _with_short_expressions(graph: Graph) -> Graph:
         return None
 
     outputs = graph.rewrite(store).outputs
-    return Graph(graph.inputs, tuple(x if is_constant(x) or producer(x) == Stored() else Stored()(x) for x in outputs))
+    return Graph(graph.inputs, tuple(map(_stored_once, outputs)))
+
+
+def _stored_once(value: Array) -> Array:
+    return value if is_constant(value) or producer(value) == Stored() else Stored()(value)

@@ -1,4 +1,4 @@
-"""The stock operators that Relax and Relay define alike, under the same names."""
+"""Names and readers for the stock operators that Relax and Relay define alike."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,17 +9,19 @@ from relay_qext import graph
 from relay_qext.graph import Array, TensorType
 from relay_qext.graph.elementwise import FUNCTIONS, LOGICAL, UNARY
 
-# A reader takes a call's attributes, the result's type and the operands. It returns None to decline.
+# A reader takes a call's attributes, the result's type and the operands. It gives the result in primitives, or None.
 Reader = Callable[..., Array]
 
+# From the name of a function in our graph to its name in the hosts.
 ELEMENTWISE_NAMES = {name: name for name in (*FUNCTIONS, "where")} | {"remainder": "floor_mod", "absolute": "abs"}
 REDUCTION_NAMES = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 SCATTER_NAMES = {"add": "add", "multiply": "mul", "minimum": "min", "maximum": "max", "replace": "update"}
 
-_FOR_FLOATS = {"divide", "power", *UNARY} - {"negative"}
+_FLOAT_ONLY = {"divide", "power", *UNARY} - {"negative"}
 
 
 def integers(values: Any) -> tuple[Any, ...]:
+    """An attribute's integers, which TVM may have boxed, as Python's."""
     return tuple(int(getattr(value, "value", value)) for value in values)
 
 
@@ -31,6 +33,7 @@ def slice_bounds(operation: graph.Slice, shape: Sequence[int]) -> tuple[list[int
 
 
 def read_slice(value: Array, axes: Sequence[int], *bounds: Sequence[int]) -> Array:
+    """`bounds` are the starts, the stops and optionally the steps, each with an entry for every axis in `axes`."""
     key = [slice(None)] * value.ndim
     for axis, *entry in zip(axes, *bounds, strict=False):
         key[axis] = slice(*entry)
@@ -38,15 +41,17 @@ def read_slice(value: Array, axes: Sequence[int], *bounds: Sequence[int]) -> Arr
 
 
 def read_convolution(attributes: Any, result: TensorType, data: Array, weights: Array) -> Array:
-    data_layout, kernel_layout = str(attributes.data_layout), str(attributes.kernel_layout)
+    data_layout = str(attributes.data_layout)
+    kernel_layout = str(attributes.kernel_layout)
     if sorted(data_layout + kernel_layout) != sorted("NHWCOHWI") or str(attributes.out_layout) not in ("", data_layout):
         return None
     data = data.transpose([data_layout.index(axis) for axis in "NHWC"]).astype(result.dtype)
     weights = weights.transpose([kernel_layout.index(axis) for axis in "OHWI"]).astype(result.dtype)
-    filters, depth = result.shape[data_layout.index("C")], data.shape[3] // int(attributes.groups)
+    filters = result.shape[data_layout.index("C")]
+    depth = data.shape[3] // int(attributes.groups)
     if weights.shape[0] != filters:  # Relay may hold a depthwise multiplier in the input axis
         weights = weights.transpose(0, 3, 1, 2).reshape(filters, *weights.shape[1:3], depth)
-    top, left, bottom, right = (integers(attributes.padding) * 4)[:4]
+    top, left, bottom, right = (integers(attributes.padding) * 4)[:4]  # given as one, two or four numbers
     padded = np.pad(data, [(0, 0), (top, bottom), (left, right), (0, 0)])
     sums = graph.Convolution(integers(attributes.strides), integers(attributes.dilation))(padded, weights)
     return sums.transpose(["NHWC".index(axis) for axis in data_layout])
@@ -55,7 +60,8 @@ def read_convolution(attributes: Any, result: TensorType, data: Array, weights: 
 def _read_max_pool(attributes: Any, result: TensorType, data: Array) -> Array:
     if attributes.layout != "NHWC" or any(integers(attributes.padding)) or attributes.ceil_mode:
         return None
-    return graph.WindowMaximum(*map(integers, (attributes.pool_size, attributes.strides, attributes.dilation)))(data)
+    size, strides, dilation = map(integers, (attributes.pool_size, attributes.strides, attributes.dilation))
+    return graph.WindowMaximum(size, strides, dilation)(data)
 
 
 def _elementwise_reader(function: str) -> Reader:
@@ -63,20 +69,24 @@ def _elementwise_reader(function: str) -> Reader:
         kind = operands[-1].dtype.kind
         if function == "divide" and kind in "iu":
             return _truncated_quotient(*operands)
-        if (function in _FOR_FLOATS and kind != "f") or (function in LOGICAL and kind != "b"):
+        if (function in _FLOAT_ONLY and kind != "f") or (function in LOGICAL and kind != "b"):
             return None
         if result.dtype not in graph.DTYPES:
             return None
         if function == "where":  # Relay takes a condition of any type
             operands = operands[0].astype(bool), *operands[1:]
-        return graph.Elementwise(function)(*operands) if len({x.dtype for x in operands[-2:]}) == 1 else None
+        if len({operand.dtype for operand in operands[-2:]}) != 1:
+            return None
+        return graph.Elementwise(function)(*operands)
 
     return read
 
 
 def _truncated_quotient(dividend: Array, divisor: Array) -> Array:
+    """Rounded toward zero: the floor, plus one where that is negative and inexact."""
     quotient = graph.Elementwise("floor_divide")(dividend, divisor)
-    return quotient + np.logical_and(quotient < 0, quotient * divisor != dividend).astype(quotient.dtype)
+    was_rounded_away = np.logical_and(quotient < 0, quotient * divisor != dividend)
+    return quotient + was_rounded_away.astype(quotient.dtype)
 
 
 def _reduction_reader(function: str) -> Reader:
@@ -101,7 +111,7 @@ def _read_take(attributes: Any, result: TensorType, source: Array, indices: Arra
 
 
 def read_scatter(mode: str, base: Array, indices: Array, updates: Array) -> Array:
-    """`indices` has one coordinate along its last axis for each update."""
+    """Reads only a scatter of whole rows into a matrix, where `indices` has the shape (updates, 1)."""
     function = next((function for function, name in SCATTER_NAMES.items() if name == mode), None)
     if function is None or base.ndim != 2 or indices.shape[1:] != (1,) or indices.dtype != "int32":
         return None

@@ -24,7 +24,7 @@ def parts_of(form: forms.Form) -> Sequence[Any]:
 
 
 def walk(root: Any) -> Iterator[tuple[Any, forms.Form]]:
-    """Each distinct subexpression with its form, parts before the whole."""
+    """Each distinct subexpression with its form, in post-order: the parts come before the whole."""
     seen: set[int] = set()  # a TVM object's hash is its address
     pending: list[tuple[Any, forms.Form | None]] = [(root, None)]
     while pending:

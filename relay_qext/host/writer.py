@@ -23,6 +23,7 @@ from relay_qext.graph.names import name_in_module
 from relay_qext.graph.registered import RegisteredOperation
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
+from relay_qext.host.protocol import ModuleWriter
 from relay_qext.host.safeguards import Stored
 
 
@@ -34,9 +35,16 @@ def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
 
 
 def write_expression(
-    graph: Graph, arguments: Sequence[Any], writer: Any, callees: Mapping[Node, Any] = {}, as_tuple: bool = False
+    graph: Graph,
+    arguments: Sequence[Any],
+    writer: ModuleWriter,
+    callees: Mapping[Node, Any] = {},
+    as_tuple: bool = False,
 ) -> Any:
-    """The graph applied to the host's expressions: its one output, or a tuple of several."""
+    """The graph applied to the host's expressions: its one output, or a tuple of several.
+
+    `callees` gives the function that has been defined for each loop or branch.
+    """
     written = dict(zip(map(id, graph.inputs), arguments, strict=True))
 
     def expression(value: Array) -> Any:
@@ -60,7 +68,7 @@ def write_expression(
     return expressions.tuple_of(outputs) if as_tuple or len(outputs) != 1 else outputs[0]
 
 
-def _define(writer: Any, name: str, graph: Graph, as_tuple: bool) -> Any:
+def _define(writer: ModuleWriter, name: str, graph: Graph, as_tuple: bool) -> Any:
     """Define a graph as a function, after those that it calls."""
     callees = {node: _define_control(writer, node) for node in graph.nodes() if isinstance(node.operation, Control)}
     parameters = _parameters(graph.inputs)
@@ -74,23 +82,43 @@ def _define(writer: Any, name: str, graph: Graph, as_tuple: bool) -> Any:
     )
 
 
-def _define_control(writer: Any, node: Node) -> Any:
-    """A loop is a function that calls itself last, and a branch one that calls either of two."""
-    control, parameters, call = node.operation, _parameters(node.operands), expressions.function_call
+def _define_control(writer: ModuleWriter, node: Node) -> Any:
+    control = node.operation
     assert isinstance(control, While | Branch)
-    is_loop, count = isinstance(control, While), len(node.results)
-    first = _define(writer, writer.unused_name(control.names[0]), control.graphs[0], as_tuple=not is_loop)
-    second = _define(writer, writer.unused_name(control.names[1]), control.graphs[1], as_tuple=True)
+    parameters = _parameters(node.operands)
+    types = tuple(result.type for result in node.results)
+    define = _define_loop if isinstance(control, While) else _define_branch
+    return define(writer, control, parameters, types)
+
+
+def _define_loop(writer: ModuleWriter, loop: Control, parameters: list[Any], types: tuple[TensorType, ...]) -> Any:
+    """loop(carried, fixed) = loop(body(carried, fixed), fixed) if condition(carried, fixed) else carried"""
+    condition = _define(writer, writer.unused_name(loop.names[0]), loop.graphs[0], as_tuple=False)
+    body = _define(writer, writer.unused_name(loop.names[1]), loop.graphs[1], as_tuple=True)
+    carried, fixed = parameters[: len(types)], parameters[len(types) :]
 
     def choice(itself: Any) -> tuple[Any, Any, Any]:
-        if not is_loop:
-            return parameters[0], call(first, parameters[1:]), call(second, parameters[1:])
-        carried = call(second, parameters)
-        arguments = [*(expressions.item(carried, index) for index in range(count)), *parameters[count:]]
-        return call(first, parameters), call(itself, arguments), expressions.tuple_of(parameters[:count])
+        iteration = expressions.function_call(body, parameters)
+        updated = [expressions.item(iteration, index) for index in range(len(carried))]
+        return (
+            expressions.function_call(condition, parameters),
+            expressions.function_call(itself, [*updated, *fixed]),
+            expressions.tuple_of(carried),
+        )
 
-    name = writer.unused_name("loop" if is_loop else "branch")
-    return writer.define_choice(name, parameters, tuple(result.type for result in node.results), choice)
+    return writer.define_choice(writer.unused_name("loop"), parameters, types, choice)
+
+
+def _define_branch(writer: ModuleWriter, branch: Control, parameters: list[Any], types: tuple[TensorType, ...]) -> Any:
+    """branch(condition, operands) = if_true(operands) if condition else if_false(operands)"""
+    if_true = _define(writer, writer.unused_name(branch.names[0]), branch.graphs[0], as_tuple=True)
+    if_false = _define(writer, writer.unused_name(branch.names[1]), branch.graphs[1], as_tuple=True)
+    condition, *operands = parameters
+
+    def choice(itself: Any) -> tuple[Any, Any, Any]:
+        return condition, expressions.function_call(if_true, operands), expressions.function_call(if_false, operands)
+
+    return writer.define_choice(writer.unused_name("branch"), parameters, types, choice)
 
 
 def _parameters(values: Sequence[Array]) -> list[Any]:
@@ -102,6 +130,7 @@ def _parameters(values: Sequence[Array]) -> list[Any]:
 
 
 def call_registered(operation: RegisteredOperation, arguments: Sequence[Any]) -> Any:
+    """A call of one of our operators. One that takes any number of tensors takes them as a tuple."""
     arguments = [expressions.tuple_of(arguments)] if operation.arity is None else arguments
     return expressions.operator_call(operation.name, arguments, operation.encode())
 

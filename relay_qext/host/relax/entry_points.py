@@ -1,4 +1,4 @@
-"""TVM 0.27's own ways in to a TFLite model. It has a converter, and no command line."""
+"""TVM 0.27's entry point for a TFLite model: the converter. It has no command line."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,6 @@ run_stock_driver = None
 
 
 def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list[str]]) -> list[tuple[Any, str, Any]]:
-    """For each entry point: its module, its name there, and a stand-in that goes through `convert`."""
     package = import_module("tvm.relax.frontend.tflite")
     source = import_module("tvm.relax.frontend.tflite.tflite_frontend")
     stock = source.from_tflite
@@ -21,7 +20,8 @@ def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list
         if op_converter not in (None, source.OperatorConverter):  # a subclass extends the stock converter
             return stock(model, shape_dict, dtype_dict, op_converter)
         module, states = convert(model, shape_dict, dtype_dict)
-        main, values = module["main"], [tensor(value) for value in states.values()]
+        main = module["main"]
+        values = [tensor(value) for value in states.values()]
         module["main"] = main.with_attrs({"num_input": len(main.params) - len(values), "params": values})
         return module
 

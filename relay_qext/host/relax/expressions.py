@@ -10,7 +10,7 @@ from tvm import relax, s_tir, tirx
 from relay_qext.graph import ResultType, TensorType
 from relay_qext.host import forms
 
-_OPAQUE = 8
+_OPAQUE = 8  # the operator pattern of a function that must not be fused
 
 
 def is_expression(value: object) -> bool:
@@ -46,7 +46,7 @@ def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
 
 
 def stored(expression: Any) -> Any:
-    """Relax's fusion keeps each operator a block of its own, so there is nothing to prevent."""
+    """Relax never inlines one operator into another, even when it fuses them, so there is nothing to prevent."""
     return expression
 
 
@@ -55,7 +55,6 @@ def function_call(function: Any, arguments: Sequence[Any]) -> Any:
 
 
 def with_tensor_arguments(call: Any, tensors: Sequence[Any]) -> Any:
-    """The same call on other tensors. Tuples keep their structure, and other arguments stay."""
     remaining = iter(tensors)
 
     def replace(argument: Any, type: Any) -> Any:
@@ -148,7 +147,6 @@ class ModuleWriter:
             return self.builder.emit_func_output(result)
 
     def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
-        """A function that is one `if`. `parts` takes the function itself, and gives the condition and two branches."""
         result_type = to_host_type(type)
         declaration = relax.Function.create_empty(list(parameters), result_type)
         itself = self.builder.add_func(declaration, name)
@@ -160,19 +158,23 @@ class ModuleWriter:
         return forms.unused_name(hint, [variable.name_hint for variable in self.builder.get().functions])
 
     def call_portable(self, name: str, code: Any, arguments: Sequence[Any], type: ResultType) -> Any:
-        """A call of one TIR function. The default pipeline insists on a root block, and must not try to fuse it."""
+        """The default pipeline requires a root block in the TIR function, and must not try to fuse it."""
+        input_count = len(arguments)
         arguments = [*arguments, *map(constant, code.constants)]
         results = type if isinstance(type, tuple) else (type,)
         types: list[Any] = [*map(type_of, arguments), *results]
         buffers = [tirx.decl_buffer(entry.shape, entry.dtype, "tensor") for entry in types]
-        addresses, count = [buffer.data for buffer in buffers], len(arguments) - len(code.constants)
-        body = code.body(addresses[:count], addresses[count : len(arguments)], addresses[len(arguments) :])
+        addresses = [buffer.data for buffer in buffers]
+        body = code.body(
+            inputs=addresses[:input_count],
+            constants=addresses[input_count : len(arguments)],
+            outputs=addresses[len(arguments) :],
+        )
         root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
         function = tirx.PrimFunc(buffers, root).with_attr({"op_pattern": _OPAQUE, "tirx.noalias": True})
         callee = self.builder.add_func(function, name.replace(".", "_"))
-        return relax.call_tir(
-            callee, arguments, [*map(to_host_type, results)] if isinstance(type, tuple) else to_host_type(type)
-        )
+        result_type = list(map(to_host_type, results)) if isinstance(type, tuple) else to_host_type(type)
+        return relax.call_tir(callee, arguments, result_type)
 
     def finish(self) -> Any:
         return self.builder.get()

@@ -11,8 +11,7 @@ from relay_qext.host.relax.expressions import with_tensor_arguments
 
 
 def lower(call: Any, module: Any, target: Any) -> Any:
-    """The parameters are the call's tensor operands and then its results."""
-    scheduled = tvm.IRModule({"kernel": _as_one_function(call, module)})
+    lowered = tvm.IRModule({"kernel": _as_one_function(call, module)})
     for step in (
         s_tir.transform.CanonicalizeLoop(),
         s_tir.transform.LowerInitBlock(),
@@ -26,14 +25,15 @@ def lower(call: Any, module: Any, target: Any) -> Any:
         tirx.transform.StmtSimplify(),
         s_tir.transform.RewriteUnsafeSelect(),
     ):
-        scheduled = step(scheduled)
-    function = scheduled["kernel"]
+        lowered = step(lowered)
+    function = lowered["kernel"]
     pointers = [statements.pointer_variable("operand") for _ in function.params]
     views = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in zip(function.params, pointers, strict=True)]
     return statements.private_function(pointers, statements.on_cpu(statements.sequence([*views, function.body])))
 
 
 def _as_one_function(call: Any, module: Any) -> Any:
+    """The TIR function that the call legalizes to. It must take exactly the call's tensors, in their order."""
     callees = {argument: module[argument] for argument in call.args if isinstance(argument, relax.GlobalVar)}
     parameters = [relax.Var("operand", type) for argument in call.args for type in _tensor_types(argument.ty)]
     builder = relax.BlockBuilder(tvm.IRModule(callees))
@@ -42,9 +42,10 @@ def _as_one_function(call: Any, module: Any) -> Any:
     legalized = relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(builder.get()))
     values = [binding.value for block in legalized["main"].body.blocks for binding in block.bindings]
     calls = [value for value in values if isinstance(value, relax.Call)]
-    is_one_call = len(calls) == 1 and calls[0].op.name == "relax.call_tir"
-    if is_one_call and list(map(hash, calls[0].args[1].fields)) == list(map(hash, legalized["main"].params)):
-        return legalized[calls[0].args[0]]
+    if len(calls) == 1 and calls[0].op.name == "relax.call_tir":
+        callee, operands = calls[0].args[0], calls[0].args[1].fields
+        if list(map(hash, operands)) == list(map(hash, legalized["main"].params)):
+            return legalized[callee]
     raise UnsupportedError(f"{call.op.name} does not lower to one TIR function; build it with TVM's own pipeline")
 
 

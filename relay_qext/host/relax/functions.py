@@ -1,4 +1,4 @@
-"""A Relax module's functions: the references between them that no form shows, and their removal."""
+"""A Relax module's functions: the references between them that `dissect` does not show, and their removal."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from tvm import relax, tirx
 
 
 def hidden_references(expression: Any) -> list[Any]:
-    """GlobalVars, and linker symbols as strings: what a TIR function calls, or what an external function names."""
+    """What a TIR function calls, or the symbol that an external function names."""
     found: list[Any] = []
     seen: set[int] = set()
 
@@ -31,7 +31,6 @@ def hidden_references(expression: Any) -> list[Any]:
 
 
 def without(module: Any, variables: Iterable[Any]) -> Any:
-    """A copy that lacks these functions, and keeps its attributes."""
     smaller = module.clone()
     for variable in variables:
         del smaller[variable]

@@ -11,9 +11,9 @@ from relay_qext.errors import Error, OperatorError
 from relay_qext.graph import TensorType
 from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_host_type
 
-_CANONICALIZE = "FQextCanonicalize"
+_CANONICALIZE = "FQextCanonicalize"  # an attribute that only our operators have
 
-for _error in Error.__subclasses__():  # a pass would rethrow them as RuntimeError
+for _error in Error.__subclasses__():  # unless registered, they leave a pass as RuntimeError
     tvm_ffi.register_error(_error.__name__, _error)
 
 
@@ -39,8 +39,10 @@ def register_operator(
         types, arguments = operand_types(call), list(call.args)
         if arity is None:
             packed = arguments[0]
-            inline = isinstance(packed, relax.Tuple)
-            arguments = [packed.fields[i] if inline else builder.emit(packed[i]) for i in range(len(types))]
+            is_literal = isinstance(packed, relax.Tuple)
+            arguments = [
+                packed.fields[index] if is_literal else builder.emit(packed[index]) for index in range(len(types))
+            ]
         return lower(str(call.attrs["parameters"]), arguments, types, ModuleWriter({}, builder))
 
     register_op_attr(name, "FPurity", True)

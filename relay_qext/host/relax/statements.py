@@ -9,9 +9,11 @@ import tvm_ffi
 from tvm import tirx
 
 nodes = tirx
-structural_hash, structural_equal = tvm_ffi.structural_hash, tvm_ffi.structural_equal
+structural_hash = tvm_ffi.structural_hash
+structural_equal = tvm_ffi.structural_equal
 
-_UNBOUNDED = 2**31 - 1
+_UNBOUNDED = 2**31 - 1  # the length declared for a buffer whose real length is unknown
+_CPU_DEVICE_TYPE = 1  # DLPack's kDLCPU
 
 
 def pointer_variable(name: str) -> Any:
@@ -19,15 +21,15 @@ def pointer_variable(name: str) -> Any:
 
 
 def declare(address: Any, dtype: str) -> tuple[Any, Any]:
-    """A flat buffer at an address, and the declaration that must precede its use."""
     buffer = tirx.decl_buffer((_UNBOUNDED,), dtype, "view", scope=address.ty.storage_scope, layout=None)
     return buffer, tirx.DeclBuffer(buffer, data=address)
 
 
 def allocate(name: str, dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
-    """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
+    """Without the annotation, even a buffer of local scope would come from the heap."""
     buffer = tirx.decl_buffer((count,), dtype, name, scope="local" if on_stack else "global", layout=None)
-    return buffer, tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.const(True, "bool")} if on_stack else {})
+    annotations = {"disable_lower_builtin": tirx.const(True, "bool")} if on_stack else {}
+    return buffer, tirx.AllocBuffer(buffer, annotations)
 
 
 def let(variable: Any, value: Any) -> Any:
@@ -41,9 +43,10 @@ def choose_address(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def sequence(items: Sequence[Any]) -> Any:
-    """Statements in order. A declaration holds to the end of the sequence."""
     flat = [part for item in items for part in (item.seq if isinstance(item, tirx.SeqStmt) else [item])]
-    return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tirx.Evaluate(0)
+    if not flat:
+        return tirx.Evaluate(0)
+    return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0]
 
 
 def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
@@ -51,14 +54,13 @@ def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
 
 
 def private_function(parameters: Sequence[Any], body: Any) -> Any:
-    """A function that returns a status. The scope keeps LLVM from inlining it, and its pointers from aliasing."""
+    """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), body)
-    return _returning_status(parameters, scope).with_attr("tirx.noalias", True)
+    return tirx.PrimFunc(list(parameters), scope, tvm.ir.PrimType("int32")).with_attr("tirx.noalias", True)
 
 
 def on_cpu(body: Any) -> Any:
-    """Say where the body's large temporaries are allocated."""
-    for key, value in ("device_id", 0), ("device_type", 1):
+    for key, value in {"device_id": 0, "device_type": _CPU_DEVICE_TYPE}.items():
         body = tirx.AttrStmt(0, key, tirx.const(value, "int32"), body)
     return body
 
@@ -68,7 +70,6 @@ def call(function: Any, arguments: Sequence[Any]) -> Any:
 
 
 def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
-    """A parameter that takes a flat uint8 tensor, and the address of its bytes."""
     buffer = tirx.decl_buffer((size,), "uint8", name, layout=None)
     return buffer, buffer.data
 
@@ -82,12 +83,10 @@ def ready_for_code_generation(module: Any) -> Any:
 
 
 def assemble(source: Path, result: Path) -> None:
-    """Turn LLVM IR that TVM has generated into an object file, for the target that the IR records."""
     tvm.runtime.load_module(str(source)).write_to_file(str(result))
 
 
 def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:
-    """Replace each expression, operands first, by what the rule for its node's name makes of it."""
     callbacks = [(tvm.ir.Call if name == "Call" else getattr(tirx, name), rule) for name, rule in rules.items()]
     return tvm_ffi.structural_map(body, callbacks)
 
@@ -98,7 +97,3 @@ def dtype_of(expression: Any) -> str:
 
 def source_of(library: Any, language: str) -> str:
     return str(library.inspect_source(language))
-
-
-def _returning_status(parameters: Sequence[Any], body: Any) -> Any:
-    return tirx.PrimFunc(list(parameters), body, tvm.ir.PrimType("int32"))

@@ -15,7 +15,8 @@ from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCAT
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
-    first, shape = arguments[0], node.operands[0].shape
+    first = arguments[0]
+    shape = node.operands[0].shape
     match node.operation:
         case graph.Elementwise(function):
             return getattr(op, ELEMENTWISE_NAMES[function])(*arguments)
@@ -37,7 +38,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
             return op.concat(list(arguments), axis)
         case graph.Pad(widths, fill):
             sides = [width for pair in widths for width in pair]
-            if isinstance(fill, int) and float(fill) != fill:  # the attribute is a double
+            if isinstance(fill, int) and float(fill) != fill:
+                # The attribute is a double, which cannot hold this fill. So use pad(x ^ fill, 0) ^ fill.
                 bits = constant(np.array(fill, node.results[0].dtype))
                 return op.bitwise_xor(op.nn.pad(op.bitwise_xor(first, bits), sides), bits)
             return op.nn.pad(first, sides, pad_value=float(fill))
@@ -55,9 +57,8 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
 
 
 def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
-    """The call in primitives, or None if it has no such form."""
     name = call.name.removeprefix("relax.")
-    if any(isinstance(argument.ty, PrimType) for argument in call.arguments):  # a bare number in a tensor's place
+    if any(isinstance(argument.ty, PrimType) for argument in call.arguments):  # an operand is a number, not a tensor
         return None
     if name == "strided_slice":
         axes, starts, stops, *steps = (integers(argument.fields) for argument in call.arguments[1:])

@@ -1,4 +1,4 @@
-"""TVM 0.19's own ways in to a TFLite model: the converter, and `tvmc`, whose `load` calls it."""
+"""TVM 0.19's entry points for a TFLite model: the converter, and `tvmc`, whose `load` calls it."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,8 +13,8 @@ _DEFAULT_LAYOUT_OPERATORS = ("nn.conv2d", "nn.conv2d_transpose", "qnn.conv2d")
 
 
 def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list[str]]) -> list[tuple[Any, str, Any]]:
-    """For each entry point: its module, its name there, and a stand-in that goes through `convert`."""
-    package, source = import_module("tvm.relay.frontend"), import_module("tvm.relay.frontend.tflite")
+    package = import_module("tvm.relay.frontend")
+    source = import_module("tvm.relay.frontend.tflite")
     stock = source.from_tflite
 
     @functools.wraps(stock)
@@ -39,18 +39,19 @@ def run_stock_driver(argv: Sequence[str]) -> int:
 
 
 def _including_our_operators(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """`desired_layout` names `qnn` operators, and a converted model has ours in their place."""
+    """Extend tvmc's layout conversion, so that a request for a `qnn` operator also applies to ours of that name."""
 
     @functools.wraps(stock)
     def convert_graph_layout(mod: Any, desired_layouts: Any, ops: Sequence[str] | None = None) -> Any:
         names = list(_DEFAULT_LAYOUT_OPERATORS if ops is None else ops)
         layouts = [desired_layouts] if isinstance(desired_layouts, str) else list(desired_layouts)
-        layouts *= len(names) if len(layouts) == 1 else 1
+        if len(layouts) == 1:
+            layouts *= len(names)
         if len(layouts) != len(names):
-            return stock(mod, desired_layouts, ops)  # which words the error
+            return stock(mod, desired_layouts, ops)  # it raises the error that tvmc's users know
         asked = dict(zip(names, layouts, strict=True))
-        twins = {name.replace("qnn.", PREFIX): layout for name, layout in asked.items()}
-        asked = {name: layout for name, layout in twins.items() if name in REGISTERED} | asked
+        ours = {name.replace("qnn.", PREFIX): layout for name, layout in asked.items()}
+        asked = {name: layout for name, layout in ours.items() if name in REGISTERED} | asked
         return stock(mod, list(asked.values()), list(asked))
 
     return convert_graph_layout

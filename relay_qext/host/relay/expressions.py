@@ -52,7 +52,6 @@ def function_call(function: Any, arguments: Sequence[Any]) -> Any:
 
 
 def with_tensor_arguments(call: Any, tensors: Sequence[Any]) -> Any:
-    """The same call on other tensors. Tuples keep their structure."""
     remaining = iter(tensors)
 
     def replace(type: Any) -> Any:
@@ -157,7 +156,6 @@ class ModuleWriter:
         return self.module.get_global_var(name)
 
     def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
-        """A function that is one `if`. `parts` takes the function itself, and gives the condition and two branches."""
         itself = relay.GlobalVar(name)
         self.module[itself] = relay.Function(list(parameters), relay.If(*parts(itself)), to_host_type(type))
         return itself

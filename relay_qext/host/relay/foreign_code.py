@@ -11,16 +11,15 @@ from relay_qext.host.relay import statements
 
 
 def lower(call: Any, module: Any, target: Any) -> Any:
-    """The parameters are the call's tensor operands and then its results."""
     if call.op.get_attr("FTVMStrategy") is None:
         raise UnsupportedError(f"{call.op.name} has no code of its own; lower it to other operators first")
     types = [type for argument in call.args for type in _tensor_types(argument.checked_type)]
     inputs = [te.placeholder(type.shape, type.dtype) for type in types]
-    # The generic strategies: those for x86 start threads, and their int8 forms saturate.
+    # Use the generic strategies. Those for x86 start threads, and their int8 forms saturate.
     with tvm.target.Target({"kind": "llvm", "keys": ["generic"], "device": "generic"}) as generic:
         _, outputs = te_compiler.select_implementation(call.op, call.attrs, inputs, call.checked_type, generic, False)
     schedule = te.create_schedule([output.op for output in outputs])
-    with tvm.transform.PassContext(config={"tir.disable_cse_tir": True}):  # its output can fail LLVM's verifier
+    with tvm.transform.PassContext(config={"tir.disable_cse_tir": True}):  # CSE's output can fail LLVM's verifier
         function = tvm.lower(schedule, [*inputs, *outputs])["main"]
     pointers = [function.buffer_map[parameter].data for parameter in function.params]
     return statements.private_function(pointers, statements.on_cpu(function.body))

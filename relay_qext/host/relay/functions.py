@@ -1,4 +1,4 @@
-"""A Relay module's functions: the references between them that no form shows, and their removal."""
+"""A Relay module's functions: the references between them that `dissect` does not show, and their removal."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from tvm import relay, tir
 
 
 def hidden_references(expression: Any) -> list[Any]:
-    """GlobalVars, and linker symbols as strings: what a TIR function calls, or a lowered call's shape function."""
+    """What a TIR function calls, or the shape function of a lowered call."""
     found: list[Any] = []
 
     def visit(node: Any) -> None:
@@ -27,8 +27,8 @@ def hidden_references(expression: Any) -> list[Any]:
 
 
 def without(module: Any, variables: Iterable[Any]) -> Any:
-    """A copy that lacks these functions, and keeps its type definitions and attributes."""
-    smaller, remove = module.clone(), tvm.get_global_func("ir.Module_Remove")
+    smaller = module.clone()
+    remove = tvm.get_global_func("ir.Module_Remove")
     for variable in variables:
         remove(smaller, variable)
     return smaller

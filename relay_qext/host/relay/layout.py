@@ -19,7 +19,7 @@ from relay_qext.graph.registered import RegisteredOperation, decode
 from relay_qext.host.relay.expressions import from_host_type, with_types
 
 _ROI_ALIGN = "vision.roi_align"
-_ABOVE_STOCK = 11
+_ABOVE_STOCK = 11  # a priority; TVM registers its own hooks at 10
 _SCALAR = "C"  # an empty layout would count as undefined
 
 
@@ -33,10 +33,13 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
         if len(old_layouts) != len(types):  # a tuple that is not written out has no layouts
             return _declined(attributes)
         old = _names(old_layouts)
-        lead = _leading_labels(operation, types, old)
-        inputs = [x if _fits(x, type.rank) else _labels(lead, type.rank) for x, type in zip(old, types, strict=True)]
-        outputs = [_labels(lead, type.rank) for type in layouts.result_types(operation.infer(*types))]
-        if not new_layouts:
+        widest = _widest_labels(operation, types, old)
+        inputs = [
+            labels if _labels_each_axis(labels, type.rank) else _labels(widest, type.rank)
+            for labels, type in zip(old, types, strict=True)
+        ]
+        outputs = [_labels(widest, type.rank) for type in layouts.result_types(operation.infer(*types))]
+        if not new_layouts:  # the first question
             return _answer(inputs, outputs, attributes)
         arriving = list(map(order_between, old, _names(new_layouts), [type.rank for type in types]))
         desired = list(map(str, attributes["desired"])) if "desired" in attributes.keys() else []  # noqa: SIM118
@@ -50,17 +53,17 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
         )
 
     def note_request(attributes: Any, arguments: Any, tensors: Any, desired: Any) -> Any:
-        """Only the second answer sees the producers' layouts, so it is left to act on the request."""
+        """Only note the request in the call. The second question acts on it, as it knows the producers' layouts."""
         noted = make_node("DictAttrs", parameters=attributes["parameters"], desired=desired)
         return relay.Call(Op.get(name), arguments, noted)
 
     register_op_attr(name, "FInferCorrectLayout", infer_layout)
-    if operation_type.convert is not LayoutRules.convert:  # the pass warns of every hook that it has no request for
+    if operation_type.convert is not LayoutRules.convert:  # the pass warns about each hook without a request
         register_op_attr(name, "FTVMConvertOpLayout", note_request)
 
 
 def convert_module(module: Any, desired: Mapping[str, Sequence[str]]) -> Any:
-    """ConvertLayout. A key may carry Relax's prefix, and a convolution may leave out its kernel."""
+    """Also accepts Relax's spelling: a prefix on operator names, and a convolution without its kernel's layout."""
     spelled = {}
     for key, request in desired.items():
         name = key.removeprefix("relax.")
@@ -77,20 +80,23 @@ def _names(host_layouts: Any) -> list[str]:
     return ["" if layout is None else str(layout.name) for layout in host_layouts]
 
 
-def _fits(labels: str, rank: int) -> bool:
+def _labels_each_axis(labels: str, rank: int) -> bool:
     return order_between(labels, labels, rank) is not None
 
 
-def _leading_labels(operation: LayoutRules, types: Sequence[TensorType], names: Sequence[str]) -> str:
+def _widest_labels(operation: LayoutRules, types: Sequence[TensorType], names: Sequence[str]) -> str:
+    """Labels for the operand of highest rank: the operator's own, or else its producer's, or else ABCD."""
     rank = max(type.rank for type in types)
-    given = [name for name, type in zip(names, types, strict=True) if type.rank == rank and _fits(name, rank)]
+    given = [
+        name for name, type in zip(names, types, strict=True) if type.rank == rank and _labels_each_axis(name, rank)
+    ]
     return operation.axis_names() or (given[0] if given else ascii_uppercase[:rank])
 
 
-def _labels(lead: str, rank: int) -> str:
-    """`rank` labels that end as `lead` does, since broadcasting aligns the last axes."""
-    spare = "".join(letter for letter in ascii_uppercase if letter not in lead)
-    return (spare + lead)[-rank:] if rank else _SCALAR
+def _labels(widest: str, rank: int) -> str:
+    """`rank` labels that end as `widest` does, since broadcasting aligns the last axes."""
+    spare = "".join(letter for letter in ascii_uppercase if letter not in widest)
+    return (spare + widest)[-rank:] if rank else _SCALAR
 
 
 def _moved(labels: str, order: Order) -> str:

@@ -17,12 +17,15 @@ class Rewriter(relay.ExprMutator):  # type: ignore[misc]
 
     def __init__(self, function: Any, rule: Callable[[Any, "Rewriter"], Any]) -> None:
         super().__init__()
-        self.rule, self.order = rule, list(walk(function))
+        self.rule = rule
+        self.order = list(walk(function))
         self.uses = Counter(hash(part) for _, form in self.order for part in parts_of(form))
 
     def run(self) -> Any:
-        """Parts come first and are remembered, so that no visit recurses far."""
-        return [self.visit(expression) for expression, _ in self.order][-1]
+        """The mutator remembers what it has visited. So visiting in post-order keeps its recursion shallow."""
+        for expression, _ in self.order:
+            result = self.visit(expression)
+        return result
 
     def rewritten(self, expression: Any) -> Any:
         return self.visit(expression)
@@ -43,6 +46,7 @@ class Rewriter(relay.ExprMutator):  # type: ignore[misc]
         return super().visit_call(call) if replacement is None else replacement
 
     def visit_let(self, let: Any) -> Any:
+        """Iterative, since a long chain of bindings would overflow the stack."""
         chain = []
         while isinstance(let, relay.Let):
             chain.append(let)
@@ -65,7 +69,7 @@ def rewrite(module: Any, rule: Callable[[Any, Rewriter], Any]) -> Any:
 
 
 def canonicalize(module: Any) -> Any:
-    """Lower the `qnn` calls alone. Run on the whole module, Relay's passes would lower ours too."""
+    """Relay's passes would lower our operators too if they saw the whole module, so they get one call at a time."""
     return rewrite(module, _lower_alone)
 
 
@@ -74,6 +78,7 @@ def _has_qnn_calls(function: Any) -> bool:
 
 
 def _lower_alone(call: Any, rewriter: Rewriter) -> Any:
+    """Lower a `qnn` call in a module of its own, where variables stand in for all operands but constants."""
     if not call.op.name.startswith("qnn."):
         return None
     arguments = {}

@@ -11,7 +11,7 @@ from relay_qext.errors import OperatorError
 from relay_qext.graph import TensorType
 from relay_qext.host.relay.expressions import ModuleWriter, from_host_type, tensor, to_host_type, with_types
 
-_CANONICALIZE = "FQextCanonicalize"
+_CANONICALIZE = "FQextCanonicalize"  # an attribute that only our operators have
 
 
 def register_operator(
@@ -39,8 +39,10 @@ def register_operator(
         types = operand_types(list(argument_and_result_types)[:-1])
         if arity is None:
             packed = arguments[0]
-            inline = isinstance(packed, relay.Tuple)
-            arguments = [packed.fields[i] if inline else relay.TupleGetItem(packed, i) for i in range(len(types))]
+            is_literal = isinstance(packed, relay.Tuple)
+            arguments = [
+                packed.fields[index] if is_literal else relay.TupleGetItem(packed, index) for index in range(len(types))
+            ]
         result = lower(str(attributes["parameters"]), list(arguments), types, ModuleWriter({}))
         if result is None or isinstance(result, relay.Tuple):  # a rule must give a call, so the operator stays
             return None
@@ -53,9 +55,7 @@ def register_operator(
     def strategy(*_: Any) -> Any:
         """For the calls that no rule has lowered: loops, and everything at `opt_level` 0."""
         choices = relay.op.OpStrategy()
-        choices.add_implementation(
-            compute, lambda _, outputs, __: te.create_schedule([out.op for out in outputs]), name
-        )
+        choices.add_implementation(compute, _default_schedule, name)
         return choices
 
     relay.op.op.register(name)
@@ -70,9 +70,16 @@ def register_operator(
         register_op_attr(name, "FTVMStrategy", override_native_generic_func(f"{name}_strategy")(strategy))
 
 
+def _default_schedule(attributes: Any, outputs: Sequence[Any], target: Any) -> Any:
+    return te.create_schedule([output.op for output in outputs])
+
+
 def _as_extern(code: Any, inputs: list[Any]) -> list[Any]:
+    """The outputs of a `te.extern` that runs a `PortableCode` on the inputs."""
+
     def body(sources: Sequence[Any], targets: Sequence[Any]) -> Any:
-        constants = [x.astype("int8") if x.dtype == bool else x for x in code.constants]  # no table may hold bool
+        # AllocateConst cannot hold bool.
+        constants = [value.astype("int8") if value.dtype == bool else value for value in code.constants]
         tables = [tir.Var("table", PointerType(PrimType(value.dtype.name), "global")) for value in constants]
         buffers = [*sources, *targets]
         addresses = [tir.Var("address", buffer.data.type_annotation) for buffer in buffers]
@@ -84,8 +91,9 @@ def _as_extern(code: Any, inputs: list[Any]) -> list[Any]:
         return statement
 
     results = code.inlined.graph.outputs
-    # Buffers of our own have no symbolic offset, which raw addresses would ignore.
-    sources, targets = ([tir.decl_buffer(x.shape, str(x.dtype)) for x in values] for values in (inputs, results))
+    # The buffers that `te.extern` would declare have a symbolic offset, which our raw addresses would ignore.
+    sources = [tir.decl_buffer(source.shape, str(source.dtype)) for source in inputs]
+    targets = [tir.decl_buffer(result.shape, str(result.dtype)) for result in results]
     outputs = te.extern([result.shape for result in results], inputs, body, in_buffers=sources, out_buffers=targets)
     return list(outputs) if len(results) > 1 else [outputs]
 

@@ -1,4 +1,7 @@
-"""TIR statements, functions and code generation on TVM 0.19, where a declaration wraps the code that follows it."""
+"""TIR statements, functions and code generation on TVM 0.19, where a declaration wraps the code that follows it.
+
+So a declaration here is a `partial` that still lacks its body, and `sequence` supplies that body.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +15,9 @@ from tvm import tir
 nodes = tir
 structural_hash = tvm.ir.structural_hash
 
-_UNBOUNDED = 2**31 - 1
+_UNBOUNDED = 2**31 - 1  # the length declared for a buffer whose real length is unknown
+_CPU_DEVICE_TYPE = 1  # DLPack's kDLCPU
+_C_PACKED_FUNCTION = 1  # the calling convention of a function that MakePackedAPI leaves alone
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,15 @@ def pointer_variable(name: str) -> Any:
 
 
 def declare(address: Any, dtype: str) -> tuple[Any, Any]:
-    """A flat buffer at an address, and the declaration that must precede its use."""
     buffer = tir.decl_buffer((_UNBOUNDED,), dtype, "view", data=address)
     return buffer, partial(tir.DeclBuffer, buffer)
 
 
 def allocate(name: str, dtype: str, count: int, on_stack: bool = True) -> tuple[Any, Any]:
-    """A new buffer, and its declaration. Without the annotation, even a local one would come from the heap."""
+    """Without the annotation, even a buffer of local scope would come from the heap."""
     buffer = tir.decl_buffer((count,), dtype, name, scope="local" if on_stack else "global")
-    always, annotations = tir.const(True), {"disable_lower_builtin": tir.const(on_stack)}
+    always = tir.const(True)
+    annotations = {"disable_lower_builtin": tir.const(on_stack)}
     return buffer, partial(tir.Allocate, buffer.data, dtype, [count], always, annotations=annotations)
 
 
@@ -52,8 +57,7 @@ def choose_address(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def sequence(items: Sequence[Any]) -> Any:
-    """Statements in order. A declaration holds to the end of the sequence."""
-    following: list[Any] = []
+    following: list[Any] = []  # in reverse order
     for item in reversed(items):
         if isinstance(item, partial):
             following = [item(_joined(following[::-1]))]
@@ -67,14 +71,13 @@ def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
 
 
 def private_function(parameters: Sequence[Any], body: Any) -> Any:
-    """A function that returns a status. The scope keeps LLVM from inlining it, and its pointers from aliasing."""
+    """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tir.AttrStmt(tir.const(0), "compute_scope", tir.StringImm("kernel"), body)
-    return _returning_status(parameters, scope).with_attr("tir.noalias", True)
+    return tir.PrimFunc(list(parameters), scope, tvm.ir.PrimType("int32")).with_attr("tir.noalias", True)
 
 
 def on_cpu(body: Any) -> Any:
-    """Say where the body's large temporaries are allocated."""
-    for key, value in ("device_id", 0), ("device_type", 1):
+    for key, value in {"device_id": 0, "device_type": _CPU_DEVICE_TYPE}.items():
         body = tir.AttrStmt(tir.const(0), key, tir.const(value, "int32"), body)
     return body
 
@@ -84,7 +87,6 @@ def call(function: Any, arguments: Sequence[Any]) -> Any:
 
 
 def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
-    """A parameter that takes a flat uint8 tensor, and the address of its bytes."""
     buffer = tir.decl_buffer((size,), "uint8", name)
     return _TensorParameter(tir.Var(name, "handle"), buffer), buffer.data
 
@@ -100,23 +102,21 @@ def ready_for_code_generation(module: Any) -> Any:
 
     So kernels get a symbol, and a calling convention that keeps them from being packed.
     """
-    return tvm.IRModule(
-        {
-            name: function
-            if "global_symbol" in function.attrs
-            else function.with_attr({"global_symbol": name.name_hint, "calling_conv": 1})
-            for name, function in module.functions.items()
-        }
-    )
+    functions = {}
+    for variable, function in module.functions.items():
+        if "global_symbol" in function.attrs:
+            functions[variable] = function
+        else:
+            attributes = {"global_symbol": variable.name_hint, "calling_conv": _C_PACKED_FUNCTION}
+            functions[variable] = function.with_attr(attributes)
+    return tvm.IRModule(functions)
 
 
 def assemble(source: Path, result: Path) -> None:
-    """Turn LLVM IR that TVM has generated into an object file, for the target that the IR records."""
     tvm.runtime.load_module(str(source)).save(str(result))
 
 
 def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:
-    """Replace each expression, operands first, by what the rule for its node's name makes of it."""
     keys = [name if name == "FloatImm" else f"tir.{name}" for name in rules]
     return tir.stmt_functor.ir_transform(body, None, lambda node: rules[type(node).__name__](node), keys)
 
@@ -129,9 +129,7 @@ def source_of(library: Any, language: str) -> str:
     return str(library.get_source(language))
 
 
-def _returning_status(parameters: Sequence[Any], body: Any) -> Any:
-    return tir.PrimFunc(list(parameters), body, tvm.ir.PrimType("int32"))
-
-
 def _joined(parts: list[Any]) -> Any:
-    return tir.SeqStmt(parts) if len(parts) > 1 else parts[0] if parts else tir.Evaluate(0)
+    if not parts:
+        return tir.Evaluate(0)
+    return tir.SeqStmt(parts) if len(parts) > 1 else parts[0]

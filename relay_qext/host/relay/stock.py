@@ -14,7 +14,8 @@ from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCAT
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
-    first, shape = arguments[0], node.operands[0].shape
+    first = arguments[0]
+    shape = node.operands[0].shape
     match node.operation:
         case graph.Elementwise("floor_divide") if _is_positive_tensor(node.operands[1]):
             # Relay cannot see a stored tensor's signs, and its vectorized floor division by unknown signs is invalid in
@@ -50,7 +51,7 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.Convolution(strides, dilation):
             filters, *size, depth = node.operands[1].shape
             groups = shape[3] // depth
-            layout = "HWOI" if filters == groups > 1 and depth == 1 else "HWIO"  # the ones that have schedules
+            layout = "HWOI" if filters == groups > 1 and depth == 1 else "HWIO"  # Relay has schedules for these
             weights = relay.transpose(arguments[1], ["OHWI".index(axis) for axis in layout])
             return relay.nn.conv2d(first, weights, strides, (0, 0), dilation, groups, filters, size, "NHWC", layout)
         case graph.WindowMaximum(size, strides, dilation):
@@ -59,7 +60,7 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
 
 
 def _only_seems_to_widen(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
-    """SimplifyExpr would drop these casts ahead of another, although they wrap or round."""
+    """Whether SimplifyExpr would drop this cast when another follows, although it can wrap or round."""
     if source.kind == "i" and result.kind == "u":
         return source.itemsize <= result.itemsize
     return source.kind in "iu" and result.kind == "f" and source.itemsize == result.itemsize
@@ -73,7 +74,6 @@ def _is_positive_tensor(value: Array) -> bool:
 
 
 def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType) -> Array:
-    """The call in primitives, or None if it has no such form."""
     return _READERS[call.name](call.attributes, result, *operands) if call.name in _READERS else None
 
 
@@ -114,7 +114,8 @@ def _read_identity(attributes: Any, result: TensorType, value: Array) -> Array:
 
 
 def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Array) -> Array:
-    return value + bias.reshape([-1] + [1] * (value.ndim - 1 - int(attributes.axis) % value.ndim))
+    trailing_axes = value.ndim - 1 - int(attributes.axis) % value.ndim
+    return value + bias.reshape([-1] + [1] * trailing_axes)
 
 
 _READERS: dict[str, stock_names.Reader] = {
