@@ -1,4 +1,9 @@
-"""Building TIR: a builder for hand-written kernels, and plain loops for any graph of primitives."""
+"""Graph to TIR, for no particular target.
+
+`builder`, `value` and `index` write TIR, for the tuned kernels and for the generated ones alike. `lowering` takes any
+graph down to kernels: `grouping` gathers its primitives into loop nests, `loop_nest` and `elements` write their code,
+and `inline` puts several kernels, a loop or a branch into one function. `machine_code` hands the TIR to TVM.
+"""
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable
 from relay_qext.codegen.elements import SCALAR_FUNCTIONS, rounded

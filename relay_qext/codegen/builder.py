@@ -10,7 +10,7 @@ from relay_qext.codegen.index import Atom, Index, Offset, Unknown
 from relay_qext.codegen.value import Value, integer, nodes, size_of, vector_type
 from relay_qext.host.dialect import statements
 
-_SLOTS_PER_FILE = 16
+_VARIABLES_PER_ARRAY = 16
 _CACHE_LINE = 64
 
 
@@ -19,7 +19,7 @@ class Memory:
     """A block of bytes, and the typed TIR buffers through which it has been accessed."""
 
     address: Any
-    declarations: list[Any]  # where further buffers over it are declared
+    declarations: list[Any]  # the list of statements to which each new buffer's declaration is added
     buffers: dict[str, Any] = field(default_factory=dict)
 
     def buffer(self, dtype: str) -> Any:
@@ -52,18 +52,19 @@ class Pointer:
         """An expression that reads memory wherever it is used: bind it before a store that may change it."""
         if self.dtype == "bool":
             return ~self.view("int8").load(lanes).equals(0)
-        return Value(nodes.BufferLoad(self.memory.buffer(self.dtype), [self._lanes(lanes)]), self.dtype, lanes)
+        return Value(nodes.BufferLoad(self.memory.buffer(self.dtype), [self._lane_indices(lanes)]), self.dtype, lanes)
 
     def gather(self, offsets: Value) -> Value:
-        """One element for each lane of int32 offsets."""
+        """A vector of the elements at these int32 offsets, one for each lane."""
         positions = offsets + self.builder.value(self.offset).broadcast(offsets.lanes)
         return Value(
             nodes.BufferLoad(self.memory.buffer(self.dtype), [positions.expression]), self.dtype, offsets.lanes
         )
 
     def prefetch(self) -> None:
-        """Ask for this address's cache line, for reading, as far as the second level."""
-        arguments = [self.address(), integer(0), integer(2), integer(1)]
+        """Ask for this address's cache line to be brought into the second-level cache."""
+        for_reading, second_level, data_cache = integer(0), integer(2), integer(1)
+        arguments = [self.address(), for_reading, second_level, data_cache]
         self.builder.append(nodes.Evaluate(statements.llvm_intrinsic("void", "llvm.prefetch", arguments)))
 
     def store(self, value: Value) -> None:
@@ -72,13 +73,13 @@ class Pointer:
             return
         value = value.view(self.dtype)
         self.builder.append(
-            nodes.BufferStore(self.memory.buffer(self.dtype), value.expression, [self._lanes(value.lanes)])
+            nodes.BufferStore(self.memory.buffer(self.dtype), value.expression, [self._lane_indices(value.lanes)])
         )
 
     def address(self) -> Any:
         return nodes.address_of(self.view("uint8").load().expression)
 
-    def _lanes(self, lanes: int) -> Any:
+    def _lane_indices(self, lanes: int) -> Any:
         first = self.builder.lower(self.offset)
         return first if lanes == 1 else nodes.Ramp(first, integer(1), lanes)
 
@@ -101,10 +102,11 @@ class _Frame:
     """What one thread declares at the start of its code."""
 
     declarations: list[Any] = field(default_factory=list)
-    register_files: dict[str, tuple[Any, int]] = field(default_factory=dict)
+    # By type: the array that variables are currently taken from, and its next free slot.
+    variable_arrays: dict[str, tuple[Any, int]] = field(default_factory=dict)
 
     def allocate(self, dtype: str, count: int, on_stack: bool = True) -> Any:
-        """Buffers of one name would be one variable in LLVM's debug information, whose two places can abort it."""
+        """Each buffer gets its own name. LLVM's debug information takes namesakes for one variable, and can abort."""
         buffer, allocation = statements.allocate(f"local{len(self.declarations)}", dtype, count, on_stack)
         self.declarations.append(allocation)
         return buffer
@@ -119,6 +121,7 @@ class Builder:
         self._frames = [_Frame()]
         self._blocks: list[list[Any]] = [[]]
         self._loop_kind = nodes.ForKind.SERIAL
+        # The TIR for the terms of each index that has been lowered, in the order of first use.
         self._lowered: dict[frozenset[tuple[Atom, int]], Any] = {}
 
     def parameter(self, name: str, dtype: str) -> Pointer:
@@ -141,42 +144,42 @@ class Builder:
 
     def choose(self, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
         """One of two addresses, to read from within the current block."""
-        address, declarations = statements.pointer_variable("chosen"), self._blocks[-1]
-        self.append(
-            statements.let(
-                address, statements.choose_address(condition.expression, chosen.address(), otherwise.address())
-            )
-        )
-        pointer = Pointer(self, Memory(address, declarations), chosen.dtype)
-        pointer.memory.buffer(chosen.dtype)
-        return pointer
+        address = statements.pointer_variable("chosen")
+        choice = statements.choose_address(condition.expression, chosen.address(), otherwise.address())
+        self.append(statements.let(address, choice))
+        memory = Memory(address, declarations=self._blocks[-1])
+        memory.buffer(chosen.dtype)  # declare it now, ahead of every statement that may use it
+        return Pointer(self, memory, chosen.dtype)
 
     def stack(self, dtype: str, count: int) -> Pointer:
         """Uninitialized memory of this thread, aligned to a cache line.
 
-        Fill a small one in the order of its addresses. LLVM 22 merges vector stores that one load reads, in the place
-        of the highest, and fails if another's value is not computed by then.
+        Fill a small buffer in the order of its addresses. Where one load reads several vector stores, LLVM 22 merges
+        them into the store with the highest address, and fails if the others' values are not computed by then.
         """
-        frame, lines = self._frames[-1], -(-count * size_of(dtype) // _CACHE_LINE)
+        frame = self._frames[-1]
+        lines = math.ceil(count * size_of(dtype) / _CACHE_LINE)
         buffer = frame.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
         return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
     def temporary(self, dtype: str, count: int) -> Pointer:
         """Memory that the host's own lowering provides, for the whole function."""
-        frame, stored = self._frames[0], "int8" if dtype == "bool" else dtype
+        frame = self._frames[0]
+        stored = "int8" if dtype == "bool" else dtype
         buffer = frame.allocate(stored, max(1, count), on_stack=False)
         return Pointer(self, Memory(buffer.data, frame.declarations, {stored: buffer}), dtype)
 
     def variable(self, initial: Value) -> Variable:
         """Variables are slots of small arrays, which every back end promotes to registers.
 
-        TIR's own bindings are avoided: its analyzer expands them, which takes exponential time on shared terms.
+        TIR's own bindings are avoided, since its analyzer expands them in time exponential in their shared terms.
         """
         frame = self._frames[-1]
-        buffer, slot = frame.register_files.get(initial.type, (None, _SLOTS_PER_FILE))
-        if slot == _SLOTS_PER_FILE:
-            buffer, slot = frame.allocate(initial.type, _SLOTS_PER_FILE), 0
-        frame.register_files[initial.type] = buffer, slot + 1
+        buffer, slot = frame.variable_arrays.get(initial.type, (None, _VARIABLES_PER_ARRAY))
+        if slot == _VARIABLES_PER_ARRAY:
+            buffer = frame.allocate(initial.type, _VARIABLES_PER_ARRAY)
+            slot = 0
+        frame.variable_arrays[initial.type] = buffer, slot + 1
         value = Value(nodes.BufferLoad(buffer, [integer(slot)]), initial.dtype, initial.lanes)
         variable = Variable(self, buffer, slot, value)
         variable.assign(initial)
@@ -195,9 +198,11 @@ class Builder:
         return Index(0, {Unknown(self.bind(value.astype("int32")).expression, limit): 1})
 
     def value(self, index: Offset) -> Value:
+        """An index as an int32 value."""
         return Value(self.lower(Index.of(index)), "int32", settled=True)
 
     def lower(self, index: Index) -> Any:
+        """An index as a TIR expression. Indices that differ only in their constant share the rest."""
         key = frozenset(index.terms.items())
         if key not in self._lowered:
             total = None
@@ -221,25 +226,35 @@ class Builder:
             yield Index()
             return
         counter = Unknown(nodes.Var("i", "int32"), max(count.bounds()[1], 1))
-        parallel = parallel and self._may_fork
+        parallel = parallel and self._may_start_threads
         with self._block(new_frame=parallel) as body:
             yield Index(0, {counter: 1})
         self.append(self._for(counter, self.lower(count), body[0], parallel))
 
     @contextmanager
     def nest(self, shape: Sequence[int], parallel: bool = False) -> Iterator[tuple[Index, ...]]:
-        """Visit every position of a shape. Neighbouring axes that all indices treat as one become one loop."""
+        """Visit every position of a shape.
+
+        Two neighbouring axes are merged into one loop if every index in the body walks them as one: if its factor for
+        the outer axis is its factor for the inner axis, times the inner extent. The inner counter then runs over both
+        axes, and the outer one is bound to 0.
+        """
         counters = [Unknown(nodes.Var("i", "int32"), size) for size in shape]
-        parallel, known = parallel and self._may_fork and math.prod(shape) > 1, len(self._lowered)
+        parallel = parallel and self._may_start_threads and math.prod(shape) > 1
+        lowered_before = len(self._lowered)
         with self._block(new_frame=parallel) as body:
-            yield tuple(Index(0, {counter: int(counter.limit > 1)}) for counter in counters)
-        indices = [dict(key) for key in list(self._lowered)[known:]]
+            yield tuple(Index(0, {counter: 1}) if counter.limit > 1 else Index() for counter in counters)
+        body_indices = [dict(terms) for terms in list(self._lowered)[lowered_before:]]
+
+        def can_merge(outer: Unknown, inner: Unknown, extent: int) -> bool:
+            return all(factors.get(outer, 0) == factors.get(inner, 0) * extent for factors in body_indices)
+
         statement = body[0]
         remaining = [counter for counter in counters if counter.limit != 1]
         while remaining:
             inner = remaining.pop()
             extent = inner.limit
-            while remaining and all(terms.get(remaining[-1], 0) == terms.get(inner, 0) * extent for terms in indices):
+            while remaining and can_merge(remaining[-1], inner, extent):
                 outer = remaining.pop()
                 statement = statements.sequence([statements.let(outer.expression, integer(0)), statement])
                 extent *= outer.limit
@@ -262,7 +277,7 @@ class Builder:
 
     @contextmanager
     def repeat_while(self, condition: Value) -> Iterator[None]:
-        """The condition is computed again before each round."""
+        """The condition is computed again before each iteration."""
         with self._block() as body:
             yield
         self.append(nodes.While(condition.expression, body[0]))
@@ -288,12 +303,12 @@ class Builder:
         return statements.packed_function(name, self.parameters, self.body())
 
     @property
-    def _may_fork(self) -> bool:
+    def _may_start_threads(self) -> bool:
         return self.threads and len(self._frames) == 1
 
     @contextmanager
     def _block(self, new_frame: bool = False) -> Iterator[list[Any]]:
-        """Yields a list that holds the block's one statement once it has ended."""
+        """Collect statements. Yields an empty list, which receives them as one statement when the block ends."""
         finished: list[Any] = []
         self._blocks.append([])
         if new_frame:

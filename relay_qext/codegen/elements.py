@@ -1,4 +1,4 @@
-"""The code for one element of a graph of primitives, with its operands computed in place."""
+"""The code for one element of a tensor. Operands that are not in memory are computed on the spot."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -13,11 +13,12 @@ from relay_qext.codegen.value import Value
 from relay_qext.graph import Array, Node, Operation, Tensor
 
 Position = tuple[Index, ...]
+# One term of a reduction, given the position in the result and the step of the reduction.
 Term = Callable[["Elements", Position, Position], Value]
 
 
 def _divide_safely(node: str) -> Callable[[Value, Value], Value]:
-    """x86 traps on a divisor of 0, and of -1 under the least integer. The results are NumPy's."""
+    """Floor division or its remainder, with NumPy's results where x86 would trap: for x // 0 and INT_MIN // -1."""
 
     def divide(dividend: Value, divisor: Value) -> Value:
         if divisor.dtype.startswith("float"):
@@ -25,8 +26,9 @@ def _divide_safely(node: str) -> Callable[[Value, Value], Value]:
             return quotient if node == "FloorDiv" else dividend - quotient * divisor
         if divisor.is_positive_constant:
             return dividend.combine(node, divisor)
-        negates = divisor.equals(-1) & (divisor < 0)
-        result = dividend.combine(node, (divisor.equals(0) | negates).select(divisor.like(1), divisor))
+        negates = divisor.equals(-1) & (divisor < 0)  # the largest unsigned integer also equals -1
+        safe_divisor = (divisor.equals(0) | negates).select(divisor.like(1), divisor)
+        result = dividend.combine(node, safe_divisor)
         if node == "FloorMod":
             return result
         return divisor.equals(0).select(divisor.like(0), negates.select(-result, result))
@@ -76,59 +78,69 @@ class Fold:
     steps: tuple[int, ...]
     term: Term
     reads_rows: bool  # whether the last step walks along the operands' last axis
-    in_order: bool = False  # whether the steps may not be shared out
+    in_order: bool = False  # whether the terms must be added one by one, in order, to round as the runtime does
 
 
 def fold_of(node: Node) -> Fold | None:
-    """How a node reduces, if it does."""
+    """The reduction that a node computes, or None."""
     operation, operands = node.operation, node.operands
     source = operands[0] if operands else None
     if isinstance(operation, graph.Reduce):
         axes = operation.axes
 
-        def element(code: Elements, position: Position, step: Position) -> Value:
-            moved = dict(zip(axes, step, strict=True))
-            return code.at(source, tuple(moved.get(axis, index) for axis, index in enumerate(position)))
+        def element(elements: Elements, position: Position, step: Position) -> Value:
+            reduced = dict(zip(axes, step, strict=True))
+            return elements.at(source, tuple(reduced.get(axis, index) for axis, index in enumerate(position)))
 
         steps = tuple(operands[0].shape[axis] for axis in axes)
-        return Fold(operation.function, steps, element, all(size == 1 for size in operands[0].shape[axes[-1] + 1 :]))
+        reads_rows = all(size == 1 for size in operands[0].shape[axes[-1] + 1 :])
+        return Fold(operation.function, steps, element, reads_rows)
     if isinstance(operation, graph.MatrixProduct):
 
-        def product(code: Elements, position: Position, step: Position) -> Value:
+        def product(elements: Elements, position: Position, step: Position) -> Value:
             *batch, row, column = position
-            return code.at(source, (*batch, row, *step)) * code.at(operands[1], (*batch, column, *step))
+            return elements.at(source, (*batch, row, *step)) * elements.at(operands[1], (*batch, column, *step))
 
-        return _sum_of_products(operands[0].shape[-1:], product, True, operation.in_order)
+        return _sum_of_products(operands[0].shape[-1:], product, reads_rows=True, in_order=operation.in_order)
     if isinstance(operation, graph.Convolution | graph.WindowMaximum):
         return _window_fold(operation, operands)
     return None
 
 
 def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: Sequence[Array]) -> Fold:
-    def tap(code: Elements, position: Position, step: Position, channel: Index) -> Value:
-        row, column = (position[1 + i] * operation.strides[i] + step[i] * operation.dilation[i] for i in range(2))
-        return code.at(operands[0], (position[0], row, column, channel))
+    def tap(elements: Elements, position: Position, step: Position, channel: Index) -> Value:
+        row = position[1] * operation.strides[0] + step[0] * operation.dilation[0]
+        column = position[2] * operation.strides[1] + step[1] * operation.dilation[1]
+        return elements.at(operands[0], (position[0], row, column, channel))
+
+    def pooled(elements: Elements, position: Position, step: Position) -> Value:
+        return tap(elements, position, step, channel=position[3])
 
     if isinstance(operation, graph.WindowMaximum):
-        return Fold(
-            "maximum", operation.size, lambda code, position, step: tap(code, position, step, position[3]), False
-        )
+        return Fold("maximum", operation.size, pooled, reads_rows=False)
     filters, *window, depth = operands[1].shape
     filters_per_group = filters // (operands[0].shape[3] // depth)
 
-    def product(code: Elements, position: Position, step: Position) -> Value:
+    def product(elements: Elements, position: Position, step: Position) -> Value:
         channel = position[3] // filters_per_group * depth + step[2]
-        return tap(code, position, step, channel) * code.at(operands[1], (position[3], *step))
+        return tap(elements, position, step, channel) * elements.at(operands[1], (position[3], *step))
 
-    return _sum_of_products((*window, depth), product, depth > 1, operation.in_order)
+    return _sum_of_products((*window, depth), product, reads_rows=depth > 1, in_order=operation.in_order)
 
 
 def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in_order: bool) -> Fold:
-    return Fold("add", steps, (lambda *at: rounded(product(*at))) if in_order else product, reads_rows, in_order)
+    def rounded_product(elements: "Elements", position: Position, step: Position) -> Value:
+        return rounded(product(elements, position, step))
+
+    return Fold("add", steps, rounded_product if in_order else product, reads_rows, in_order)
 
 
 def rounded(product: Value) -> Value:
-    """LLVM fuses a product into the sum that reads it, and skips its rounding. Let that sum be one with 0."""
+    """The product, rounded before any sum reads it.
+
+    LLVM fuses a product and the sum that reads it into an FMA, which skips the product's rounding. Here it fuses the
+    product with a sum of 0 instead, which rounds as the product alone would.
+    """
     return product + 0
 
 
@@ -142,7 +154,8 @@ class Elements:
     """Emits elements of tensors. `memory` holds, by `id`, those that are stored; the others are recomputed."""
 
     def __init__(self, builder: Builder, memory: dict[int, Pointer]) -> None:
-        self.builder, self.memory = builder, memory
+        self.builder = builder
+        self.memory = memory
         self._known: dict[tuple[int, Position], Value] = {}
 
     def lies_at(self, tensor: Array, address: Pointer) -> bool:
@@ -155,13 +168,14 @@ class Elements:
         return inner
 
     def at(self, tensor: Array, position: Position) -> Value:
+        """One element: loaded if the tensor is stored, and otherwise computed, once in each scope."""
         key = id(tensor), position
         if key not in self._known:
             if id(tensor) in self.memory:
                 value = (self.memory[id(tensor)] + flatten(position, tensor.shape)).load().astype(tensor.dtype.name)
             elif isinstance(tensor, Tensor) and tensor.node:
                 value = self.compute(tensor.node, position)
-            else:
+            else:  # a constant that is not stored has the same value everywhere
                 value = Value.constant(tensor.flat[0] if tensor.size else 0, tensor.dtype.name)
             self._known[key] = self.builder.bind(value)
         return self._known[key]
@@ -179,9 +193,8 @@ class Elements:
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:
         trailing = position[len(position) - tensor.ndim :]
-        return self.at(
-            tensor, tuple(i if size > 1 else Index() for i, size in zip(trailing, tensor.shape, strict=True))
-        )
+        pairs = zip(trailing, tensor.shape, strict=True)
+        return self.at(tensor, tuple(index if size > 1 else Index() for index, size in pairs))
 
     @singledispatchmethod
     def _element(self, operation: Operation, operands: Sequence[Array], position: Position) -> Value:
@@ -191,7 +204,8 @@ class Elements:
     def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
         values = [self._broadcast(operand, position) for operand in operands]
         if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
-            values = [rounded(value) if _is_product(x) else value for value, x in zip(values, operands, strict=True)]
+            pairs = zip(values, operands, strict=True)
+            values = [rounded(value) if _is_product(operand) else value for value, operand in pairs]
         if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
             return INLINE_FUNCTIONS[operation.function](self.builder, *values)
         return SCALAR_FUNCTIONS[operation.function](*values)
@@ -219,7 +233,8 @@ class Elements:
 
     @_element.register
     def _take(self, operation: graph.Take, operands: Sequence[Array], position: Position) -> Value:
-        (source, indices), axis = operands, operation.axis
+        source, indices = operands
+        axis = operation.axis
         chosen = self.at(indices, position[axis : axis + indices.ndim])
         chosen = chosen if chosen.dtype == "int64" else chosen.astype("int32")
         index = self.builder.index(chosen.clamp(0, source.shape[axis] - 1), source.shape[axis])

@@ -9,33 +9,37 @@ from collections.abc import Callable, Sequence
 from relay_qext.codegen.builder import Builder
 from relay_qext.codegen.value import Value
 
-_ROUNDER = 3 << 22  # adding this rounds a small float to an integer, which then stands in the low bits
-_LN2_HIGH = 0.693359375  # short enough that its product with any exponent is exact
-_LEAST_EXPONENT = -87.3
+_ROUNDER = 3 << 22  # adding this rounds a small float to an integer, which is left in the sum's low bits
+_LN2_HIGH = 0.693359375  # the leading bits of ln 2: so few that its product with any exponent is exact
+_UNDERFLOWS_BELOW = -87.3
+_OVERFLOWS_AT = 89
 _EXP_SERIES = [1 / math.factorial(power) for power in range(8)]
 _TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925]  # of tanh(x) / x, in x^2
 _TANH_SERIES_REACH = 0.35
 
 
 def exp(builder: Builder, x: Value) -> Value:
-    """2^n * exp(x - n ln 2). A result below the normal range is 0, since subnormals cost x86 a hundred cycles each."""
-    vanishes = x < _LEAST_EXPONENT
-    bounded = builder.bind(vanishes.select(x.like(0), (x > 89).select(x.like(89), x)))  # NaN passes
+    """exp(x) = 2^n * exp(x - n ln 2), where n = round(x / ln 2) and the second factor is a short series.
+
+    A result below the normal range is 0, since subnormals cost x86 a hundred cycles each.
+    """
+    vanishes = x < _UNDERFLOWS_BELOW
+    # Comparisons, unlike a minimum, let NaN through.
+    bounded = builder.bind(vanishes.select(x.like(0), (x > _OVERFLOWS_AT).select(x.like(_OVERFLOWS_AT), x)))
     shifted = builder.bind(builder.bind(bounded * math.log2(math.e)) + _ROUNDER)
     power = builder.bind(shifted.view("int32") - shifted.like(_ROUNDER).view("int32"))
     whole = builder.bind(power.astype("float32"))
     rest = builder.bind(bounded - whole * _LN2_HIGH - whole * (math.log(2) - _LN2_HIGH))
-    # In two halves, 2^128 can be applied too, and overflows where it should.
+    # 2^n is built from its exponent bits. It is applied as two factors, since 2^128 itself is no float32.
     first, second = (((half + 127) << 23).view("float32") for half in (power >> 1, power - (power >> 1)))
     return vanishes.select(x.like(0), _polynomial(builder, _EXP_SERIES, rest) * first * second)
 
 
 def tanh(builder: Builder, x: Value) -> Value:
-    """1 - 2 / (exp(2|x|) + 1), which cancels near zero, where the series takes over."""
+    """tanh|x| = 1 - 2 / (exp(2|x|) + 1). Near zero that subtraction loses precision, so a series is used there."""
     magnitude = builder.bind(x.call("abs"))
-    far = builder.bind(
-        x.like(1) - x.like(2).combine("Div", builder.bind(exp(builder, builder.bind(magnitude * 2))) + 1)
-    )
+    exponential = builder.bind(exp(builder, builder.bind(magnitude * 2)))
+    far = builder.bind(x.like(1) - x.like(2).combine("Div", exponential + 1))
     near = x * _polynomial(builder, _TANH_SERIES, builder.bind(x * x))
     return (magnitude < _TANH_SERIES_REACH).select(near, (x < 0).select(-far, far))
 

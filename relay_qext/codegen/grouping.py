@@ -3,7 +3,9 @@
 A tensor is recomputed where it is needed, unless that would repeat real work or some reader needs its bytes.
 """
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,16 +20,23 @@ _REGIONS = graph.Concatenate | graph.Pad | graph.Scatter  # written region by re
 _FOLDS = graph.Reduce | graph.MatrixProduct | graph.Convolution | graph.WindowMaximum
 PRIMITIVES = _VIEWS | _REGIONS | _FOLDS | graph.Elementwise | graph.Cast | graph.Take
 
-_DEEPEST_NEST = 60  # elements are emitted recursively
+_DEEPEST_NEST = 60  # nodes; elements are emitted recursively, and Python's stack is limited
+
+
+class _Access(NamedTuple):
+    """One way in which a loop nest reads a tensor."""
+
+    path: object  # identifies the nest, and the mapping from its loop position to the tensor's elements
+    repeats: bool  # whether it reads an element several times
 
 
 def group_into_nests(source: Graph, vectorizes: bool) -> Graph:
     """Replace primitives by `LoopNest` kernels and aliases. `vectorizes` says that the target has vector units."""
-    stored, aliases = _choose_stored(source, vectorizes)
+    stored, outside = _choose_stored(source, vectorizes)
     values: dict[int, Array] = {id(tensor): tensor for tensor in source.inputs}
     for node in source.nodes():
         with originating(node.origin):
-            if not isinstance(node.operation, PRIMITIVES) or node in aliases:
+            if node in outside:
                 results = node.operation(*(values.get(id(operand), operand) for operand in node.operands))
                 values.update(zip(map(id, node.results), graph.as_tuple(results), strict=True))
             elif node in stored:
@@ -38,71 +47,81 @@ def group_into_nests(source: Graph, vectorizes: bool) -> Graph:
 
 
 def _choose_stored(source: Graph, vectorizes: bool) -> tuple[set[Node], set[Node]]:
-    """Walk from the outputs. A `path` names one way in which some nest's loop position reaches a tensor."""
+    """The nodes whose results are stored, each by its own nest, and the nodes that stay outside all nests.
+
+    The walk goes from the outputs to the inputs, so that all the accesses to a tensor are known at its producer.
+    """
     nodes = source.nodes()
     cheap = _cheap_nodes(nodes)
+    # These three are keyed by a tensor's `id`.
     in_memory = {id(output) for output in source.outputs}
-    paths: dict[int, set[tuple[object, bool]]] = {}  # and whether an element is read many times along it
-    depths: dict[int, int] = {}
-    stored, aliases = set(), set()
+    accesses_to: dict[int, set[_Access]] = {}
+    depths: dict[int, int] = {}  # the longest chain of nodes from the tensor to the root of a nest
+    stored, outside = set(), set()
     for node in reversed(nodes):
         result = id(node.results[0])
         is_primitive = isinstance(node.operation, PRIMITIVES)
         if not is_primitive or (result in in_memory and _is_alias(node)):
             in_memory.update(map(id, node.operands))
-            aliases.add(node)
+            outside.add(node)
             continue
-        arrivals, depth = paths.get(result, set()), depths.get(result, 0)
-        repeats = len(arrivals) > 1 or any(repeated for _, repeated in arrivals)
+        accesses = accesses_to.get(result, set())
+        depth = depths.get(result, 0)
+        is_reread = len(accesses) > 1 or any(access.repeats for access in accesses)
         fold = fold_of(node)
         if (
             result in in_memory
             or isinstance(node.operation, _REGIONS)
-            or (fold and vectorizes and not fold.reads_rows)
-            or (repeats and node not in cheap and not _keeps_rows(node))
+            or (fold and vectorizes and not fold.reads_rows)  # it accumulates whole rows in its result
+            or (is_reread and node not in cheap and not _keeps_rows(node))
             or depth > _DEEPEST_NEST
         ):
             stored.add(node)
-            arrivals, depth = {(node, False)}, 0
-        for position, operand in enumerate(node.operands):
-            paths.setdefault(id(operand), set()).update(_paths_to(node, position, arrivals))
+            accesses = {_Access(path=node, repeats=False)}
+            depth = 0
+        for index, operand in enumerate(node.operands):
+            accesses_to.setdefault(id(operand), set()).update(_operand_accesses(node, index, accesses))
             depths[id(operand)] = max(depths.get(id(operand), 0), depth + 1)
-    return stored, aliases
+    return stored, outside
 
 
 def _keeps_rows(node: Node) -> bool:
-    """Whether it is a view that costs nothing to read again. One that moves the last axis is read a stride apart."""
+    """Whether the node is a view that is free to read again. A transpose of the last axis is not: it is strided."""
     if isinstance(node.operation, graph.Transpose):
         return node.operation.axes[-1] == node.results[0].ndim - 1
     return isinstance(node.operation, _VIEWS)
 
 
 def _is_alias(node: Node) -> bool:
-    """A slice that skips bytes is worth aliasing only when they are stored anyway."""
+    """Whether the result should share its operand's bytes. A slice does so only if the operand is stored anyway."""
     if alias_offset(node) is None:
         return False
     return isinstance(node.operation, graph.Reshape) or not isinstance(graph.producer(node.operands[0]), PRIMITIVES)
 
 
-def _paths_to(node: Node, position: int, arrivals: set[tuple[object, bool]]) -> Iterator[tuple[object, bool]]:
-    operation, operand, result = node.operation, node.operands[position], node.results[0]
-    in_step = isinstance(operation, graph.Elementwise | graph.Cast) and operand.shape == result.shape
+def _operand_accesses(node: Node, index: int, result_accesses: set[_Access]) -> Iterator[_Access]:
+    """The accesses to one operand of a node that follow from the accesses to its result."""
+    operation, operand, result = node.operation, node.operands[index], node.results[0]
+    same_position = isinstance(operation, graph.Elementwise | graph.Cast) and operand.shape == result.shape
     fold = fold_of(node)
-    reads = result.size * (int(np.prod(fold.steps)) if fold else 1)
+    reads = result.size * (math.prod(fold.steps) if fold else 1)
     repeats = reads > operand.size and not isinstance(operation, _REGIONS)
-    for path, repeated in list(arrivals)[:2]:  # two paths already say "several"
-        yield path if in_step else (id(node), position, hash(path)), repeated or repeats
+    for access in list(result_accesses)[:2]:  # it only matters whether there is more than one
+        path = access.path if same_position else (id(node), index, hash(access.path))
+        yield _Access(path, access.repeats or repeats)
 
 
 def _cheap_nodes(nodes: list[Node]) -> set[Node]:
-    """Widening and removing a zero point cost less than storing the wider tensor."""
+    """Widening casts, and subtractions of a zero point after them. Repeating these costs less than storing them."""
     cheap: set[Node] = set()
-    for node in (node for node in nodes if isinstance(node.operation, PRIMITIVES)):
-        operation, first = node.operation, node.operands[0]
-        if isinstance(operation, graph.Cast) and node.results[0].dtype.itemsize > node.operands[0].dtype.itemsize:
-            cheap.add(node)
-        elif operation == graph.Elementwise("subtract") and is_constant(node.operands[1]):
-            cheap |= {node} if isinstance(graph.producer(first), graph.Cast) and first.node in cheap else set()
+    for node in nodes:
+        if isinstance(node.operation, graph.Cast):
+            if node.results[0].dtype.itemsize > node.operands[0].dtype.itemsize:
+                cheap.add(node)
+        elif node.operation == graph.Elementwise("subtract"):
+            value, zero_point = node.operands
+            if is_constant(zero_point) and isinstance(graph.producer(value), graph.Cast) and value.node in cheap:
+                cheap.add(node)
     return cheap
 
 
@@ -130,7 +149,7 @@ def _extract(root: Node, stored: dict[int, Array]) -> tuple[Graph, list[Array]]:
 
 
 def _heaviest_origin(body: Graph) -> str:
-    """A nest may span layers. A profile charges it to the one that reduces, if any does."""
+    """The layer to which a profile charges a nest that spans several: the one with a reduction, if there is one."""
     return next((node.origin for node in body.nodes() if isinstance(node.operation, _FOLDS)), "")
 
 

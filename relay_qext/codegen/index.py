@@ -35,7 +35,7 @@ Offset: TypeAlias = "Index | int"
 
 
 class Index:
-    """constant + sum(coefficient * atom)."""
+    """constant + sum(factor * atom). `terms` maps each atom to its factor."""
 
     __slots__ = ("constant", "terms")
 
@@ -74,6 +74,7 @@ class Index:
         return self * -1 + other
 
     def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
+        """Terms that the divisor divides go straight into the quotient. Only the rest may need a `Division`."""
         whole = Index(
             self.constant // divisor,
             {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0},
@@ -82,9 +83,11 @@ class Index:
         low, high = rest.bounds()
         if low >= 0 and high < divisor:
             return whole, rest
-        if low < 0:
+        if low < 0:  # a `Division` needs a dividend that is never negative
             whole, rest = Index(), self
-        return whole + Index(0, {Division(rest, divisor, False): 1}), Index(0, {Division(rest, divisor, True): 1})
+        quotient = Division(rest, divisor, is_remainder=False)
+        remainder = Division(rest, divisor, is_remainder=True)
+        return whole + Index(0, {quotient: 1}), Index(0, {remainder: 1})
 
     def __floordiv__(self, divisor: int) -> "Index":
         return divmod(self, divisor)[0]
@@ -95,13 +98,15 @@ class Index:
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value."""
         reaches = [factor * (atom.limit - 1) for atom, factor in self.terms.items()]
-        return self.constant + sum(min(r, 0) for r in reaches), self.constant + sum(max(r, 0) for r in reaches)
+        least = self.constant + sum(min(reach, 0) for reach in reaches)
+        greatest = self.constant + sum(max(reach, 0) for reach in reaches)
+        return least, greatest
 
     def recombined(self) -> "Index":
         """Replace n * (x // n) + x % n by x, wherever it occurs."""
         for atom, factor in self.terms.items():
             if isinstance(atom, Division) and atom.is_remainder:
-                quotient = Division(atom.dividend, atom.divisor, False)
+                quotient = Division(atom.dividend, atom.divisor, is_remainder=False)
                 if self.terms.get(quotient) == factor * atom.divisor:
                     pair = Index(0, {atom: factor, quotient: factor * atom.divisor})
                     return (self - pair + atom.dividend * factor).recombined()

@@ -13,22 +13,23 @@ class Kernel(Operation):
     tuned: bool = False
     name: str
     multiply_adds: int = 0
-    overwrites_last_operand: bool = False  # its one result is that operand, which nothing else reads, changed in part
+    # Whether the kernel changes part of its last operand in place, and returns it. Nothing else may read that operand.
+    overwrites_last_operand: bool = False
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         raise NotImplementedError
 
     def part(self, count: int) -> "Part | None":
-        """How to compute one of `count` equal runs of the one result, if they are independent."""
+        """How to compute one of `count` equal, contiguous parts of the result. None if they are not independent."""
         return None
 
 
-# A kernel, and whether each operand is cut into runs as the result is, or serves every run whole.
+# The kernel for one part, and for each operand whether it is cut into parts too. If not, every part reads all of it.
 Part: TypeAlias = tuple[Kernel, Sequence[bool]]
 
 
 def alias_offset(node: Node) -> int | None:
-    """If the node's result is a run of its operand's bytes, and so needs no code, where that run starts."""
+    """The byte offset of the node's result within its operand, if it lies there contiguously and so needs no code."""
     if isinstance(node.operation, Reshape):
         return 0
     if isinstance(node.operation, Slice):

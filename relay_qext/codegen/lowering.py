@@ -9,12 +9,15 @@ from relay_qext.codegen.inline import ControlKernel, Inlined
 from relay_qext.graph import Array, Control, Graph, Node, Operation
 from relay_qext.graph.registered import RegisteredOperation
 
-# Gives an operation's results by other means, or None.
+# Takes an operation and its operands. Gives the results of a replacement, or None to decline.
 Rule = Callable[[Operation, list[Array]], Array]
 
 
 def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
-    """Replace each registered operator by its canonical form, which may hold further ones, unless a rule takes it."""
+    """Replace registered operators by their canonical forms until none is left, as a form may hold further ones.
+
+    The `preferred` rule is offered each operation first.
+    """
     changed = True
 
     def step(node: Node, operands: list[Array]) -> Array:
@@ -32,7 +35,7 @@ def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
 
 
 def lower_to_kernels(graph: Graph, vectorizes: bool, lower_body: Callable[[Graph], Graph]) -> Graph:
-    """A graph without registered operators, as kernels, aliases and foreign operators.
+    """Turn a graph without registered operators into one of kernels, aliases and foreign operators.
 
     `lower_body` does the same for the graphs inside a loop or a branch, which may still hold registered operators.
     """
@@ -62,8 +65,9 @@ class PortableCode:
         self.constants = self.inlined.constants
 
     def body(self, inputs: Sequence[Any], constants: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        """The arguments are addresses."""
-        builder, graph = Builder(), self.inlined.graph
+        """The function's statements, given the TIR address of each input, constant and output."""
+        builder = Builder()
+        graph = self.inlined.graph
 
         def pointers(addresses: Sequence[Any], values: Sequence[Array]) -> list[Pointer]:
             return [

@@ -9,7 +9,8 @@ from relay_qext.host.dialect import statements
 
 def generate_code(module: Any, target: Any) -> Any:
     """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
-    module, transform = statements.ready_for_code_generation(module), statements.nodes.transform
+    module = statements.ready_for_code_generation(module)
+    transform = statements.nodes.transform
     for step in (
         transform.BindTarget(target.with_host(target)),
         transform.MakePackedAPI(),

@@ -1,4 +1,4 @@
-"""Which tensors of a graph of kernels share their bytes, and for how long those are read."""
+"""Which tensors of a graph of kernels share their bytes, and how long those bytes are live."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,15 @@ from relay_qext.graph import Array, Node
 
 
 def shared_offset(node: Node) -> int | None:
-    """If the node's result lies in its last operand, at which byte."""
+    """The byte offset of the node's result within its last operand, or None if the result has its own memory."""
     return 0 if getattr(node.operation, "overwrites_last_operand", False) else alias_offset(node)
 
 
 class Storage:
-    """Which tensor first holds each tensor's bytes, and the position of the last node that reads any of them."""
+    """The liveness of tensors, where a position is an index into the nodes.
+
+    A tensor that lies in another's bytes has that one as its owner. An owner is live until the last read of its bytes.
+    """
 
     def __init__(self, nodes: Sequence[Node], kept: Sequence[Array]) -> None:
         """The tensors in `kept` are read after the last node."""

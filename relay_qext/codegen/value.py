@@ -1,7 +1,9 @@
 """Scalar and vector TIR expressions. No operation converts a type implicitly."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,7 +29,7 @@ class Value:
     expression: Any
     dtype: str  # of one lane
     lanes: int = 1
-    settled: bool = False
+    settled: bool = False  # whether it is cheap to use again, and cannot change
 
     @classmethod
     def constant(cls, number: float, dtype: str, lanes: int = 1) -> "Value":
@@ -37,11 +39,7 @@ class Value:
     @classmethod
     def vector(cls, numbers: Iterable[int], dtype: str) -> "Value":
         """A constant with a different integer in each lane."""
-        lanes = [int(number) for number in numbers]
-        if (dtype, *lanes) not in _CONSTANT_VECTORS:
-            joined = join([cls.constant(number, dtype) for number in lanes])
-            _CONSTANT_VECTORS[(dtype, *lanes)] = cls(joined.expression, dtype, len(lanes), settled=True)
-        return _CONSTANT_VECTORS[(dtype, *lanes)]
+        return _constant_vector(tuple(int(number) for number in numbers), dtype)
 
     @property
     def type(self) -> str:
@@ -56,6 +54,7 @@ class Value:
         return isinstance(self.expression, nodes.IntImm) and self.expression.value > 0
 
     def like(self, other: Operand) -> "Value":
+        """A number as a constant of this value's type. A value is returned as it is."""
         return other if isinstance(other, Value) else Value.constant(other, self.dtype, self.lanes)
 
     def combine(self, node: str, other: Operand, dtype: str | None = None) -> "Value":
@@ -77,26 +76,26 @@ class Value:
         return self * -1 if self.dtype.startswith("float") else self.like(0) - self
 
     def __lshift__(self, other: Operand) -> "Value":
-        return self._retyped(self.expression << self.like(other).expression)
+        return self._with_expression(self.expression << self.like(other).expression)
 
     def __rshift__(self, other: Operand) -> "Value":
-        return self._retyped(self.expression >> self.like(other).expression)
+        return self._with_expression(self.expression >> self.like(other).expression)
 
     def __and__(self, other: Operand) -> "Value":
         if self.dtype == "bool":
             return self.combine("And", other)
-        return self._retyped(self.expression & self.like(other).expression)
+        return self._with_expression(self.expression & self.like(other).expression)
 
     def __or__(self, other: Operand) -> "Value":
         if self.dtype == "bool":
             return self.combine("Or", other)
-        return self._retyped(self.expression | self.like(other).expression)
+        return self._with_expression(self.expression | self.like(other).expression)
 
     def __xor__(self, other: Operand) -> "Value":
-        return self._retyped(self.expression ^ self.like(other).expression)
+        return self._with_expression(self.expression ^ self.like(other).expression)
 
     def __invert__(self) -> "Value":
-        return self._retyped(nodes.Not(self.expression)) if self.dtype == "bool" else self ^ -1
+        return self._with_expression(nodes.Not(self.expression)) if self.dtype == "bool" else self ^ -1
 
     def __lt__(self, other: Operand) -> "Value":
         return self.combine("LT", other, "bool")
@@ -124,11 +123,13 @@ class Value:
 
     def select(self, chosen: "Value", otherwise: Operand) -> "Value":
         """Choose by this condition, lane by lane. Both sides are computed."""
-        return chosen._retyped(nodes.Select(self.expression, chosen.expression, chosen.like(otherwise).expression))
+        return chosen._with_expression(
+            nodes.Select(self.expression, chosen.expression, chosen.like(otherwise).expression)
+        )
 
     def call(self, function: str, *others: "Value") -> "Value":
         """Apply one of TIR's mathematical functions, such as `exp`."""
-        return self._retyped(getattr(nodes, function)(self.expression, *(other.expression for other in others)))
+        return self._with_expression(getattr(nodes, function)(self.expression, *(other.expression for other in others)))
 
     def astype(self, dtype: str) -> "Value":
         if dtype == self.dtype:
@@ -150,7 +151,7 @@ class Value:
     def pick(self, lanes: Iterable[int]) -> "Value":
         return shuffle([self], lanes)
 
-    def _retyped(self, expression: Any) -> "Value":
+    def _with_expression(self, expression: Any) -> "Value":
         return Value(expression, self.dtype, self.lanes)
 
 
@@ -159,12 +160,14 @@ def shuffle(vectors: Sequence[Value], lanes: Iterable[int]) -> Value:
     chosen = [int(lane) for lane in lanes]
     if len(vectors) == 1 and chosen == list(range(vectors[0].lanes)):
         return vectors[0]
-    copies = -(-len(chosen) // sum(vector.lanes for vector in vectors))  # TIR refuses a result longer than its sources
+    # TIR refuses a result that is longer than its sources, so repeat them.
+    copies = math.ceil(len(chosen) / sum(vector.lanes for vector in vectors))
     expression = nodes.Shuffle([vector.expression for vector in vectors] * copies, [integer(lane) for lane in chosen])
     return Value(expression, vectors[0].dtype, len(chosen))
 
 
 def join(vectors: Sequence[Value]) -> Value:
+    """The concatenation of the vectors."""
     return shuffle(vectors, range(sum(vector.lanes for vector in vectors)))
 
 
@@ -174,14 +177,17 @@ def intrinsic(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
     return Value(statements.llvm_intrinsic(vector_type(dtype, lanes), f"llvm.{name}", arguments), dtype, lanes)
 
 
-_CONSTANT_VECTORS: dict[tuple[Any, ...], Value] = {}
-_SMALL_INTEGERS: dict[int, Any] = {}
+@cache
+def _constant_vector(numbers: tuple[int, ...], dtype: str) -> Value:
+    joined = join([Value.constant(number, dtype) for number in numbers])
+    return Value(joined.expression, dtype, len(numbers), settled=True)
 
 
 def integer(number: int) -> Any:
     """An int32 TIR constant. Small ones are shared, since shuffles and addresses need them by the thousand."""
-    if not 0 <= number < 1024:
-        return nodes.IntImm("int32", number)
-    if number not in _SMALL_INTEGERS:
-        _SMALL_INTEGERS[number] = nodes.IntImm("int32", number)
-    return _SMALL_INTEGERS[number]
+    return _shared_integer(number) if 0 <= number < 1024 else nodes.IntImm("int32", number)
+
+
+@cache
+def _shared_integer(number: int) -> Any:
+    return nodes.IntImm("int32", number)

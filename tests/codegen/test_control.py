@@ -46,7 +46,8 @@ def test_a_branch_inside_a_loop():
 
 
 def test_an_operator_whose_canonical_form_is_a_loop():
-    pair, terms = np.int32([[0, 1, 2], [1, 1, 5]]), np.arange(21, dtype="int32").reshape(7, 3)
+    pair = np.int32([[0, 1, 2], [1, 1, 5]])
+    terms = np.arange(21, dtype="int32").reshape(7, 3)
     rows = list(pair)
     for term in terms:
         rows.append(rows[-2] + rows[-1] + term * [1, 2, 3])

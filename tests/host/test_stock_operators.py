@@ -49,14 +49,16 @@ def test_written_primitives_mean_the_same_to_both_builds():
         ]
 
     inputs = WIDE, WIDE.astype("int8"), WIDE.astype("int32"), REALS, np.zeros((2, 0), "int32")
-    module, expected = write_module(graph.Graph.trace(function, *map(graph.TensorType.of, inputs))), function(*inputs)
+    module = write_module(graph.Graph.trace(function, *map(graph.TensorType.of, inputs)))
+    expected = function(*inputs)
     assert_array_equal(expected[-3], REALS[:, [0, 0, 3, 3, 3, 0, 3, 0]])
     for run in stock_build(module), qext.compile(module).run:
         assert_all_equal(run(*inputs), expected)
 
 
-def test_stock_calls_that_ask_for_more_than_the_usual():
-    indices, (first, second) = np.uint32([2**31 + 1, 1]), np.float32([[np.nan, 1], [1, np.nan]])
+def test_stock_calls_with_unusual_arguments():
+    indices = np.uint32([2**31 + 1, 1])
+    first, second = np.float32([[np.nan, 1], [1, np.nan]])
 
     def body(x, image, chosen):
         return [
