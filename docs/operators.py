@@ -5,9 +5,12 @@ from pathlib import Path
 
 from relay_qext.frontend.reader import limits
 from relay_qext.frontend.reader.schema import builtin_names
-from relay_qext.frontend.table import TABLE
+from relay_qext.frontend.table import BUILTIN_TABLE, CUSTOM_TABLE
 
 PAGE = Path(__file__).with_suffix(".md")
+
+# Members of the schema's enumeration that name no operator of their own.
+NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 
 LIMITS = {
     "MAX_FILE_BYTES": "Bytes in the file",
@@ -45,6 +48,7 @@ exact result are converted: the interpreter's SIN, COS, LOGISTIC, TANH, GELU and
 {absent}
 
 Nor are Flex operators, other custom operators, or files compiled for the Edge TPU or Ethos-U.
+You can [add an operator of your own](extending.md).
 
 ## Limits on a file
 
@@ -57,8 +61,9 @@ A file past one of these is refused with `UnsupportedError`.
 
 
 def page() -> str:
-    converted = [_row(name, ", ".join(entry.types) or "any", entry.note) for name, entry in sorted(TABLE.items())]
-    absent = sorted(set(builtin_names()) - set(TABLE) - {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"})
+    entries = sorted((BUILTIN_TABLE | CUSTOM_TABLE).items())
+    converted = [_row(name, ", ".join(entry.types) or "any", entry.note) for name, entry in entries]
+    absent = sorted(set(builtin_names()) - set(BUILTIN_TABLE) - NOT_OPERATORS)
     amounts = {LIMITS[name]: amount for name, amount in vars(limits).items() if name.startswith("MAX_")}
     return TEMPLATE.format(
         converted_count=len(converted),

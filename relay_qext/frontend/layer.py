@@ -43,7 +43,13 @@ class Layer:
 
     @property
     def options(self) -> Mapping[str, Any]:
+        """A builtin operator's options by the schema's field names, or a custom operator's flexbuffer map."""
         return self.record.options
+
+    @property
+    def raw_options(self) -> bytes:
+        """A custom operator's options as the file stores them, for those that are not a flexbuffer map."""
+        return self.record.raw_options
 
     @property
     def output(self) -> TensorRecord:

@@ -20,7 +20,7 @@ from relay_qext.frontend.reader.limits import (
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
-from relay_qext.frontend.table import TABLE
+from relay_qext.frontend.table import BUILTIN_TABLE, find_entry
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.graph.names import printable
 
@@ -119,12 +119,10 @@ def label(operator: OperatorRecord) -> str:
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
-    if layer.name in _ACCELERATORS:
-        raise UnsupportedError(f"compiled for {_ACCELERATORS[layer.name]}; use the file it was compiled from")
-    entry = TABLE.get(layer.name)
+    entry = find_entry(layer.record)
     if entry is None:
-        raise UnsupportedError("")
-    for index in range(entry.least_inputs):
+        raise UnsupportedError(_why_no_converter(layer.record))
+    for index in range(entry.required_inputs):
         layer.tensor(index)
     if entry.types and (dtype := layer.tensor(entry.data_input).dtype) not in entry.types:
         raise UnsupportedError(f"{dtype} input")
@@ -136,6 +134,15 @@ def _convert(layer: Layer) -> Sequence[Array]:
         if result.dtype.name != _STORED_AS.get(output.dtype, output.dtype):
             raise ModelError(f"it gives {result.dtype}, but the file declares {quoted(output.name)} as {output.dtype}")
     return results
+
+
+def _why_no_converter(operator: OperatorRecord) -> str:
+    """Empty where the operator's name says enough."""
+    if operator.name in _ACCELERATORS:
+        return f"compiled for {_ACCELERATORS[operator.name]}; use the file it was compiled from"
+    if operator.is_custom and operator.name in BUILTIN_TABLE:
+        return "a custom operator, not the builtin one of this name"
+    return ""
 
 
 def _stand_in(tensor: TensorRecord) -> Tensor:

@@ -1,33 +1,62 @@
-"""The converter's table: one entry for each TFLite operator."""
+"""The converters of TFLite operators, by name. Builtin operators and custom ones each have a table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.reader.records import OperatorRecord
+from relay_qext.frontend.reader.schema import builtin_names
 from relay_qext.graph import Array
 
+# Returns the layer's output, or a list if it has several.
 Converter = Callable[[Layer], Array]
 
 
 @dataclass(frozen=True)
 class Entry:
-    convert: Converter  # gives the output, or a list if there are several
-    types: tuple[str, ...]  # that the data input may have; empty for any
+    """A converter, and what is checked before it is called. `converts` explains the fields."""
+
+    convert: Converter
+    types: tuple[str, ...]
     data_input: int
-    least_inputs: int
-    note: str  # for the list of operators in the docs
+    required_inputs: int
+    note: str
 
 
-TABLE: dict[str, Entry] = {}
+BUILTIN_TABLE: dict[str, Entry] = {}
+CUSTOM_TABLE: dict[str, Entry] = {}
 
 
 def converts(
-    *names: str, types: str = "", inputs: int = 1, data_input: int = 0, note: str = ""
+    *names: str, custom: bool = False, types: str = "", inputs: int = 1, data_input: int = 0, note: str = ""
 ) -> Callable[[Converter], Converter]:
-    """Enter a function in the table. `inputs` is how many leading inputs the operator cannot do without."""
+    """Register a function as the converter of these TFLite operators, in place of any that they had.
 
-    def enter(convert: Converter) -> Converter:
-        TABLE.update(dict.fromkeys(names, Entry(convert, tuple(types.split()), data_input, inputs, note)))
+    `names` are the schema's names of builtin operators, or with `custom` the codes of custom operators.
+    `inputs` is how many leading inputs a layer must have. `types` lists, with spaces between them, the types that
+    input number `data_input` may have; by default it may have any. `note` goes into the docs' list of operators.
+    """
+    _check_names(names, custom)
+    table = CUSTOM_TABLE if custom else BUILTIN_TABLE
+
+    def register(convert: Converter) -> Converter:
+        for name in names:
+            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note)
         return convert
 
-    return enter
+    return register
+
+
+def find_entry(operator: OperatorRecord) -> Entry | None:
+    table = CUSTOM_TABLE if operator.is_custom else BUILTIN_TABLE
+    return table.get(operator.name)
+
+
+def _check_names(names: tuple[str, ...], custom: bool) -> None:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError('converts needs the name of an operator, as in @converts("MySwish", custom=True)')
+    for name in names:
+        if not custom and (name == "CUSTOM" or name not in builtin_names()):
+            raise ValueError(
+                f"{name!r} is not a builtin TFLite operator; for a custom operator, give its code and custom=True"
+            )

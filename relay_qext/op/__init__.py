@@ -5,7 +5,7 @@ Scales and zero points may be numbers, arrays or constants of the host.
 A user's own operator derives from `Operator`. The other names that it needs are exported here too.
 """
 
-from relay_qext.graph import TensorType
+from relay_qext.graph import TensorType, take
 from relay_qext.op.activation import hardswish, leaky_relu, sigmoid, tanh
 from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, read_quantization
 from relay_qext.op.binary import add, mul, subtract
@@ -65,5 +65,6 @@ __all__ = [
     "softmax",
     "sqrt",
     "subtract",
+    "take",
     "tanh",
 ]

@@ -4,12 +4,14 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from docs import operators
 from relay_qext.driver.cli import main
+from relay_qext.frontend.table import CUSTOM_TABLE
 from tests.support.documentation import PAGES, ROOT, commands, examples
 from tests.support.tiny_models import CHAIN_INPUT, noise
 
@@ -27,6 +29,7 @@ def folder(tmp_path, monkeypatch, chain_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
+@mock.patch.dict(CUSTOM_TABLE)  # an example's converter must not reach the page of operators
 def test_python_examples_run(page, folder):
     namespace = {"__name__": __name__}
     for example in examples(page, "python"):

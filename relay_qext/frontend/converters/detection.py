@@ -25,6 +25,7 @@ def top_k(layer: Layer) -> Array:
 
 @converts(
     "TFLite_Detection_PostProcess",
+    custom=True,
     types="uint8 int8 float32",
     inputs=3,
     note="unused slots hold 0, where the fast kind in the interpreter leaves them unwritten;"

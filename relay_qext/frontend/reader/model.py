@@ -1,9 +1,7 @@
 """Read a TFLite flatbuffer into checked records."""
 
 import struct
-from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
 
 import tflite
 from flatbuffers.number_types import Int32Flags
@@ -113,10 +111,15 @@ class _ModelReader:
             ]
             outputs = _select(tensors, self._budget.vector(table.OutputsAsNumpy()))
             intermediates = _select(tensors, self._budget.vector(table.IntermediatesAsNumpy()))
-            options = self._custom_options(table) if is_custom else read_builtin_options(table, name, self._budget)
-        if name == "RESHAPE" and len(inputs) == 2 and _is_placeholder_shape(inputs[1], computed):
+            if is_custom:
+                raw_options = self._raw_options(table)
+                options = read_custom_options(raw_options, self._budget)
+            else:
+                raw_options = b""
+                options = read_builtin_options(table, name, self._budget)
+        if name == "RESHAPE" and not is_custom and len(inputs) == 2 and _is_placeholder_shape(inputs[1], computed):
             inputs[1] = None
-        return OperatorRecord(index, name, is_custom, tuple(inputs), outputs, intermediates, options)
+        return OperatorRecord(index, name, is_custom, tuple(inputs), outputs, intermediates, options, raw_options)
 
     def _operator_name(self, code_index: int) -> tuple[str, bool]:
         """The name, and whether it is a custom code."""
@@ -130,14 +133,13 @@ class _ModelReader:
             return self._budget.text(table.CustomCode()) or "CUSTOM", True
         return builtin_name(code), False
 
-    def _custom_options(self, table: tflite.Operator) -> Mapping[str, Any]:
+    def _raw_options(self, table: tflite.Operator) -> bytes:
+        """A custom operator's options, which lie either in its table or after the flatbuffer."""
         if not table.CustomOptionsIsNone():
-            stored = table.CustomOptionsAsNumpy()
-        elif table.LargeCustomOptionsOffset() > 1:
-            stored = self._tensors.bytes_at(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
-        else:
-            return {}
-        return read_custom_options(stored.tobytes(), self._budget)
+            return bytes(table.CustomOptionsAsNumpy())
+        if table.LargeCustomOptionsOffset() > 1:  # TFLite's converter writes 1 as a placeholder
+            return self._tensors.bytes_at(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()).tobytes()
+        return b""
 
 
 def _tensor_at(tensors: tuple[TensorRecord, ...], index: int) -> TensorRecord:

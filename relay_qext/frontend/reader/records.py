@@ -40,6 +40,7 @@ class OperatorRecord:
     outputs: tuple[TensorRecord, ...]
     intermediates: tuple[TensorRecord, ...]
     options: Mapping[str, Any]
+    raw_options: bytes = field(default=b"", repr=False)  # a custom operator's options, as the file stores them
 
 
 @dataclass(frozen=True, eq=False)
