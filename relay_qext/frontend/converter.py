@@ -46,7 +46,7 @@ def convert_file(
     signature: str | None = None,
     inner_tensors: bool = False,
 ) -> Graph:
-    """With `inner_tensors`, whatever else the subgraph's operators compute follows its outputs."""
+    """The graph of one signature. With `inner_tensors`, every other computed tensor is an output too, listed last."""
     subgraph = select_subgraph(model, signature)
     inputs = declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
     conversion = Conversion(model, {tensor.name for tensor in inputs})
@@ -102,9 +102,9 @@ def _input_type(tensor: TensorRecord, shapes: Shapes, dtypes: Mapping[str, str])
     if str(dtypes.get(tensor.name, tensor.dtype)) != tensor.dtype:
         raise InputError(f"input {name} is {tensor.dtype} in the file, and cannot become {dtypes[tensor.name]}")
     try:
-        type = TensorType(tuple(int(size) for size in shapes.get(tensor.name, tensor.shape)), tensor.dtype)
+        declared = TensorType(tuple(int(size) for size in shapes.get(tensor.name, tensor.shape)), tensor.dtype)
     except (TypeError, ValueError):
         raise InputError(f"the shape of input {name} must be a list of integers, got {shapes[tensor.name]!r}") from None
-    if min(type.shape, default=0) < 0 or type.nbytes > MAX_TENSOR_BYTES:
-        raise InputError(f"input {name} cannot have the shape {list(type.shape)}")
-    return type
+    if min(declared.shape, default=0) < 0 or declared.nbytes > MAX_TENSOR_BYTES:
+        raise InputError(f"input {name} cannot have the shape {list(declared.shape)}")
+    return declared

@@ -8,14 +8,15 @@ from relay_qext.frontend.converter import from_tflite
 from relay_qext.host.dialect import entry_points
 from relay_qext.transform.interface import recorded_output_names
 
+# What `install` replaced: the module, the attribute's name, and its original value.
 _originals: list[tuple[Any, str, Any]] = []
 
 
 def install() -> None:
     """Make the host's `from_tflite`, and on Relay `tvmc.load`, convert with ours. A second call changes nothing.
 
-    They keep their signatures and what they return. A name that was bound earlier by `from ... import from_tflite`
-    still refers to the stock function, and so does a call that brings its own `op_converter`.
+    They keep their signatures and what they return. The stock converter still runs for a call that brings its own
+    `op_converter`, and through a name that was bound earlier by `from ... import from_tflite`.
     """
     if _originals:
         return
@@ -27,7 +28,8 @@ def install() -> None:
 def uninstall() -> None:
     """Undo `install`, if it is in force."""
     while _originals:
-        setattr(*_originals.pop())
+        module, name, original = _originals.pop()
+        setattr(module, name, original)
 
 
 @contextmanager

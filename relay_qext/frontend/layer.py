@@ -31,7 +31,11 @@ class Context(Protocol):
 
 @dataclass(frozen=True)
 class Layer:
-    """`inputs` holds a tensor or a constant array for each input, and None for one that is omitted."""
+    """One operator of the file, with the values of its inputs.
+
+    `inputs` holds a tensor or a constant array for each input, and None for one that is omitted.
+    A method's `what` is the input's role, such as "axis", by which an error names it.
+    """
 
     record: OperatorRecord
     inputs: tuple[Array, ...]
@@ -53,13 +57,15 @@ class Layer:
 
     @property
     def output(self) -> TensorRecord:
+        """What the file declares of the first output."""
         return self.record.outputs[0]
 
     def optional(self, index: int) -> Array:
+        """An input's value, or None if the file omits it or ends the list before it."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def tensor(self, index: int) -> TensorRecord:
-        """What the file says of an input."""
+        """What the file declares of an input. Raises ModelError if the input is omitted."""
         record = self.record.inputs[index] if index < len(self.inputs) else None
         if record is None:
             raise ModelError(f"input {index} is missing")
@@ -73,24 +79,27 @@ class Layer:
         return np.asarray(self.inputs[index])
 
     def integers(self, index: int, what: str) -> list[int]:
+        """The elements of a constant integer input, flattened."""
         value = self.constant(index, what)
         if value.dtype.kind not in "iu":
             raise ModelError(f"its {what} must be integers, got {value.dtype}")
         return [int(entry) for entry in value.ravel()]
 
     def state(self, index: int, shape: tuple[int, ...]) -> Array:
-        """A variable input. Its batch size follows the model's input, whatever the file declares."""
+        """The value of a variable input, in this shape. Its batch size may differ from the one in the file."""
         record = self.tensor(index)
         if not record.is_variable:
             raise ModelError(f"input {index}, {quoted(record.name)}, must be a variable tensor")
-        if not shape[0] or math.prod(record.shape) % max(1, math.prod(shape[1:])):
+        batch, item_size = shape[0], max(1, math.prod(shape[1:]))
+        if batch == 0 or math.prod(record.shape) % item_size != 0:
             raise ModelError(f"the state {quoted(record.name)} must have shape {list(shape)}, got {list(record.shape)}")
         size_differs = math.prod(record.shape) != math.prod(shape)
         return self.context.state.variable(record, shape if size_differs else None).reshape(shape)
 
     def update(self, index: int, value: Array) -> None:
         """Write a variable input."""
-        values, record = self.context.state.values, self.tensor(index)
+        values = self.context.state.values
+        record = self.tensor(index)
         values[record] = value.reshape(values[record].shape)
 
     def quantized(self, index: int) -> ScaleAndZeroPoint:
@@ -101,7 +110,7 @@ class Layer:
 
     @property
     def activation(self) -> str | None:
-        """The fused activation. The reference kernels apply those that clamp, and ignore the others."""
+        """The fused activation if it is a clamp, and otherwise None: the reference kernels ignore the others."""
         name: str = self.options["fused_activation_function"]
         return name if name in ACTIVATIONS else None
 

@@ -30,23 +30,23 @@ class State:
         self.values: dict[Key, Array] = {}
         self.declared: dict[Key, Declaration] = {}
         self.resources: list[tuple[str, str]] = []  # container and name; a handle is a position in this list
-        self._names = taken_names
+        self._taken_names = taken_names
 
     def variable(self, record: TensorRecord, shape: tuple[int, ...] | None = None) -> Array:
         """A variable tensor's value. Until it is first written, it may take another shape than the file's."""
         declaration = self.declared.get(record)
-        untouched = declaration is not None and self.values[record] is declaration.tensor
-        if declaration is None or (untouched and shape not in (None, declaration.tensor.shape)):
+        is_unwritten = declaration is not None and self.values[record] is declaration.tensor
+        if declaration is None or (is_unwritten and shape not in (None, declaration.tensor.shape)):
             if record.dtype not in DTYPES:
                 raise UnsupportedError(f"{record.dtype} state")
             # The interpreter starts int8 state at its zero point, and all other state at 0.
             fill = record.quantization.zero_point if record.dtype == "int8" and record.quantization else 0
-            self.declare(
-                record, record.name, np.full(record.shape if shape is None else shape, fill).astype(record.dtype)
-            )
+            initial = np.full(record.shape if shape is None else shape, fill).astype(record.dtype)
+            self.declare(record, record.name, initial)
         return self.values[record]
 
     def handle(self, container: str, name: str) -> int:
+        """The number of a resource variable. It is assigned when the variable is first named."""
         if (container, name) not in self.resources:
             self.resources.append((container, name))
         return self.resources.index((container, name))
@@ -60,19 +60,20 @@ class State:
         return self.resources[handle][1] if 0 <= handle < len(self.resources) else f"variable_{handle}"
 
     def declare(self, key: Key, name: str, initial: NDArray[Any]) -> None:
-        name = self.declared[key].tensor.name if key in self.declared else self._unused(name)
+        name = self.declared[key].tensor.name if key in self.declared else self._unique_name(name)
         self.declared[key] = Declaration(Tensor(TensorType.of(initial), name=name), initial)
         self.values[key] = self.declared[key].tensor
 
     def final_values(self) -> list[Array]:
+        """What each declared variable holds at the end of a run, which the next run starts from."""
         for key, declaration in self.declared.items():
             before, after = declaration.tensor.type, TensorType.of(self.values[key])
             if before != after:
                 raise UnsupportedError(f"the state {quoted(declaration.tensor.name)} changes from {before} to {after}")
         return [self.values[key] for key in self.declared]
 
-    def _unused(self, name: str) -> str:
-        while name in self._names or not name:
+    def _unique_name(self, name: str) -> str:
+        while name in self._taken_names or not name:
             name += "_state"
-        self._names.add(name)
+        self._taken_names.add(name)
         return name

@@ -25,6 +25,7 @@ from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_con
 from relay_qext.graph.names import printable
 
 _ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
+# The graph's type for each of the file's types that it lacks.
 _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}
 
 
@@ -32,10 +33,11 @@ class Conversion:
     """One conversion of a file. It goes on past an unsupported operator, so as to find the others."""
 
     def __init__(self, model: ModelFile, input_names: set[str]) -> None:
-        self.model, self.state = model, State(input_names)
-        self.unsupported: dict[OperatorRecord, str] = {}  # with the reason, if the operator is in the table
+        self.model = model
+        self.state = State(input_names)
+        self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty
         self._remaining_operators = MAX_CONVERTED_OPERATORS
-        self._computed_bytes = 0  # of the constants that operators have made
+        self._computed_bytes = 0  # the total size of the constants computed at compile time
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
         """The value of every tensor that the subgraph reads or writes."""
@@ -53,12 +55,13 @@ class Conversion:
             return self.state.variable(tensor) if tensor.is_variable else values[tensor]
 
         for operator in subgraph.operators:
-            layer = Layer(operator, tuple(tensor and value_of(tensor) for tensor in operator.inputs), self)
+            operands = tuple(None if tensor is None else value_of(tensor) for tensor in operator.inputs)
+            layer = Layer(operator, operands, self)
             with originating(label(operator)):
                 for tensor, result in zip(operator.outputs, self._results(layer), strict=True):
                     values[tensor] = result
                     if tensor.is_variable:
-                        self.state.variable(tensor)
+                        self.state.variable(tensor)  # declares it, if nothing has read it yet
                         self.state.values[tensor] = result
             check_limit("the model", self._computed_bytes, "bytes of computed constants", MAX_CONSTANT_BYTES)
         return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
@@ -69,18 +72,20 @@ class Conversion:
         return [values[tensor] for tensor in subgraph.outputs]
 
     def raise_unsupported(self) -> None:
+        """Raise one error that lists every unsupported operator found, if there are any."""
         groups: dict[tuple[str, str], list[OperatorRecord]] = {}
         for operator, reason in self.unsupported.items():
             groups.setdefault((operator.name, reason), []).append(operator)
-        entries = [
-            f"{printable(name)} x{len(operators)} "
-            f"(first at {quoted(first_tensor(operators[0]))}{reason and ': '}{reason})"
-            for (name, reason), operators in groups.items()
-        ]
+        entries = []
+        for (name, reason), operators in groups.items():
+            place = f"first at {quoted(first_tensor(operators[0]))}"
+            details = f"{place}: {reason}" if reason else place
+            entries.append(f"{printable(name)} x{len(operators)} ({details})")
         if entries:
             raise UnsupportedError(f"unsupported operators: {'; '.join(entries)}")
 
     def _results(self, layer: Layer) -> Sequence[Array]:
+        """The layer's outputs, or stand-ins for them if it cannot be converted."""
         operator = layer.record
         try:
             _check_broadcast(layer)
@@ -88,23 +93,25 @@ class Conversion:
         except UnsupportedError as error:
             self.unsupported.setdefault(operator, str(error))
         except (ModelError, OperatorError) as error:
-            if not self.unsupported:  # past an unsupported operator, shapes are only the file's guess
+            # After an unsupported operator, shapes come from stand-ins and may be wrong, so a misfit proves nothing.
+            if not self.unsupported:
                 place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor(operator))})"
                 raise ModelError(f"{place}: {error}") from None
         return [_stand_in(output) for output in operator.outputs]
 
     def _within_limits(self, results: Sequence[Array], layer: Layer) -> Sequence[Array]:
-        given = [value for value in layer.inputs if isinstance(value, np.ndarray)]
+        """Check each result's size, and count the memory of new constants. A view of an input takes none."""
+        constants = [value for value in layer.inputs if isinstance(value, np.ndarray)]
         for result in results:
             checked_shape(result.shape, result.dtype)
-            larger = [value for value in given if value.size >= result.size]  # of which it may be a mere view
-            if is_constant(result) and not any(np.may_share_memory(result, value) for value in larger):
+            large_enough = [value for value in constants if value.size >= result.size]
+            if is_constant(result) and not any(np.may_share_memory(result, value) for value in large_enough):
                 self._computed_bytes += result.nbytes
         return results
 
 
 def _check_broadcast(layer: Layer) -> None:
-    """NumPy would compute the whole of an outer product of constants before anything could look at its size."""
+    """Refuse constants that broadcast to a huge result, before NumPy allocates it."""
     if all(map(is_constant, layer.inputs)):
         operands = [value for value in layer.inputs if value is not None]
         with suppress(ValueError):  # they do not broadcast
@@ -146,10 +153,12 @@ def _why_no_converter(operator: OperatorRecord) -> str:
 
 
 def _stand_in(tensor: TensorRecord) -> Tensor:
+    """A tensor of the declared shape, so that conversion can go on without the operator that computes it."""
     if tensor.dtype == "complex64":
         return Tensor(TensorType((*tensor.shape, 2), "float32"))
     return Tensor(TensorType(tensor.shape, tensor.dtype if tensor.dtype in DTYPES else "int32"))
 
 
 def first_tensor(operator: OperatorRecord) -> str:
+    """The name of the first output, or of the first input if there is no output."""
     return next((tensor.name for tensor in (*operator.outputs, *operator.inputs) if tensor), "")

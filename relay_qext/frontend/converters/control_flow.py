@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import NamedTuple
 
 from relay_qext.errors import Error, ModelError, UnsupportedError
 from relay_qext.frontend.layer import Context, Layer
@@ -11,17 +12,27 @@ from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, branch, is_constant, while_loop
 
 
+class _LoopSubgraphs(NamedTuple):
+    """The indices of a WHILE's two subgraphs."""
+
+    condition: int
+    body: int
+
+
 @converts("IF", note="both branches give the same shapes")
 def conditional(layer: Layer) -> Array:
-    context, indices = layer.context, (layer.options["then_subgraph_index"], layer.options["else_subgraph_index"])
-    keys = _changed_state(context, indices)
+    context = layer.context
+    then_index, else_index = layer.options["then_subgraph_index"], layer.options["else_subgraph_index"]
+    keys = _changed_state(context, (then_index, else_index))
     before = dict(context.state.values)
 
-    def side(index: int) -> list[Array]:
+    def convert_branch(index: int) -> list[Array]:
+        """The subgraph's outputs, followed by the state that either branch may change."""
         context.state.values = dict(before)
         return [*context.call(index, layer.inputs[1:]), *(context.state.values[key] for key in keys)]
 
-    results = branch(layer.inputs[0], lambda: side(indices[0]), lambda: side(indices[1]), _names(context, indices))
+    names = _names(context, (then_index, else_index))
+    results = branch(layer.inputs[0], lambda: convert_branch(then_index), lambda: convert_branch(else_index), names)
     count = len(results) - len(keys)
     context.state.values = before | dict(zip(keys, results[count:], strict=True))
     return results[:count]
@@ -29,22 +40,31 @@ def conditional(layer: Layer) -> Array:
 
 @converts("WHILE", inputs=0, note="unrolled if shapes depend on the round; the number of rounds must then be constant")
 def loop(layer: Layer) -> Array:
-    context, indices = layer.context, (layer.options["cond_subgraph_index"], layer.options["body_subgraph_index"])
-    if len(context.model.subgraphs[indices[1]].outputs) != len(layer.inputs):
+    """Convert it as a loop. If that fails, try unrolling it, and if that fails too, report the loop's failure."""
+    context = layer.context
+    subgraphs = _LoopSubgraphs(layer.options["cond_subgraph_index"], layer.options["body_subgraph_index"])
+    if len(context.model.subgraphs[subgraphs.body].outputs) != len(layer.inputs):
         raise ModelError(f"its body must give one output for each of its {len(layer.inputs)} inputs")
-    keys = _changed_state(context, indices)
-    before, known = dict(context.state.values), dict(context.unsupported)
+    keys = _changed_state(context, subgraphs)
+    state_before = dict(context.state.values)
+    unsupported_before = dict(context.unsupported)
     failure: Error | None = None
     try:
-        results = _as_function(context, indices, layer.inputs, keys)
-        if context.unsupported == known:
+        results = _as_loop(context, subgraphs, layer.inputs, keys)
+        if context.unsupported == unsupported_before:
             return results
     except (ModelError, UnsupportedError) as error:
         failure = error
-    found, context.unsupported, context.state.values = context.unsupported, known, before
-    if (unrolled := _unrolled(context, indices, layer.inputs)) is not None:
+    unsupported_as_loop = context.unsupported
+
+    context.unsupported = unsupported_before
+    context.state.values = state_before
+    unrolled = _unrolled(context, subgraphs, layer.inputs)
+    if unrolled is not None:
         return unrolled
-    context.unsupported, context.state.values = found, before
+
+    context.unsupported = unsupported_as_loop
+    context.state.values = state_before
     if failure:
         raise failure
     return results
@@ -55,37 +75,39 @@ def composite(layer: Layer) -> Array:
     return layer.context.call(layer.options["decomposition_subgraph_index"], layer.inputs)
 
 
-def _as_function(context: Context, indices: tuple[int, int], inputs: Sequence[Array], keys: list[Key]) -> list[Array]:
-    """An input that the body passes on unchanged is not carried, so weights stay constants."""
-    body, before = context.model.subgraphs[indices[1]], dict(context.state.values)
-    changes = [old is not new for old, new in zip(body.inputs, body.outputs, strict=False)]
+def _as_loop(context: Context, subgraphs: _LoopSubgraphs, inputs: Sequence[Array], keys: list[Key]) -> list[Array]:
+    """The loop carries the inputs that its body changes, and the state in `keys`. So weights stay constants."""
+    body = context.model.subgraphs[subgraphs.body]
+    state_before = dict(context.state.values)
+    is_carried = [old is not new for old, new in zip(body.inputs, body.outputs, strict=False)]
 
-    def arguments(carried: Sequence[Array]) -> list[Array]:
-        fresh = iter(carried)
-        values = [next(fresh) if changed else value for value, changed in zip(inputs, changes, strict=False)]
-        context.state.values = before | dict(zip(keys, fresh, strict=True))
+    def unpack(carried: Sequence[Array]) -> list[Array]:
+        """Set the state from the carried values, and return the full list of a subgraph's arguments."""
+        remaining = iter(carried)
+        values = [next(remaining) if changes else value for value, changes in zip(inputs, is_carried, strict=False)]
+        context.state.values = state_before | dict(zip(keys, remaining, strict=True))
         return values
 
-    def next_round(*carried: Array) -> list[Array]:
-        outputs = context.call(indices[1], arguments(carried))
-        return [*compress(outputs, changes), *(context.state.values[key] for key in keys)]
+    def condition(*carried: Array) -> list[Array]:
+        return context.call(subgraphs.condition, unpack(carried))
 
-    initial = [*compress(inputs, changes), *(before[key] for key in keys)]
-    names = _names(context, indices)
-    return arguments(
-        while_loop(lambda *carried: context.call(indices[0], arguments(carried)), next_round, initial, names)
-    )
+    def next_iteration(*carried: Array) -> list[Array]:
+        outputs = context.call(subgraphs.body, unpack(carried))
+        return [*compress(outputs, is_carried), *(context.state.values[key] for key in keys)]
+
+    initial = [*compress(inputs, is_carried), *(state_before[key] for key in keys)]
+    return unpack(while_loop(condition, next_iteration, initial, _names(context, subgraphs)))
 
 
-def _unrolled(context: Context, indices: tuple[int, int], values: Sequence[Array]) -> Sequence[Array] | None:
-    """Each round written out, so that its counter is a constant. None if the condition is not one."""
+def _unrolled(context: Context, subgraphs: _LoopSubgraphs, values: Sequence[Array]) -> Sequence[Array] | None:
+    """Convert the body once for each iteration, so that its counter is a constant. None if the condition varies."""
     while True:
-        conditions = context.call(indices[0], values)
+        conditions = context.call(subgraphs.condition, values)
         if len(conditions) != 1 or not is_constant(conditions[0]) or conditions[0].size != 1:
             return None
         if not conditions[0].item():
             return values
-        values = context.call(indices[1], values)
+        values = context.call(subgraphs.body, values)
 
 
 def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
@@ -100,7 +122,7 @@ def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
                 context.state.variable(tensor)
                 keys[tensor] = None
         for operator in subgraph.operators:
-            if operator.name == "ASSIGN_VARIABLE":
+            if operator.name == "ASSIGN_VARIABLE":  # its handle is not known yet, so it may write any resource
                 keys |= dict.fromkeys(key for key in context.state.values if isinstance(key, int))
             pending += set(called_subgraphs(operator)) - seen
             seen.update(pending)

@@ -17,7 +17,8 @@ from relay_qext.op.sorting import TopK, pick
 
 @converts("TOPK_V2", types="int8 uint8 int16 int32 int64 float16 float32", inputs=2)
 def top_k(layer: Layer) -> Array:
-    data, index_type = layer.inputs[0], layer.record.outputs[-1].dtype
+    data = layer.inputs[0]
+    index_type = layer.record.outputs[-1].dtype
     positions = TopK(one_integer(layer, 1, "count"))(data)
     values = pick(data, positions) if positions.size else positions.astype(data.dtype)
     return values, positions.astype(index_type if index_type in ("int16", "int64") else "int32")
@@ -61,7 +62,7 @@ def detection_postprocess(layer: Layer) -> Array:
 )
 def non_max_suppression(layer: Layer) -> Array:
     (count,) = checked_shape([one_integer(layer, 2, "number of boxes")], np.int32)
-    sigma = layer.optional(5)
+    sigma = layer.optional(5)  # only V5 has it, and only V5 outputs the scores
     positions, scores, found = NonMaxSuppression(count)(
         *layer.inputs[:2], *layer.inputs[3:5], np.float32(0) if sigma is None else sigma
     )

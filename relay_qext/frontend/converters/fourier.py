@@ -15,14 +15,16 @@ _BLOCK_SIZES = range(16, 7, -1)
 
 @converts("RFFT2D", types="float32", inputs=2, note="a complex64 output is given as float32, with a last axis of 2")
 def real_fourier_transform(layer: Layer) -> Array:
-    """In float64, as in the interpreter. The batch is cut into blocks, inside which it is the innermost axis.
+    """Computed in float64, as in the interpreter.
 
-    So every step works on vectors, and a block can pass through all steps while it is in the cache.
+    The batch is cut into blocks, and the position in a block becomes the innermost axis. So every step works on
+    vectors, and a block can pass through all steps while it is in the cache.
     """
     data, lengths = layer.inputs[0], layer.integers(1, "lengths")
-    if data.ndim < 2 or len(lengths) != 2 or any(length < 1 or length & (length - 1) for length in lengths):
+    if data.ndim < 2 or len(lengths) != 2 or any(length < 1 or length.bit_count() != 1 for length in lengths):
         raise ModelError(f"it needs rank 2 or more and two powers of two, got {list(data.shape)} and {lengths}")
-    (height, width), batch = lengths, math.prod(data.shape[:-2])
+    height, width = lengths
+    batch = math.prod(data.shape[:-2])
     checked_shape((batch, height, width), np.float64)
     if not batch:
         return np.zeros((*data.shape[:-2], height, width // 2 + 1, 2), np.float32)
@@ -37,7 +39,7 @@ def real_fourier_transform(layer: Layer) -> Array:
 
 @converts("REAL", "IMAG", types="complex64")
 def complex_part(layer: Layer) -> Array:
-    return layer.inputs[0][..., int(layer.name == "IMAG")]
+    return layer.inputs[0][..., 0 if layer.name == "REAL" else 1]
 
 
 @converts("COMPLEX_ABS", types="complex64")
@@ -47,13 +49,17 @@ def complex_magnitude(layer: Layer) -> Array:
 
 
 def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
-    """Along the second axis, by doubling the length n of the transforms of interleaved subsequences:
+    """The radix-2 Fourier transform along the second axis.
+
+    Each step joins the transforms of a sequence's even and odd elements, of length n, into one of length 2n:
 
         X[k] = even[k mod n] + exp(-pi i k / n) * odd[k mod n]
 
     Without an imaginary part, only k <= n is computed, since X[2n - k] is then the conjugate of X[k].
     """
-    (blocks, size, *others), length, is_real = real.shape, 1, imaginary is None
+    blocks, size, *others = real.shape
+    is_real = imaginary is None
+    length = 1
     parts = real, np.zeros(real.shape) if imaginary is None else imaginary
     while length < size:
         frequencies = np.arange(length + 1 if is_real else 2 * length)[:, None]
@@ -61,9 +67,10 @@ def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
         sources = np.where(is_mirrored, length - frequencies, frequencies % length)[:, 0]
         halves = [part.reshape(blocks, -1, 2, size // (2 * length) * math.prod(others)) for part in parts]
         even_real, odd_real, even_imaginary, odd_imaginary = (
-            take(x[:, :, i], sources, 1) for x in halves for i in range(2)
+            take(part[:, :, parity], sources, 1) for part in halves for parity in range(2)
         )
-        angles, signs = -np.pi * frequencies / length, np.where(is_mirrored, -1.0, 1.0)
+        angles = -np.pi * frequencies / length
+        signs = np.where(is_mirrored, -1.0, 1.0)  # conjugates what is read from the mirrored frequency
         cosines, sines = np.cos(angles), np.sin(angles)
         parts = (
             even_real + cosines * odd_real - signs * sines * odd_imaginary,

@@ -37,12 +37,15 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 def fully_connected(layer: Layer) -> Array:
     data, weight = layer.inputs[:2]
     check_rank(TensorType.of(weight), 2, "the weight")
-    depth, activation = weight.shape[1], layer.options["fused_activation_function"]
+    units, depth = weight.shape
+    activation = layer.options["fused_activation_function"]
     require(depth and data.size % depth == 0, f"input {list(data.shape)} does not divide into rows of {depth}")
     rows = data.reshape(data.size // depth, depth)
     if layer.options["keep_num_dims"]:
         require(data.shape[-1:] == (depth,), f"input {list(data.shape)} must end in {depth} to keep its dimensions")
-    shape = (*(data if layer.options["keep_num_dims"] else rows).shape[:-1], weight.shape[0])
+        shape = (*data.shape[:-1], units)
+    else:
+        shape = (rows.shape[0], units)
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
         sums = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))(rows, weight)
@@ -75,16 +78,20 @@ def _quantized_dense(layer: Layer, rows: Array) -> Array:
 
 
 def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
-    """The weight holds signed bytes in blocks of 4 by 16. The second output is the staged input."""
-    stored, (units, depth) = layer.inputs[1], layer.inputs[1].shape
+    """The weight holds signed bytes in blocks of 4 by 16.
+
+    The second output is the interpreter's workspace: the input with its sign bits flipped, in blocks of 16.
+    """
+    stored = layer.inputs[1]
+    units, depth = stored.shape
     require(rows.dtype == stored.dtype == "uint8", f"shuffled weights need uint8, got {rows.dtype} by {stored.dtype}")
     require(units % 4 == depth % 16 == 0, f"shuffled weights {[units, depth]} must divide into blocks of [4, 16]")
     weight = stored.astype(np.int8).reshape(units // 4, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth)
     quantization = operand_quantization((layer.quantized(0)[0], 128), (weight_quantization(layer, 0)[0], 0))
     keywords = requantization(layer, "int32", "FULLY_CONNECTED with shuffled weights")
     result = op.dense(rows, weight, *quantization, bias=bias_of(layer, 2), activation=layer.activation, **keywords)
-    staged = (rows ^ 128).reshape(rows.shape[0], depth // 16, 16).transpose(1, 0, 2)
-    return result, staged.reshape(rows.shape)
+    workspace = (rows ^ 128).reshape(rows.shape[0], depth // 16, 16).transpose(1, 0, 2)
+    return result, workspace.reshape(rows.shape)
 
 
 @converts(
@@ -113,7 +120,7 @@ def batch_matmul(layer: Layer) -> Array:
 
 
 def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
-    """By the second input, which may be float32 too, or dynamic-range."""
+    """Multiply float32 rows by the second input, which is either float32 or a dynamic-range weight."""
     if layer.inputs[1].dtype == "float32":
         columns = np.swapaxes(layer.inputs[1], column_axis, -2)
         product_shape(TensorType.of(rows), TensorType.of(columns))
@@ -136,9 +143,10 @@ def embedding_lookup(layer: Layer) -> Array:
     if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
         return take(table, indices)
     table, scales = dynamic_range_weight(layer, 0)
-    width, packed = math.prod(table.shape[1:]), _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)
-    if width % packed:  # the reference starts each row at a whole byte, although the file does not
-        starts = np.arange(table.shape[0]) * width // packed * packed
+    width = math.prod(table.shape[1:])
+    per_byte = _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)
+    if width % per_byte:  # the reference starts each row at a whole byte, although the file does not
+        starts = np.arange(table.shape[0]) * width // per_byte * per_byte
         table = take(table.reshape(-1), starts[:, None] + np.arange(width)).reshape(table.shape)
     row_scales = np.array(scales, np.float32).reshape(-1, *[1] * (table.ndim - 1))
     return (take(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)

@@ -16,9 +16,11 @@ _FIXED_OUTPUT = "the output's declared quantization does not enter the result"
 
 @converts("SOFTMAX", types="float32 int8 uint8 int16", note=_FIXED_OUTPUT)
 def softmax(layer: Layer) -> Array:
-    data, dtype, beta = layer.inputs[0], layer.output.dtype, layer.options["beta"]
+    data = layer.inputs[0]
+    dtype = layer.output.dtype
+    beta = layer.options["beta"]
     if data.dtype == "float32":
-        powers = np.exp(_below_maximum(data) * beta)
+        powers = np.exp(_minus_row_maximum(data) * beta)
         return powers / np.sum(powers, -1, keepdims=True)
     check_dtype(dtype, QUANTIZED, "the output")
     natural = probability_quantization(data.dtype.name, dtype)
@@ -29,7 +31,7 @@ def softmax(layer: Layer) -> Array:
 def log_softmax(layer: Layer) -> Array:
     if layer.inputs[0].dtype != "float32":
         return _quantized(LogSoftmax, layer)
-    shifted = _below_maximum(layer.inputs[0])
+    shifted = _minus_row_maximum(layer.inputs[0])
     return shifted - np.log(np.sum(np.exp(shifted), -1, keepdims=True))
 
 
@@ -37,7 +39,7 @@ def log_softmax(layer: Layer) -> Array:
 def l2_normalization(layer: Layer) -> Array:
     data, activation = layer.inputs[0], layer.options["fused_activation_function"]
     require(activation == "NONE", f"it takes no fused activation, got {activation}")
-    normalize_axis(-1, data.ndim)
+    normalize_axis(-1, data.ndim)  # refuses a scalar
     if data.dtype != "float32":
         return _quantized(L2Normalize, layer)
     return data / np.maximum(np.sqrt(np.sum(data * data, -1, keepdims=True)), 1e-6)
@@ -56,7 +58,7 @@ def local_response_normalization(layer: Layer) -> Array:
     return data * np.power(options["bias"] + options["alpha"] * energy, -options["beta"])
 
 
-def _below_maximum(data: Array) -> Array:
+def _minus_row_maximum(data: Array) -> Array:
     return data - Reduce("maximum", (normalize_axis(-1, data.ndim),))(data)
 
 

@@ -11,8 +11,8 @@ from relay_qext.op.arguments import QUANTIZED
 from relay_qext.quant.parameters import Quantization
 
 
-def alike(layer: Layer, *indices: int) -> list[Array]:
-    """Inputs that must share a type, which NumPy would otherwise promote."""
+def same_typed(layer: Layer, *indices: int) -> list[Array]:
+    """These inputs, checked to have the same type. NumPy would silently promote a mixture."""
     dtypes = [layer.tensor(index).dtype for index in indices]
     if len(set(dtypes)) > 1:
         raise ModelError(f"its inputs must have one type, got {' and '.join(dtypes)}")
@@ -20,13 +20,16 @@ def alike(layer: Layer, *indices: int) -> list[Array]:
 
 
 def through_float32(convert: Converter) -> Converter:
-    """Let a converter take float16 as well. For one arithmetic step, rounding by way of float32 changes nothing."""
+    """Let a converter take float16, by computing in float32. For a single arithmetic step the result is the same."""
 
     @functools.wraps(convert)
     def widened(layer: Layer) -> Array:
         if layer.tensor(0).dtype != "float16":
             return convert(layer)
-        inputs = tuple(x.astype("float32") if x is not None and x.dtype == "float16" else x for x in layer.inputs)
+        inputs = tuple(
+            value.astype("float32") if value is not None and value.dtype == "float16" else value
+            for value in layer.inputs
+        )
         result = convert(replace(layer, inputs=inputs))
         return result.astype("float16") if result.dtype == "float32" else result
 
@@ -34,12 +37,12 @@ def through_float32(convert: Converter) -> Converter:
 
 
 def is_quantized(layer: Layer) -> bool:
-    """Whether the first input stands for reals. int16 without a scale is a plain integer."""
+    """Whether the first input is quantized. int16 without a scale is a plain integer."""
     tensor = layer.tensor(0)
     return tensor.dtype in QUANTIZED and (tensor.dtype != "int16" or tensor.quantization is not None)
 
 
 def quantizations(layer: Layer, inputs: int = 1) -> tuple[Quantization, ...]:
-    """Those of the leading inputs, and then the output's."""
+    """The quantization of each of the first `inputs` inputs, followed by that of the output."""
     pairs = [*map(layer.quantized, range(inputs)), layer.quantized_output()]
     return tuple(Quantization.of(*pair) for pair in pairs)

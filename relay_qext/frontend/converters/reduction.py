@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from relay_qext.frontend.converters.movement.moving import slice_along
 from relay_qext.frontend.converters.operands import quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -70,20 +71,25 @@ def position_of_extreme(layer: Layer) -> Array:
         loses = data > np.min(data, axis, keepdims=True)
     indices = np.arange(length, dtype=np.int32).reshape(length, *[1] * (data.ndim - 1 - axis))
     first = np.min(np.where(loses, np.int32(length), indices), axis)
-    return np.where(first < length, first, 0).astype(dtype)  # all lose if all are infinite
+    return np.where(first < length, first, 0).astype(dtype)  # index 0 if every element loses
 
 
 @converts("CUMSUM", types="float32 int32 int64", inputs=2)
 def running_sum(layer: Layer) -> Array:
-    """After each round, an element holds the sum of twice as many before it."""
+    """A parallel prefix sum: step k adds to each element the one 2^k places before it."""
     sums, axis = layer.inputs[0], _only_axis(layer)
     length = sums.shape[axis]
 
     def delayed(values: Array, steps: int) -> Array:
-        kept, widths = (slice(steps, None), (0, steps)) if layer.options["reverse"] else (slice(-steps), (steps, 0))
-        return np.pad(
-            values[(slice(None),) * axis + (kept,)], [widths if i == axis else (0, 0) for i in range(sums.ndim)]
-        )
+        """Shift along the axis, in the direction of summing, and fill with zeros."""
+        widths = [(0, 0)] * values.ndim
+        if layer.options["reverse"]:
+            kept = slice(steps, None)
+            widths[axis] = (0, steps)
+        else:
+            kept = slice(-steps)
+            widths[axis] = (steps, 0)
+        return np.pad(slice_along(values, axis, kept), widths)
 
     if layer.options["exclusive"]:
         sums = delayed(sums, 1) if length > 1 else np.zeros(sums.shape, sums.dtype)
@@ -93,14 +99,15 @@ def running_sum(layer: Layer) -> Array:
 
 
 def _operands(layer: Layer) -> tuple[Array, tuple[int, ...], bool]:
-    """The data, its axes and whether they are kept. A scalar has none, whatever the file names."""
+    """The data, the axes to reduce, and whether to keep them with size 1. For a scalar the file's axes are ignored."""
     data, named = layer.inputs[0], layer.integers(1, "axis")
     axes = sorted({normalize_axis(axis, data.ndim) for axis in named if data.ndim})
     return data, tuple(axes), bool(layer.options["keep_dims"])
 
 
 def _quantized(operator: type[Reduction], layer: Layer) -> Array:
-    (data, axes, keep), (source, output) = _operands(layer), quantizations(layer)
+    data, axes, keep = _operands(layer)
+    source, output = quantizations(layer)
     result = operator(source, output, axes, keep)(data)
     return result if data.size else np.zeros(result.shape, result.dtype)  # raw zeros, whatever the zero point
 
@@ -112,4 +119,5 @@ def _only_axis(layer: Layer) -> int:
 
 
 def _ordered(data: Array) -> Array:
+    """Truth values as integers, which have a maximum and a minimum."""
     return data.astype(np.uint8) if data.dtype == bool else data

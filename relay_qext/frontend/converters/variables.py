@@ -40,6 +40,7 @@ def call_once(layer: Layer) -> Array:
 
 
 def _handle(layer: Layer) -> int:
+    """The number of the variable that the layer reads or assigns."""
     numbers = layer.integers(0, "variable")
     if len(numbers) != 1:
         raise ModelError(f"a variable's handle must be one number, got {len(numbers)}")

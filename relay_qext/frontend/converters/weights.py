@@ -29,11 +29,11 @@ ROUNDINGS = {
 
 
 def weight_quantization(layer: Layer, channel_axis: int) -> ScaleAndZeroPoint:
-    """Of the second input, where every one of these operators has its weight."""
+    """The scale and zero point of the weight, which is the second input of all these operators."""
     scale, zero_point = layer.quantized(1)
     quantization = layer.tensor(1).quantization
     if quantization and np.ndim(scale) and quantization.axis != channel_axis:
-        # The reference reads the scales by output channel whatever axis they name, and some converters rely on that.
+        # The reference reads the scales by output channel whatever axis they name, and some files rely on that.
         require(
             len(scale) == layer.inputs[1].shape[channel_axis],
             f"the weight's scales must lie along axis {channel_axis}, got axis {quantization.axis}",
@@ -47,10 +47,14 @@ def operand_quantization(data: ScaleAndZeroPoint, weight: ScaleAndZeroPoint) -> 
 
 
 def check_integer_types(layer: Layer, data: Array, bias: Array) -> None:
-    """The interpreter lets other mixtures through, and then reads their bytes as one of these."""
-    source, is_dense = data.dtype.name, layer.name == "FULLY_CONNECTED"
-    weights = ["uint8"] if source == "uint8" else ["int8", *["int16"] * (is_dense and source == "int16")]
-    outputs = [source, *["int16"] * (is_dense and source == "uint8")]
+    """Refuse mixtures of types that have no kernel. The interpreter accepts some, and then misreads their bytes."""
+    source = data.dtype.name
+    weights = ["uint8"] if source == "uint8" else ["int8"]
+    outputs = [source]
+    if layer.name == "FULLY_CONNECTED" and source == "int16":
+        weights.append("int16")
+    if layer.name == "FULLY_CONNECTED" and source == "uint8":
+        outputs.append("int16")
     if layer.inputs[1].dtype.name not in weights:
         raise UnsupportedError(f"{layer.tensor(1).dtype} weights for {source} input")
     if layer.output.dtype not in outputs:
@@ -60,13 +64,13 @@ def check_integer_types(layer: Layer, data: Array, bias: Array) -> None:
 
 
 def accumulator_of(layer: Layer, data: Array, bias: Array) -> str:
-    """int16 data is summed in the bias's type, which an option names even where there is no bias."""
+    """The type of the sums. For int16 data it is the bias's type, which an option gives if there is no bias."""
     bias_dtype = layer.options["quantized_bias_type"] if bias is None else bias.dtype
     return "int64" if data.dtype == "int16" and bias_dtype != "int32" else "int32"
 
 
 def requantization(layer: Layer, accumulator: str, kernel: str = "") -> dict[str, Any]:
-    """The keywords of `qext.op` for the layer's output. `kernel` names a row of the table, if not the operator's."""
+    """The keywords of `qext.op` for the output. `kernel` is a key of ROUNDINGS; by default, the operator's name."""
     scale, zero_point = layer.quantized_output()
     return {
         "output_scale": scale,
@@ -83,7 +87,7 @@ def bias_of(layer: Layer, index: int) -> Array:
 
 
 def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[float, ...]]:
-    """The weight and its scales. Zero points are ignored, and old converters labelled the signed bytes uint8."""
+    """The weight and its scales. Zero points are ignored, and old files declare the signed bytes as uint8."""
     weight = layer.inputs[1]
     if weight.dtype not in ("int8", "uint8"):
         raise UnsupportedError(f"float32 input with {weight.dtype} weights")

@@ -73,12 +73,13 @@ def _stored_bits(dtype: str) -> int:
 
 def _decode_numbers(stored: NDArray[np.uint8], dtype: str, count: int) -> NDArray[Any]:
     bits = _stored_bits(dtype)
-    needed = -(-count * bits // 8)
+    needed = (count * bits + 7) // 8
     if stored.size < needed:
         raise ModelError(f"its buffer is too short: {count} values of {dtype} need {needed} bytes, got {stored.size}")
     stored = stored[:needed]
     if bits < 8:
-        # The lowest field comes first. Moving each to the top of a byte lets the shift back down extend its sign.
+        # A byte's first value is in its lowest bits. Shift each value to the top of a byte of its own, and then back
+        # down, which extends the sign of a signed type.
         topmost = stored[:, np.newaxis] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         return np.asarray(topmost.ravel()[:count].view(_array_dtype(dtype)) >> (8 - bits))
     if dtype == "bool":

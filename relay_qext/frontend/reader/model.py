@@ -16,8 +16,8 @@ from relay_qext.frontend.reader.tensors import TensorReader
 from relay_qext.frontend.reader.validation import check_calls, check_data_flow, check_index, located, quoted
 
 _SCHEMA_VERSION = 3
-_OMITTED = -1
-_BUILTIN_CODE_SLOT = 10
+_OMITTED = -1  # the tensor index of an optional input that is left out
+_BUILTIN_CODE_SLOT = 10  # where an OperatorCode's vtable lists its 32-bit code
 
 
 def read_model(source: ModelSource) -> ModelFile:
@@ -89,9 +89,9 @@ class _ModelReader:
         tensors = self._tensors.read_all(table, computed)
 
         with located("the inputs"):
-            inputs = _select(tensors, input_indices)
+            inputs = _tensors_at(tensors, input_indices)
         with located("the outputs"):
-            outputs = _select(tensors, self._budget.vector(table.OutputsAsNumpy()))
+            outputs = _tensors_at(tensors, self._budget.vector(table.OutputsAsNumpy()))
         operators = tuple(
             self._operator(operator, position, tensors, computed) for position, operator in enumerate(operator_tables)
         )
@@ -109,8 +109,8 @@ class _ModelReader:
                 None if position == _OMITTED else _tensor_at(tensors, position)
                 for position in self._budget.vector(table.InputsAsNumpy())
             ]
-            outputs = _select(tensors, self._budget.vector(table.OutputsAsNumpy()))
-            intermediates = _select(tensors, self._budget.vector(table.IntermediatesAsNumpy()))
+            outputs = _tensors_at(tensors, self._budget.vector(table.OutputsAsNumpy()))
+            intermediates = _tensors_at(tensors, self._budget.vector(table.IntermediatesAsNumpy()))
             if is_custom:
                 raw_options = self._raw_options(table)
                 options = read_custom_options(raw_options, self._budget)
@@ -125,8 +125,8 @@ class _ModelReader:
         """The name, and whether it is a custom code."""
         check_index("operator code", code_index, self._model.OperatorCodesLength())
         table = self._model.OperatorCodes(code_index)
-        # Old files have only the one-byte field, and new ones cap it at 127. The package's `BuiltinCode` is
-        # patched to prefer that field, which loses the code of a file that has only the new one.
+        # The code has two fields. Old files have only the one-byte field, and new files cap that at 127, so the larger
+        # value is right. The 32-bit field is read directly, since `BuiltinCode()` may return the other one.
         wide_code = table._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
         code = max(wide_code, table.DeprecatedBuiltinCode())
         if code == tflite.BuiltinOperator.CUSTOM:
@@ -147,10 +147,10 @@ def _tensor_at(tensors: tuple[TensorRecord, ...], index: int) -> TensorRecord:
     return tensors[index]
 
 
-def _select(tensors: tuple[TensorRecord, ...], indices: tuple[int, ...]) -> tuple[TensorRecord, ...]:
+def _tensors_at(tensors: tuple[TensorRecord, ...], indices: tuple[int, ...]) -> tuple[TensorRecord, ...]:
     return tuple(_tensor_at(tensors, index) for index in indices)
 
 
 def _is_placeholder_shape(tensor: TensorRecord | None, computed: set[int]) -> bool:
-    """Old converters gave RESHAPE a second input without a value, which the interpreter skips unless it is a vector."""
+    """Old files give RESHAPE a second input that has no value. The interpreter ignores it, unless it is a vector."""
     return tensor is not None and tensor.data is None and tensor.index not in computed and len(tensor.shape) != 1

@@ -13,7 +13,8 @@ from relay_qext.errors import ModelError
 from relay_qext.frontend.reader.limits import Budget
 from relay_qext.frontend.reader.schema import dtype_name, enum_names
 
-# The generated accessors return bare integers and bytes, so these three restate the schema's field types.
+# The generated accessors return bare integers and bytes. The next three tables say which fields are enumerations,
+# tensor types and strings.
 _ENUM_FIELDS = {
     "algorithm": tflite.RngAlgorithm,
     "combiner": tflite.CombinerType,
@@ -30,12 +31,18 @@ _ENUM_FIELDS = {
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
 _DTYPE_FIELDS = {
-    *("idx_out_type", "in_data_type", "key_dtype", "out_data_type", "out_type", "output_type"),
-    *("quantized_bias_type", "value_dtype"),
+    "idx_out_type",
+    "in_data_type",
+    "key_dtype",
+    "out_data_type",
+    "out_type",
+    "output_type",
+    "quantized_bias_type",
+    "value_dtype",
 }
 _STRING_FIELDS = {"backend_config", "call_target_name", "container", "name", "shared_name"}
 
-# Every other operator that has options has a table named after it.
+# An operator's options are in a table that is named after it, except for these.
 _TABLE_OF_OPERATOR = {
     **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), "Pool2D"),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
@@ -85,7 +92,7 @@ def read_builtin_options(operator: tflite.Operator, name: str, budget: Budget) -
 
 
 def read_custom_options(content: bytes, budget: Budget) -> Mapping[str, Any]:
-    """The options as a flexbuffer map. An operator is free to keep anything else there, which reads as empty."""
+    """Decode a flexbuffer map. A custom operator may store any bytes as its options; others give an empty mapping."""
     budget.spend_values(len(content))
     try:
         root = flexbuffers.GetRoot(content)
@@ -97,14 +104,16 @@ def read_custom_options(content: bytes, budget: Budget) -> Mapping[str, Any]:
 
 @cache
 def _accessors(table: type) -> dict[str, str]:
-    """The method of a generated class that reads each field whole."""
+    """For each field of a generated class, in snake case, the name of the method that reads the whole field."""
     methods = vars(table)
-    helpers = {name + suffix for name in methods for suffix in ("AsNumpy", "IsNone", "Length")}
-    return {
-        re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): f"{name}AsNumpy" if f"{name}AsNumpy" in methods else name
-        for name in methods
-        if name not in helpers and not re.match(r"_|Init$|GetRootAs|\w+BufferHasIdentifier", name)
-    }
+    vector_methods = {name + suffix for name in methods for suffix in ("AsNumpy", "IsNone", "Length")}
+    accessors = {}
+    for name in methods:
+        if name in vector_methods or re.match(r"_|Init$|GetRootAs|\w+BufferHasIdentifier", name):
+            continue
+        field = re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+        accessors[field] = f"{name}AsNumpy" if f"{name}AsNumpy" in methods else name
+    return accessors
 
 
 def _zero(field: str, accessor: str) -> Any:
@@ -123,6 +132,7 @@ def _read_field(view: Any, field: str, accessor: str, budget: Budget) -> Any:
 
 
 def _named(field: str, value: Any) -> Any:
+    """The value's name if the field is an enumeration or a tensor type, and otherwise the value itself."""
     if field in _DTYPE_FIELDS:
         return dtype_name(value)
     if field not in _ENUM_FIELDS:
@@ -134,12 +144,13 @@ def _named(field: str, value: Any) -> Any:
 
 
 def _read_flexbuffer(node: flexbuffers.Ref, budget: Budget, depth: int) -> Any:
-    """Like `node.Value`, which would follow the offsets of a corrupt buffer without end."""
+    """Like `node.Value`, but with bounded depth and work: the offsets of a corrupt buffer can form a cycle."""
     if depth > _MAX_CUSTOM_NESTING:
         raise ValueError("the flexbuffer is nested too deeply")
     budget.spend_values(1)
     if node.IsMap:
-        keys, values = (_read_items(items, budget, depth) for items in (node.AsMap.Keys, node.AsMap.Values))
+        keys = _read_items(node.AsMap.Keys, budget, depth)
+        values = _read_items(node.AsMap.Values, budget, depth)
         return dict(zip(keys, values, strict=True))
     if node.IsVector:
         return _read_items(node.AsVector, budget, depth)

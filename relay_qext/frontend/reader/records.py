@@ -26,7 +26,7 @@ class TensorRecord:
     quantization: Quantization | None
     data: NDArray[Any] | None = field(repr=False)
     is_variable: bool
-    is_sparse: bool = False  # in the file
+    is_sparse: bool = False  # whether the file stores it sparsely; `data` is dense either way
 
 
 @dataclass(frozen=True, eq=False)

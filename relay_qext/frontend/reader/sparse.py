@@ -46,7 +46,8 @@ def stored_positions(
         extents[axis] //= size
         strides[axis] *= size
 
-    # Dense levels stay pending until the file is known to hold that many segments or values.
+    # A dense level multiplies the number of positions. So that a corrupt size allocates nothing, it is expanded only
+    # once the file is known to hold that many segments or values.
     positions = np.zeros(1, np.int64)
     pending: list[tuple[int, int]] = []
     node_count = 1
@@ -60,7 +61,8 @@ def stored_positions(
         else:
             child_counts, indices = _compressed_level(level, node_count, extent, budget)
             positions = np.repeat(_expand(positions, pending), child_counts) + indices * stride
-            pending, node_count = [], len(indices)
+            pending = []
+            node_count = len(indices)
     if node_count > capacity:
         raise ModelError(f"its buffer is too short for its {node_count} sparse values")
     budget.spend_constant_bytes(node_count * positions.itemsize)

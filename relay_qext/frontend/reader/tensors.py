@@ -55,8 +55,8 @@ class TensorReader:
         is_variable = bool(table.IsVariable())
         if is_variable and stored.size:
             raise ModelError("it is both a variable and a constant")
-        # A constant with no values to store looks like any tensor without a buffer, except that nothing writes it.
         sparsity = table.Sparsity()
+        # An empty constant, or a sparse one of only zeros, has no bytes. It is recognized by nothing writing it.
         stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable
         data = decode_constant(stored, dtype, shape, sparsity, self._budget) if stored.size or stores_nothing else None
         quantization = self._quantization(table.Quantization(), shape)
@@ -69,7 +69,7 @@ class TensorReader:
         buffer = self._model.Buffers(index)
         if not buffer.DataIsNone():
             return np.asarray(buffer.DataAsNumpy())
-        if buffer.Offset() <= 1:  # Converters write 1 as a placeholder.
+        if buffer.Offset() <= 1:  # TFLite's converter writes 1 as a placeholder.
             return _NO_BYTES
         return self.bytes_at(buffer.Offset(), buffer.Size())
 
@@ -96,7 +96,7 @@ class TensorReader:
 
         axis = table.QuantizedDimension()
         if not 0 <= axis < len(shape) and (len(shape) == 1 or len(scales) == 1):
-            axis = 0  # Old converters gave a bias the axis of its weights.
+            axis = 0  # Old files give a bias the axis of its weights.
         if len(scales) > 1:
             if not 0 <= axis < len(shape):
                 raise ModelError(f"its scales lie along axis {axis}, which its shape {shape} lacks")
@@ -109,16 +109,16 @@ class TensorReader:
 
 
 def _distinct_names(stored_names: list[str]) -> list[str]:
-    """The first tensor with each name keeps it, and no made-up name takes one that the file uses."""
+    """Make up a name for each unnamed tensor and each repeat of a name, avoiding all the names in the file."""
     taken = set(stored_names)
-    kept = {""}
+    seen = {""}
     names = []
     for index, name in enumerate(stored_names):
-        if name in kept:
+        if name in seen:
             name = f"{name or 'tensor'}_{index}"
             while name in taken:
                 name += "_"
             taken.add(name)
-        kept.add(name)
+        seen.add(name)
         names.append(name)
     return names

@@ -37,14 +37,16 @@ def check_data_flow(subgraph: SubgraphRecord) -> None:
     for operator in subgraph.operators:
         for tensor in operator.inputs:
             if tensor is not None and tensor not in defined:
-                raise ModelError(f"{_operator(operator)} reads {_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
+                reason = _why_undefined(tensor, subgraph)
+                raise ModelError(f"{_describe_operator(operator)} reads {_describe_tensor(tensor)}, {reason}")
         for tensor in operator.outputs:
             if tensor in defined and not tensor.is_variable:
-                raise ModelError(f"{_operator(operator)} writes {_tensor(tensor)}, which already has a value")
+                writer = _describe_operator(operator)
+                raise ModelError(f"{writer} writes {_describe_tensor(tensor)}, which already has a value")
             defined.add(tensor)
     for tensor in subgraph.outputs:
         if tensor not in defined:
-            raise ModelError(f"an output is {_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
+            raise ModelError(f"an output is {_describe_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
 
 
 def called_subgraphs(operator: OperatorRecord) -> list[int]:
@@ -60,7 +62,7 @@ def check_calls(subgraphs: Sequence[SubgraphRecord]) -> None:
     for subgraph in subgraphs:
         for operator in subgraph.operators:
             for index in called_subgraphs(operator):
-                with located(_operator(operator)):
+                with located(_describe_operator(operator)):
                     check_index("subgraph", index, len(subgraphs))
                 callees[subgraph.index].add(index)
     try:
@@ -80,9 +82,9 @@ def _why_undefined(tensor: TensorRecord, subgraph: SubgraphRecord) -> str:
     return "which has no data and which nothing writes"
 
 
-def _operator(operator: OperatorRecord) -> str:
+def _describe_operator(operator: OperatorRecord) -> str:
     return f"operator {operator.index} ({quoted(operator.name)})"
 
 
-def _tensor(tensor: TensorRecord) -> str:
+def _describe_tensor(tensor: TensorRecord) -> str:
     return f"tensor {tensor.index} ({quoted(tensor.name)})"

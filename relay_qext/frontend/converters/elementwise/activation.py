@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import alike, quantizations
+from relay_qext.frontend.converters.operands import quantizations, same_typed
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, broadcast_shape
@@ -12,11 +12,11 @@ from relay_qext.quant.float_functions import exponential_less_one, normal_distri
 from relay_qext.quant.output_stage import clamp_real
 from relay_qext.quant.parameters import Quantization, power_of_two
 
-_ALL = "float32 int8 uint8 int16"
+_TYPES = "float32 int8 uint8 int16"
 
 
-@converts("LOGISTIC", "TANH", types=_ALL)
-def squash(layer: Layer) -> Array:
+@converts("LOGISTIC", "TANH", types=_TYPES)
+def sigmoid_or_tanh(layer: Layer) -> Array:
     data, is_tanh = layer.inputs[0], layer.name == "TANH"
     if data.dtype == "float32":
         return np.tanh(data) if is_tanh else 1 / (1 + np.exp(-data))
@@ -26,7 +26,7 @@ def squash(layer: Layer) -> Array:
     return (activation.Tanh if is_tanh else activation.Sigmoid)(source, output)(data)
 
 
-@converts("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=_ALL)
+@converts("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=_TYPES)
 def relu(layer: Layer) -> Array:
     data = layer.inputs[0]
     if data.dtype == "float32":
@@ -35,7 +35,7 @@ def relu(layer: Layer) -> Array:
     return activation.Relu(source, output, layer.name)(data)
 
 
-@converts("LEAKY_RELU", types=_ALL)
+@converts("LEAKY_RELU", types=_TYPES)
 def leaky_relu(layer: Layer) -> Array:
     data, alpha = layer.inputs[0], float(layer.options["alpha"])
     if data.dtype == "float32":
@@ -46,7 +46,7 @@ def leaky_relu(layer: Layer) -> Array:
 
 @converts(
     "PRELU",
-    types=_ALL,
+    types=_TYPES,
     inputs=2,
     note="a per-channel alpha counts as 0, as in the interpreter; an int16 alpha is refused, where it takes each byte "
     "for a value",
@@ -58,7 +58,7 @@ def prelu(layer: Layer) -> Array:
         f"alpha {list(alpha.shape)} must broadcast to the input's shape {list(data.shape)}",
     )
     if data.dtype == "float32":
-        return np.where(data >= 0, data, np.multiply(*alike(layer, 0, 1)))
+        return np.where(data >= 0, data, np.multiply(*same_typed(layer, 0, 1)))
     source, slope, output = quantizations(layer, 2)
     # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
     return activation.Prelu(source, Quantization.of(0, 0) if slope.per_channel else slope, output)(data, alpha)
@@ -80,7 +80,7 @@ def elu(layer: Layer) -> Array:
     return activation.Elu(*quantizations(layer))(data)
 
 
-@converts("GELU", types=_ALL)
+@converts("GELU", types=_TYPES)
 def gelu(layer: Layer) -> Array:
     data, approximate = layer.inputs[0], bool(layer.options["approximate"])
     if data.dtype != "float32":

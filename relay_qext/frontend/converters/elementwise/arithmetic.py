@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import alike, is_quantized, quantizations, through_float32
+from relay_qext.frontend.converters.operands import is_quantized, quantizations, same_typed, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, broadcast_shape, is_constant
@@ -23,7 +23,8 @@ _SUM_NOTE = "int16 with power-of-two scales may broadcast too; 8-bit operands ne
 @converts("SUB", types=_NUMBERS, inputs=2, note=_SUM_NOTE)
 @through_float32
 def add_or_subtract(layer: Layer) -> Array:
-    (lhs, rhs), adds = alike(layer, 0, 1), layer.name == "ADD"
+    lhs, rhs = same_typed(layer, 0, 1)
+    adds = layer.name == "ADD"
     if not is_quantized(layer):
         return _activated(lhs + rhs if adds else lhs - rhs, layer)
     left, right, output = quantizations(layer, 2)
@@ -42,7 +43,7 @@ def add_or_subtract(layer: Layer) -> Array:
 )
 @through_float32
 def multiply(layer: Layer) -> Array:
-    lhs, rhs = alike(layer, 0, 1)
+    lhs, rhs = same_typed(layer, 0, 1)
     if not is_quantized(layer):
         return _activated(lhs * rhs, layer)
     left, right, output = quantizations(layer, 2)
@@ -61,7 +62,7 @@ def multiply(layer: Layer) -> Array:
     "8 and 16-bit operands without scales are refused, where it gives zeros",
 )
 def divide(layer: Layer) -> Array:
-    lhs, rhs = alike(layer, 0, 1)
+    lhs, rhs = same_typed(layer, 0, 1)
     if lhs.dtype == "float32":
         return _activated(lhs / rhs, layer)
     if lhs.dtype == "int32":
@@ -72,7 +73,7 @@ def divide(layer: Layer) -> Array:
 
 @converts("SQUARED_DIFFERENCE", types="float32 int8 int32", inputs=2)
 def squared_difference(layer: Layer) -> Array:
-    lhs, rhs = alike(layer, 0, 1)
+    lhs, rhs = same_typed(layer, 0, 1)
     if is_quantized(layer):
         left, right, output = quantizations(layer, 2)
         return binary.SquaredDifference(left, right, output, None)(lhs, rhs)
@@ -85,7 +86,7 @@ def squared_difference(layer: Layer) -> Array:
 )
 @through_float32
 def extreme(layer: Layer) -> Array:
-    return (np.maximum if layer.name == "MAXIMUM" else np.minimum)(*alike(layer, 0, 1))
+    return (np.maximum if layer.name == "MAXIMUM" else np.minimum)(*same_typed(layer, 0, 1))
 
 
 @converts(
@@ -96,7 +97,7 @@ def extreme(layer: Layer) -> Array:
     note="an integer divisor of 0 gives the dividend",
 )
 def floor_division(layer: Layer) -> Array:
-    lhs, rhs = alike(layer, 0, 1)
+    lhs, rhs = same_typed(layer, 0, 1)
     if lhs.dtype != "float32":
         quotient = np.floor_divide(*_with_positive_divisor(lhs, rhs)).astype(lhs.dtype)
         return quotient if layer.name == "FLOOR_DIV" else lhs - quotient * rhs
@@ -108,40 +109,44 @@ def floor_division(layer: Layer) -> Array:
 
 @converts("POW", types="float32 int32", inputs=2, note="int32 takes a negative exponent as 0; overflow is undefined")
 def power(layer: Layer) -> Array:
-    """Whole exponents go by repeated squaring."""
-    base, exponent = alike(layer, 0, 1)
+    """Integer exponents, and float ones that are small whole constants, are applied by repeated squaring."""
+    base, exponent = same_typed(layer, 0, 1)
     if base.dtype == "float32" and not (is_constant(exponent) and np.isin(exponent, range(16)).all()):
         return np.power(base, exponent)
     exponent = np.maximum(exponent.astype(np.int32), 0)
-    exponent = np.minimum(exponent, 30 + (exponent & 1))  # only 0, 1 and -1 have higher powers that fit
+    # Only 0, 1 and -1 have higher powers that fit int32, and for them only the exponent's parity matters.
+    exponent = np.minimum(exponent, 30 + (exponent & 1))
     result = np.ones(broadcast_shape(base.shape, exponent.shape), base.dtype)
-    for bit in range(int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 5):
-        result, base = np.where((exponent & (1 << bit)) != 0, result * base, result), base * base
+    exponent_bits = int(np.max(exponent, initial=0)).bit_length() if is_constant(exponent) else 5
+    for bit in range(exponent_bits):
+        result = np.where((exponent & (1 << bit)) != 0, result * base, result)
+        base = base * base
     return result
 
 
 @converts("ATAN2", types="float32", inputs=2)
 def atan2(layer: Layer) -> Array:
-    return arctangent(*alike(layer, 0, 1))
+    return arctangent(*same_typed(layer, 0, 1))
 
 
 @converts("ADD_N", types="float32 int32")
 def add_all(layer: Layer) -> Array:
-    terms = alike(layer, *range(len(layer.inputs)))
+    terms = same_typed(layer, *range(len(layer.inputs)))
     shapes = dict.fromkeys(str(list(term.shape)) for term in terms)
     require(len(shapes) == 1, f"its inputs must have one shape, got {' and '.join(shapes)}")
     return functools.reduce(np.add, terms)
 
 
 def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
-    """The same quotient, in int64, over a divisor that cannot trap: 0 counts as 1."""
+    """An int64 dividend and a positive divisor with the same quotient. A divisor of 0 becomes 1, so nothing traps."""
     dividend, divisor = widen(lhs), widen(rhs)
     return np.where(divisor < 0, -dividend, dividend), np.maximum(np.maximum(divisor, -divisor), 1)
 
 
 def _activated(result: Array, layer: Layer) -> Array:
-    """A side that the activation leaves open is bounded by the largest float, so infinities become finite."""
-    result, (low, high) = clamp_real(result, layer.activation), ACTIVATIONS[layer.activation]
+    """Apply the fused activation. Where it sets no bound, the largest float is one, so infinities become finite."""
+    result = clamp_real(result, layer.activation)
+    low, high = ACTIVATIONS[layer.activation]
     if result.dtype != "float32":
         return result
     largest = np.float32(np.finfo(layer.tensor(0).dtype).max)

@@ -12,8 +12,9 @@ from relay_qext.op.arguments import require
 from relay_qext.quant.bits import reinterpret
 from relay_qext.quant.fixed_point import limits, round_ties_away
 
+# For each 4-bit type: the type that holds it, and its least and greatest values.
 _NIBBLES = {"int4": ("int8", -8, 7), "uint4": ("uint8", 0, 15)}
-_WORDS = "float32 int8 uint8 int16 uint16 int32 uint32 int64"
+_BITCAST_TYPES = "float32 int8 uint8 int16 uint16 int32 uint32 int64"
 
 
 @converts(
@@ -43,7 +44,8 @@ def dequantize(layer: Layer) -> Array:
 @converts("FAKE_QUANT", types="float32")
 def fake_quantize(layer: Layer) -> Array:
     """Rounds to 2^bits levels. Their range is moved so that 0 is one of them."""
-    low, high, bits = np.float32(layer.options["min"]), np.float32(layer.options["max"]), layer.options["num_bits"]
+    low, high = np.float32(layer.options["min"]), np.float32(layer.options["max"])
+    bits = layer.options["num_bits"]
     require(not layer.options["narrow_range"], "narrow_range is for weights, which are quantized before they are saved")
     require(1 <= bits <= 16, f"num_bits must be 1 to 16, got {bits}")
     last = np.float32(2**bits - 1)
@@ -55,7 +57,7 @@ def fake_quantize(layer: Layer) -> Array:
     return levels.astype(np.float32) * step + low
 
 
-@converts("CAST", types=f"{_WORDS} bool int2 int4 uint4 float16 float64", note="scales are ignored")
+@converts("CAST", types=f"{_BITCAST_TYPES} bool int2 int4 uint4 float16 float64", note="scales are ignored")
 def cast(layer: Layer) -> Array:
     """Integers wrap. Floats truncate and saturate, and NaN becomes the greatest integer."""
     data, dtype = layer.inputs[0], layer.output.dtype
@@ -63,15 +65,16 @@ def cast(layer: Layer) -> Array:
         raise UnsupportedError(f"{dtype} output")
     if data.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
         return data.astype(dtype)
-    data, (low, high) = data.astype(np.result_type(data.dtype, np.float32)), limits(dtype)
+    data = data.astype(np.result_type(data.dtype, np.float32))
+    low, high = limits(dtype)
     fits = data < float(high + 1)
     return np.where(fits, np.where(fits, np.maximum(data, float(low)), 0).astype(dtype), high)
 
 
-@converts("BITCAST", types=_WORDS, note="a NaN loses its payload")
+@converts("BITCAST", types=_BITCAST_TYPES, note="a NaN loses its payload")
 def bitcast(layer: Layer) -> Array:
     data, dtype = layer.inputs[0], layer.output.dtype
-    if dtype not in _WORDS.split():
+    if dtype not in _BITCAST_TYPES.split():
         raise UnsupportedError(f"{dtype} output")
     if (parts := np.dtype(dtype).itemsize // data.dtype.itemsize) > 1:
         require(data.shape[-1:] == (parts,), f"{dtype} needs a last axis of {parts}, got {list(data.shape)}")

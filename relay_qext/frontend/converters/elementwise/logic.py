@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import alike, through_float32
+from relay_qext.frontend.converters.operands import same_typed, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array
@@ -10,7 +10,7 @@ from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
 from relay_qext.op.comparison import Compare
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64 float16"
-_WORDS = "int8 uint8 int16 uint16 int32 uint32"
+_INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in the interpreter"
 
 
@@ -26,7 +26,8 @@ _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in
 )
 @through_float32
 def compare(layer: Layer) -> Array:
-    (lhs, rhs), relation = alike(layer, 0, 1), layer.name.lower()
+    lhs, rhs = same_typed(layer, 0, 1)
+    relation = layer.name.lower()  # also the name of NumPy's function
     left, right = layer.tensor(0).quantization, layer.tensor(1).quantization
     rescaled = QUANTIZED if layer.name in ("EQUAL", "NOT_EQUAL") else EIGHT_BIT
     if lhs.dtype in rescaled and left and right:
@@ -37,9 +38,9 @@ def compare(layer: Layer) -> Array:
 
 
 @converts("LOGICAL_AND", "LOGICAL_OR", types="bool", inputs=2)
-@converts("BITWISE_XOR", types=_WORDS, inputs=2)
+@converts("BITWISE_XOR", types=_INTEGERS, inputs=2)
 def combine_bits(layer: Layer) -> Array:
-    return getattr(np, layer.name.lower())(*alike(layer, 0, 1))
+    return getattr(np, layer.name.lower())(*same_typed(layer, 0, 1))
 
 
 @converts("LOGICAL_NOT", types="bool")
@@ -47,15 +48,16 @@ def logical_not(layer: Layer) -> Array:
     return np.logical_not(layer.inputs[0])
 
 
-@converts("RIGHT_SHIFT", types=_WORDS, inputs=2)
+@converts("RIGHT_SHIFT", types=_INTEGERS, inputs=2)
 def right_shift(layer: Layer) -> Array:
-    value, shift = alike(layer, 0, 1)
+    value, shift = same_typed(layer, 0, 1)
     return value >> np.clip(shift, 0, 8 * value.dtype.itemsize - 1)
 
 
 @converts("SELECT", "SELECT_V2", inputs=3, data_input=1, note="raw integers are copied, whatever their scales")
 def select(layer: Layer) -> Array:
-    condition, (chosen, otherwise) = layer.inputs[0], alike(layer, 1, 2)
+    condition = layer.inputs[0]
+    chosen, otherwise = same_typed(layer, 1, 2)
     check_dtype(condition.dtype.name, ("bool",), "the condition")
     if condition.size == chosen.size == otherwise.size == 1 and set(layer.output.shape) <= {1}:
         return np.reshape(np.where(condition, chosen, otherwise), layer.output.shape)  # keeps the declared rank

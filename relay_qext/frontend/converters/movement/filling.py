@@ -39,12 +39,13 @@ def tile(layer: Layer) -> Array:
         raise ModelError(f"cannot repeat {list(data.shape)} by {multiples}")
     pairs = list(zip(multiples, data.shape, strict=True))
     shape = checked_shape([multiple * size for multiple, size in pairs], data.dtype)
+    # Put an axis of size 1 in front of each axis, broadcast it to the multiple, and merge the two.
     spaced = data.reshape([extent for size in data.shape for extent in (1, size)])
     return np.broadcast_to(spaced, [extent for pair in pairs for extent in pair]).reshape(shape)
 
 
 @converts("RANGE", types="int32 int64 float32", inputs=3, note="of constants")
-def count_up(layer: Layer) -> Array:
+def arithmetic_sequence(layer: Layer) -> Array:
     """Each element is the one before plus the step, so float errors add up."""
     start, limit, step = (_scalar(layer.constant(index, "bound or step"), "bound or step") for index in range(3))
     if not np.isfinite([start, limit, step]).all() or step == 0 or (limit < start if step > 0 else limit > start):
@@ -53,7 +54,7 @@ def count_up(layer: Layer) -> Array:
         with np.errstate(over="ignore"):
             count = math.ceil(min(float((limit - start) / step), 2**63))
     else:
-        count = -((int(start) - int(limit)) // int(step))
+        count = -((int(start) - int(limit)) // int(step))  # ceil((limit - start) / step)
     steps = np.full(checked_shape([count], start.dtype), step, start.dtype)
     steps[:1] = start
     return np.cumsum(steps, dtype=start.dtype)
@@ -79,9 +80,8 @@ def matrix_diagonal(layer: Layer) -> Array:
 @moves("MATRIX_SET_DIAG", inputs=2)
 def set_matrix_diagonal(layer: Layer) -> Array:
     data, diagonal = layer.inputs[:2]
-    if data.ndim < 2 or TensorType.of(diagonal) != TensorType(
-        (*data.shape[:-2], min(data.shape[-2:])), data.dtype.name
-    ):
+    diagonal_shape = (*data.shape[:-2], min(data.shape[-2:], default=0))
+    if data.ndim < 2 or TensorType.of(diagonal) != TensorType(diagonal_shape, data.dtype.name):
         raise ModelError(f"{TensorType.of(diagonal)} is no diagonal of {TensorType.of(data)}")
     by_row = np.pad(diagonal, [(0, 0)] * (data.ndim - 2) + [(0, data.shape[-2] - diagonal.shape[-1])])
     return np.where(_on_diagonal(data.shape), by_row[..., None], data)

@@ -16,12 +16,16 @@ _CLAMPED = "an index outside the tensor, which stops the interpreter, reads its 
 @moves("GATHER", inputs=2, note=_CLAMPED)
 def gather(layer: Layer) -> Array:
     data, indices = layer.inputs[0], index_input(layer, 1, "indices")
-    axis, shared = normalize_axis(layer.options["axis"], data.ndim), layer.options["batch_dims"]
-    shared += indices.ndim if shared < 0 else 0
+    axis = normalize_axis(layer.options["axis"], data.ndim)
+    shared = layer.options["batch_dims"]  # how many leading axes the data and the indices have in common
+    if shared < 0:
+        shared += indices.ndim
     if not 0 <= shared <= min(axis, indices.ndim) or data.shape[:shared] != indices.shape[:shared]:
         raise ModelError(f"{list(data.shape)} and {list(indices.shape)} do not share {shared} axes before axis {axis}")
     shape = checked_shape(data.shape[:axis] + indices.shape[shared:] + data.shape[axis + 1 :], data.dtype)
-    batch, outer, extent = math.prod(data.shape[:shared]), math.prod(data.shape[shared:axis]), data.shape[axis]
+    batch = math.prod(data.shape[:shared])
+    outer = math.prod(data.shape[shared:axis])
+    extent = data.shape[axis]
     if batch == 1:
         return take(data, clamped(indices, extent) if is_constant(indices) else indices, axis).reshape(shape)
     starts = np.arange(batch * outer, dtype=np.int32).reshape(batch, outer, 1) * extent
@@ -37,9 +41,8 @@ def gather_nd(layer: Layer) -> Array:
     indexed, rest = data.shape[: indices.shape[-1]], data.shape[indices.shape[-1] :]
     checked_shape(indices.shape[:-1] + rest, data.dtype)
     rows = flat_positions(indices, indexed)
-    return take(
-        data.reshape(math.prod(indexed), *rest), clamped(rows, math.prod(indexed)) if is_constant(rows) else rows
-    )
+    row_count = math.prod(indexed)
+    return take(data.reshape(row_count, *rest), clamped(rows, row_count) if is_constant(rows) else rows)
 
 
 @converts("WHERE", note="of a constant")
@@ -59,7 +62,7 @@ def unique(layer: Layer) -> Array:
 
 
 def flat_positions(coordinates: Array, shape: tuple[int, ...]) -> Array:
-    """Row-major positions, from coordinates along the last axis. The interpreter checks only these sums."""
+    """Row-major positions, from coordinates along the last axis. The interpreter checks only the position's range."""
     positions = np.zeros(coordinates.shape[:-1], coordinates.dtype)
     for axis, stride in enumerate(row_major_strides(shape)):
         term = coordinates[..., axis] * stride

@@ -7,7 +7,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.converters.movement.moving import checked_shape, moves, one_integer
+from relay_qext.frontend.converters.movement.moving import checked_shape, moves, one_integer, slice_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, normalize_axis
 
@@ -61,13 +61,14 @@ def split_unevenly(layer: Layer) -> Array:
     data, sizes = layer.inputs[0], layer.integers(1, "sizes")
     axis = normalize_axis(one_integer(layer, 2, "axis"), data.ndim)
     if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = data.shape[axis] - (sum(sizes) + 1)
+        others = sum(size for size in sizes if size != -1)
+        sizes[sizes.index(-1)] = data.shape[axis] - others
     return _cut(data, axis, sizes)
 
 
 def _every_input(layer: Layer) -> list[Array]:
     for index in range(len(layer.inputs)):
-        layer.tensor(index)
+        layer.tensor(index)  # refuses an omitted input
     return list(layer.inputs)
 
 
@@ -86,4 +87,4 @@ def _cut(data: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
     if sum(sizes) != data.shape[axis] or min(sizes, default=0) < 0:
         raise ModelError(f"cannot cut axis {axis} of {list(data.shape)} into {len(sizes)} parts of sizes {sizes[:8]}")
     bounds = pairwise(accumulate(sizes, initial=0))
-    return [data[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds]
+    return [slice_along(data, axis, slice(start, stop)) for start, stop in bounds]

@@ -20,11 +20,11 @@ from relay_qext.graph import DTYPES, Array, as_tuple, is_constant
 def moves(*names: str, **entry: Any) -> Callable[[Converter], Converter]:
     """As `converts`, for an operator that never looks at its elements, whatever their scales."""
 
-    def enter(convert: Converter) -> Converter:
+    def register(convert: Converter) -> Converter:
         converts(*names, **entry)(partial(_move, convert))
         return convert
 
-    return enter
+    return register
 
 
 def checked_shape(sizes: Sequence[int], dtype: DTypeLike) -> tuple[int, ...]:
@@ -63,7 +63,7 @@ def index_input(layer: Layer, index: int, what: str) -> Array:
 
 
 def clamped(positions: Array, limit: Any) -> Array:
-    """Positions in [0, limit), as int32. Constant ones must already be there, as the interpreter demands of all."""
+    """Clamp positions to [0, limit), as int32. A constant one outside that range is an error."""
     if is_constant(positions) and (outside := (positions < 0) | (positions >= limit)).any():
         raise ModelError(f"the index {positions[outside][0]} is out of range for size {np.array(limit).tolist()}")
     return np.clip(positions, 0, np.asarray(limit, positions.dtype) - 1).astype(np.int32)
@@ -74,6 +74,12 @@ def positions_along(axis: int, shape: Sequence[int]) -> Array:
     return np.arange(shape[axis], dtype=np.int32).reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
 
 
+def slice_along(data: Array, axis: int, kept: slice) -> Array:
+    """Slice one axis, and keep the others whole."""
+    leading = (slice(None),) * axis
+    return data[(*leading, kept)]
+
+
 def _move(convert: Converter, layer: Layer) -> Array:
     """A complex tensor is held with a last axis for its two parts, and each part is moved by itself."""
     for tensor in filter(None, (*layer.record.inputs, *layer.record.outputs)):
@@ -81,13 +87,15 @@ def _move(convert: Converter, layer: Layer) -> Array:
             raise UnsupportedError(f"{tensor.dtype} tensors")
     if not any(map(_is_complex, layer.record.inputs)):
         return convert(layer)
-    pairs = list(zip(layer.inputs, layer.record.inputs, strict=True))
-    real, imaginary = (
-        as_tuple(
-            convert(replace(layer, inputs=tuple(x[..., part] if _is_complex(tensor) else x for x, tensor in pairs)))
+
+    def move_part(part: int) -> Sequence[Array]:
+        inputs = tuple(
+            value[..., part] if _is_complex(tensor) else value
+            for value, tensor in zip(layer.inputs, layer.record.inputs, strict=True)
         )
-        for part in range(2)
-    )
+        return as_tuple(convert(replace(layer, inputs=inputs)))
+
+    real, imaginary = move_part(0), move_part(1)
     if not any(map(_is_complex, layer.record.outputs)):
         return real
     return [np.stack(parts, -1) for parts in zip(real, imaginary, strict=True)]

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.errors import ModelError
-from relay_qext.frontend.converters.movement.moving import checked_shape, integer_pairs, moves, positions_along
+from relay_qext.frontend.converters.movement.moving import (
+    checked_shape,
+    integer_pairs,
+    moves,
+    positions_along,
+    slice_along,
+)
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, TensorType, is_constant
 
@@ -21,23 +27,29 @@ def pad(layer: Layer) -> Array:
 
 @moves("MIRROR_PAD", inputs=2)
 def mirror_pad(layer: Layer) -> Array:
-    data, skipped = layer.inputs[0], int(layer.options["mode"] == "REFLECT")  # REFLECT does not repeat the edge
+    data = layer.inputs[0]
+    skipped = 1 if layer.options["mode"] == "REFLECT" else 0  # REFLECT does not repeat the edge
     widths = integer_pairs(layer, 1, data.ndim, "paddings")
-    _padded_shape(data, widths)
+    _padded_shape(data, widths)  # refuses a result that is too large
     for axis, (before, after) in enumerate(widths):
-        extent, leading = data.shape[axis], [slice(None)] * axis
+        extent = data.shape[axis]
         if before or after:
             if max(before, after) > extent - skipped:
                 raise ModelError(f"cannot mirror {max(before, after)} elements of axis {axis}, which has {extent}")
-            mirrored, end = data[(*leading, slice(None, None, -1))], extent - skipped
-            front, back = slice(end - before, end), slice(skipped, skipped + after)
-            data = np.concatenate([mirrored[(*leading, front)], data, mirrored[(*leading, back)]], axis)
+            mirrored = slice_along(data, axis, slice(None, None, -1))
+            end = extent - skipped
+            front = slice_along(mirrored, axis, slice(end - before, end))
+            back = slice_along(mirrored, axis, slice(skipped, skipped + after))
+            data = np.concatenate([front, data, back], axis)
     return data
 
 
 @moves("DILATE", inputs=3)
 def dilate(layer: Layer) -> Array:
-    data, factors, fill = layer.inputs[0], layer.integers(1, "dilations"), _fill_value(layer, 2)
+    """Put `factor - 1` fill values after each element, and drop those after the last."""
+    data = layer.inputs[0]
+    factors = layer.integers(1, "dilations")
+    fill = _fill_value(layer, 2)
     if len(factors) != data.ndim or min(factors, default=1) < 1:
         raise ModelError(f"{list(data.shape)} needs {data.ndim} positive dilations, got {factors}")
     for axis, factor in enumerate(factors):
@@ -46,15 +58,17 @@ def dilate(layer: Layer) -> Array:
             widths = [(0, factor - 1 if other == axis + 1 else 0) for other in range(data.ndim + 1)]
             spread = padded(np.expand_dims(data, axis + 1), widths, fill)
             spread = spread.reshape(*shape[:axis], shape[axis] * factor, *shape[axis + 1 :])
-            data = spread[(*[slice(None)] * axis, slice(1 - factor))]
+            data = slice_along(spread, axis, slice(1 - factor))
     return data
 
 
 def real_zero(layer: Layer) -> Array:
-    """The output's way of writing 0."""
-    quantization, dtype = layer.output.quantization, layer.inputs[0].dtype
-    is_quantized = quantization is not None and dtype.name in ("int8", "uint8", "int16")
-    return np.array(quantization.zero_points[0] if quantization and is_quantized else 0).astype(dtype)
+    """The stored value that stands for 0 in the output: its zero point, if it is quantized."""
+    quantization = layer.output.quantization
+    dtype = layer.inputs[0].dtype
+    if quantization is not None and dtype.name in ("int8", "uint8", "int16"):
+        return np.array(quantization.zero_points[0]).astype(dtype)
+    return np.zeros((), dtype)
 
 
 def padded(data: Array, widths: Widths, fill: Array) -> Array:

@@ -15,7 +15,7 @@ from relay_qext.graph import Array, TensorType, Transpose, normalize_axis, take
 def transpose(layer: Layer) -> Array:
     data = layer.inputs[0]
     axes = tuple(normalize_axis(axis, data.ndim) for axis in layer.integers(1, "permutation"))
-    Transpose(axes).infer(TensorType.of(data))
+    Transpose(axes).infer(TensorType.of(data))  # refuses axes that are no permutation
     return np.transpose(data, axes)
 
 
@@ -34,8 +34,10 @@ def reverse_sequence(layer: Layer) -> Array:
     if batch_axis == time_axis or lengths.shape != (batch,):
         raise ModelError(f"it needs two axes and {batch} lengths, got {batch_axis}, {time_axis} and {lengths.size}")
     order = [batch_axis, time_axis, *(axis for axis in range(data.ndim) if axis not in (batch_axis, time_axis))]
-    moved, lengths = data.transpose(order), clamped(lengths, steps + 1).reshape(batch, 1)
-    times, starts = np.arange(steps, dtype=np.int32), np.arange(batch, dtype=np.int32)[:, None] * steps
+    moved = data.transpose(order)
+    lengths = clamped(lengths, steps + 1).reshape(batch, 1)
+    times = np.arange(steps, dtype=np.int32)
+    starts = np.arange(batch, dtype=np.int32)[:, None] * steps
     sources = starts + np.where(times < lengths, lengths - 1 - times, times)
     return take(moved.reshape(batch * steps, *moved.shape[2:]), sources).transpose(np.argsort(order).tolist())
 
@@ -77,13 +79,19 @@ def space_to_batch(layer: Layer) -> Array:
 
 @moves("BATCH_TO_SPACE_ND", inputs=3)
 def batch_to_space(layer: Layer) -> Array:
-    data, blocks = layer.inputs[0], _block_shape(layer)
-    crops, count = integer_pairs(layer, 2, len(blocks), "crops"), len(blocks)
-    (batch, left_over), extents = divmod(data.shape[0], math.prod(blocks)), np.multiply(data.shape[1:-1], blocks)
+    """[block * batch, rows, ..., depth] becomes [batch, rows * block, ..., depth], which is then cropped."""
+    data = layer.inputs[0]
+    blocks = _block_shape(layer)
+    count = len(blocks)
+    crops = integer_pairs(layer, 2, count, "crops")
+    batch, left_over = divmod(data.shape[0], math.prod(blocks))
+    extents = np.multiply(data.shape[1:-1], blocks)
     if left_over or any(np.sum(crops, 1) > extents):
         raise ModelError(f"cannot arrange {list(data.shape)} in blocks of {blocks} and crop {crops}")
     split = data.reshape(*blocks, batch, *data.shape[1:])
-    moved = split.transpose(count, *(axis for i in range(count) for axis in (count + 1 + i, i)), split.ndim - 1)
+    # Each spatial axis is followed by its block's axis, so that the two can be merged.
+    interleaved = [axis for block_axis in range(count) for axis in (count + 1 + block_axis, block_axis)]
+    moved = split.transpose(count, *interleaved, split.ndim - 1)
     kept = [slice(before, int(extent) - after) for (before, after), extent in zip(crops, extents, strict=True)]
     return moved.reshape(batch, *extents, data.shape[-1])[(slice(None), *kept)]
 

@@ -17,7 +17,7 @@ _SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "multiply", "MIN": "minimum", "MAX":
 
 @converts("SCATTER_ND", types="bool int8 uint8 int32 int64 float32", inputs=3, data_input=1, note=_SKIPPED)
 def scatter_nd(layer: Layer) -> Array:
-    """Updates of one position add up, as raw values."""
+    """Updates to the same position are added, without regard to their scale or zero point."""
     indices, updates = index_input(layer, 0, "indices"), layer.inputs[1]
     shape = checked_shape(layer.integers(2, "shape"), updates.dtype)
     depth = indices.shape[-1] if indices.ndim else len(shape) + 1
@@ -30,7 +30,8 @@ def scatter_nd(layer: Layer) -> Array:
 
 @moves("SPARSE_TO_DENSE", inputs=4, data_input=2, note=_SKIPPED)
 def sparse_to_dense(layer: Layer) -> Array:
-    indices, values, default = index_input(layer, 0, "indices"), *layer.inputs[2:4]
+    indices = index_input(layer, 0, "indices")
+    values, default = layer.inputs[2:4]
     shape = checked_shape(layer.integers(1, "shape"), values.dtype)
     indices = indices.reshape(indices.size, 1) if indices.ndim < 2 else indices
     if indices.shape[1:] != (len(shape),) or values.shape not in ((), indices.shape[:1]):
@@ -67,7 +68,8 @@ def _scatter(function: str, start: Array, rows: int, positions: Array, updates: 
     """A result of `rows` rows, all `start` at first. One spare row receives the updates that lie outside it."""
     if not math.prod(shape) or not positions.size:
         return np.broadcast_to(start, shape)
-    dtype, width = "int8" if updates.dtype == bool else updates.dtype, math.prod(shape) // rows
+    dtype = "int8" if updates.dtype == bool else updates.dtype
+    width = math.prod(shape) // rows
     targets = np.where((positions >= 0) & (positions < rows), positions, rows).astype(np.int32).reshape(-1)
     start = np.asarray(start, dtype) if is_constant(start) else start.astype(dtype)
     base = np.broadcast_to(start, (rows + 1, width))

@@ -23,7 +23,9 @@ def reshape(layer: Layer) -> Array:
     else:  # old files keep the shape in the options, and write a scalar's as [0]
         shape = [] if layer.options["new_shape"] == (0,) else list(layer.options["new_shape"])
     shape = _with_new_batch(shape, layer.tensor(0).shape, data.shape)
-    return data.reshape(checked_shape(Tensor(TensorType.of(data)).reshape(shape).shape, data.dtype))
+    # A placeholder's reshape resolves -1, and gives our own error for a misfit even if the data is a constant.
+    resolved = Tensor(TensorType.of(data)).reshape(shape).shape
+    return data.reshape(checked_shape(resolved, data.dtype))
 
 
 @moves("SQUEEZE")
@@ -32,7 +34,9 @@ def squeeze(layer: Layer) -> Array:
     axes = {normalize_axis(axis, data.ndim) for axis in layer.options["squeeze_dims"]}
     if any(data.shape[axis] != 1 for axis in axes):
         raise ModelError(f"the axes {sorted(axes)} of {list(data.shape)} must have size 1")
-    return data.reshape([size for axis, size in enumerate(data.shape) if (axis not in axes if axes else size != 1)])
+    if not axes:
+        return data.reshape([size for size in data.shape if size != 1])
+    return data.reshape([size for axis, size in enumerate(data.shape) if axis not in axes])
 
 
 @moves("EXPAND_DIMS", inputs=2)
@@ -59,7 +63,10 @@ def broadcast_arguments(layer: Layer) -> Array:
 
 
 def _with_new_batch(shape: list[int], saved: tuple[int, ...], actual: tuple[int, ...]) -> list[int]:
-    """Batch items lie one after another, so reshaping each of them is reshaping all, with a longer first axis."""
+    """Scale the first axis of `shape` as the input's batch has changed, from its `saved` shape to its `actual` one.
+
+    Batch items lie one after another in memory, so this reshapes each of them as the file intended.
+    """
     fitted_before = shape and min(shape) > 0 and math.prod(shape) == math.prod(saved)
     if fitted_before and saved and actual and saved[1:] == actual[1:] and shape[0] * actual[0] % saved[0] == 0:
         return [shape[0] * actual[0] // saved[0], *shape[1:]]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.converters.movement.moving import index_input, moves, positions_along
+from relay_qext.frontend.converters.movement.moving import index_input, moves, positions_along, slice_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, is_constant, producer, take
 
@@ -15,7 +15,9 @@ _SIZE_UNKNOWN = "the size of its result depends on the model's input"
 
 @moves("SLICE", inputs=3, note="`begin` may depend on the input; positions outside the tensor then read its edge")
 def slice_box(layer: Layer) -> Array:
-    data, starts, sizes = layer.inputs[0], _entries(layer, 1, "begin"), layer.integers(2, "size")
+    data = layer.inputs[0]
+    starts = _entries(layer, 1, "begin")
+    sizes = layer.integers(2, "size")
     if not len(starts) == len(sizes) == data.ndim:
         raise ModelError(f"{list(data.shape)} needs {data.ndim} starts and sizes, got {len(starts)} and {len(sizes)}")
     for axis, (start, size, extent) in enumerate(zip(starts, sizes, data.shape, strict=True)):
@@ -25,7 +27,7 @@ def slice_box(layer: Layer) -> Array:
         size = extent - least if size == -1 else size
         if least < 0 or size < 0 or least + size > extent:
             raise ModelError(f"cannot take {size} elements from position {least} of axis {axis}, which has {extent}")
-        data = _run_along(data, axis, 0 if size == extent else start, size, 1)
+        data = _take_strided(data, axis, 0 if size == extent else start, size, 1)
     return data
 
 
@@ -42,14 +44,19 @@ def strided_slice(layer: Layer) -> Array:
         raise ModelError(f"it has {len(starts)} starts and {len(stops)} ends, and cannot use the strides {strides}")
 
     def masked(name: str) -> list[int]:
+        """The entries whose bit is set in this mask."""
         return [entry for entry in range(len(strides)) if layer.options[f"{name}_mask"] >> entry & 1]
 
+    # The number of axes that no entry indexes, which an ellipsis stands for.
     skipped = data.ndim - len(strides) + len({*masked("ellipsis"), *masked("new_axis")})
     if skipped < 0 or len(masked("ellipsis")) > 1:
         raise ModelError(f"its {len(strides)} indices and their masks do not fit {list(data.shape)}")
     if not skipped and masked("ellipsis") and len(strides) - 1 not in masked("new_axis"):
-        skipped, strides = 1, strides[:-1]  # the reference's ellipsis takes an axis, and the last index is lost
-    axis, shape = 0, list[int]()
+        # In the reference an ellipsis always takes an axis, which leaves none for the last entry.
+        skipped = 1
+        strides = strides[:-1]
+    axis = 0
+    shape: list[int] = []
     for entry, stride in enumerate(strides):
         if entry in masked("ellipsis"):
             shape += data.shape[axis : axis + skipped]
@@ -67,7 +74,7 @@ def strided_slice(layer: Layer) -> Array:
                 stop = None if entry in masked("end") else stops[entry]
                 count = _count(start, stop, stride, extent, layer.options["offset"])
                 shape.append(count)
-            data = _run_along(data, axis, start, count, stride)
+            data = _take_strided(data, axis, start, count, stride)
             axis += 1
     return data.reshape([*shape, *data.shape[axis:]])
 
@@ -75,7 +82,8 @@ def strided_slice(layer: Layer) -> Array:
 @moves("DYNAMIC_UPDATE_SLICE", inputs=3)
 def dynamic_update_slice(layer: Layer) -> Array:
     """The start is moved so that the update fits."""
-    data, update, starts = *layer.inputs[:2], _entries(layer, 2, "start")
+    data, update = layer.inputs[:2]
+    starts = _entries(layer, 2, "start")
     fits = update.ndim == data.ndim == len(starts) and all(np.less_equal(update.shape, data.shape))
     if not fits or update.dtype != data.dtype:
         raise ModelError(f"cannot put {TensorType.of(update)} into {TensorType.of(data)} at {len(starts)} indices")
@@ -91,7 +99,10 @@ def dynamic_update_slice(layer: Layer) -> Array:
 
 
 def _entries(layer: Layer, index: int, what: str) -> list[Any]:
-    """A vector's entries: numbers where they are known, as those packed beside a counter are, and else scalars."""
+    """The entries of an index vector: integers where they are constant, and otherwise scalar tensors.
+
+    A vector that was concatenated from constants and tensors, such as [0, counter, 0], keeps its constants.
+    """
 
     def entries(vector: Array) -> list[Any]:
         if is_constant(vector):
@@ -123,7 +134,7 @@ def _count(start: Any, stop: Any, stride: int, extent: int, is_offset: bool) -> 
     return len(range(start, end if stop is None else _bound(stop, extent, stride), stride))
 
 
-def _run_along(data: Array, axis: int, start: Any, count: int, stride: int) -> Array:
+def _take_strided(data: Array, axis: int, start: Any, count: int, stride: int) -> Array:
     """`count` elements from `start`, `stride` apart."""
     extent = data.shape[axis]
     if not is_constant(start):
@@ -132,5 +143,7 @@ def _run_along(data: Array, axis: int, start: Any, count: int, stride: int) -> A
     kept: Sequence[int] = range(start, start + count * stride, stride)
     if kept and not (0 <= kept[0] < extent and 0 <= kept[-1] < extent):
         raise ModelError(f"positions {kept[0]} to {kept[-1]} are outside axis {axis}, which has {extent}")
-    stop = kept[-1] + (1 if stride > 0 else -1) if kept else 0
-    return data[(*[slice(None)] * axis, slice(start, None if stop < 0 else stop, stride) if kept else slice(0))]
+    if not kept:
+        return slice_along(data, axis, slice(0))
+    stop = kept[-1] + (1 if stride > 0 else -1)
+    return slice_along(data, axis, slice(start, None if stop < 0 else stop, stride))

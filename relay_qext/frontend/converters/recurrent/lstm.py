@@ -12,11 +12,11 @@ from relay_qext.frontend.converters.recurrent.basic_lstm import basic_lstm
 from relay_qext.frontend.converters.recurrent.recurrence import (
     Direction,
     both_directions,
-    checked,
+    checked_input,
+    describe_input,
     float_weight_type,
     float_weights,
     input_product,
-    named,
     sequence_input,
     weight_scale,
 )
@@ -30,9 +30,11 @@ from relay_qext.op.recurrent.floats import dequantized
 from relay_qext.op.recurrent.lstm_operands import INTEGER_TYPES, OUTPUT, LstmSizes, LstmTypes, gates_of
 
 _STATES = (slot.OUTPUT_STATE, slot.CELL_STATE)
-# Where each pass of a bidirectional layer has its operands, by slot, and its first auxiliary weights.
-_FORWARD = (*range(18), 35, 36), 40
-_BACKWARD = (0, *range(18, 35), 37, 38), 44
+# For each pass of a bidirectional layer: the input that fills each slot, and the first of its auxiliary weights.
+_FORWARD_INPUTS = (*range(18), 35, 36)
+_BACKWARD_INPUTS = (0, *range(18, 35), 37, 38)
+_FORWARD_AUXILIARY_WEIGHTS = 40
+_BACKWARD_AUXILIARY_WEIGHTS = 44
 _AUXILIARY_INPUT = 39
 
 
@@ -61,15 +63,21 @@ def lstm(layer: Layer) -> Array:
 )
 def bidirectional_lstm(layer: Layer) -> list[Array]:
     def run(direction: Direction) -> Array:
-        indices, first_auxiliary = _BACKWARD if direction.is_backward else _FORWARD
-        return _run_float(_Pass.of(layer, indices), direction, first_auxiliary)
+        if direction.is_backward:
+            return _run_float(_Pass.of(layer, _BACKWARD_INPUTS), direction, _BACKWARD_AUXILIARY_WEIGHTS)
+        return _run_float(_Pass.of(layer, _FORWARD_INPUTS), direction, _FORWARD_AUXILIARY_WEIGHTS)
 
-    return both_directions(layer, _AUXILIARY_INPUT, layer.optional(_FORWARD[1] + slot.FORGET) is not None, run)
+    has_auxiliary_weights = layer.optional(_FORWARD_AUXILIARY_WEIGHTS + slot.FORGET) is not None
+    return both_directions(layer, _AUXILIARY_INPUT, has_auxiliary_weights, run)
 
 
 @dataclass(frozen=True)
 class _Pass:
-    """The operands of one pass over a sequence. `indices` gives the layer's input for each slot that is filled."""
+    """The operands of one pass over a sequence.
+
+    A slot is an operand's position in a unidirectional LSTM. `indices` maps the number of each slot that is filled to
+    the index of the layer's input that fills it.
+    """
 
     layer: Layer
     indices: Mapping[int, int]
@@ -89,13 +97,14 @@ class _Pass:
         return weight_scale(self.layer, self.indices[number]) if number in self.indices else None
 
     def inputs_of(self, group: Mapping[int, int]) -> list[int]:
+        """The layer's inputs for a group of slots, such as the biases, in the order of the gates."""
         return [self.indices[group[gate]] for gate in gates_of(self.indices) if group.get(gate) in self.indices]
 
     def checked_states(self, data: Array, types: LstmTypes, diagonal: bool = False) -> list[Array]:
         """Check every operand, and read the two states."""
 
         def name(number: int) -> str:
-            return named(self.layer, self.indices[number], slot.ROLES[number])
+            return describe_input(self.layer, self.indices[number], slot.ROLES[number])
 
         operands = {number: TensorType.of(self.value(number)) for number in self.indices}
         operands[slot.DATA] = TensorType.of(data)
@@ -106,13 +115,15 @@ class _Pass:
         return [self.layer.state(self.indices[number], shape) for number, shape in shapes.items()]
 
     def finish(self, output: Array, *states: Array) -> Array:
+        """Store the new states, and pass the output on."""
         for number, state in zip(_STATES, states, strict=True):
             self.layer.update(self.indices[number], state)
         return output
 
 
 def _run_integer(one_pass: _Pass, data: Array) -> Array:
-    layer, intermediates = one_pass.layer, one_pass.layer.record.intermediates
+    layer = one_pass.layer
+    intermediates = layer.record.intermediates
     if len(intermediates) == 12:
         raise UnsupportedError("8-bit gates")
     states = one_pass.checked_states(data, INTEGER_TYPES)
@@ -158,7 +169,8 @@ def _run_integer(one_pass: _Pass, data: Array) -> Array:
 
 
 def _run_float(one_pass: _Pass, direction: Direction, first_auxiliary: int = 0) -> Array:
-    layer, options = one_pass.layer, one_pass.layer.options
+    layer = one_pass.layer
+    options = layer.options
     if options["fused_activation_function"] == "NONE":
         raise UnsupportedError("no activation, which the interpreter leaves undefined")
     require(slot.INPUT_WEIGHTS[OUTPUT] in one_pass.indices, f"it lacks {slot.ROLES[slot.INPUT_WEIGHTS[OUTPUT]]}")
@@ -169,19 +181,25 @@ def _run_float(one_pass: _Pass, direction: Direction, first_auxiliary: int = 0) 
     def joined(indices: list[int]) -> tuple[Array, tuple[float, ...]]:
         return float_weights(layer, indices) if indices else (ABSENT, ())
 
-    (bias, _), (norm, _) = joined(one_pass.inputs_of(slot.BIASES)), joined(one_pass.inputs_of(slot.NORM_WEIGHTS))
+    def single(number: int) -> tuple[Array, tuple[float, ...]]:
+        return joined([one_pass.indices[number]] if number in one_pass.indices else [])
+
+    bias, _ = joined(one_pass.inputs_of(slot.BIASES))
+    norm, _ = joined(one_pass.inputs_of(slot.NORM_WEIGHTS))
+    has_norm = norm.ndim > 0
     sums = input_product(layer, direction.data, one_pass.inputs_of(slot.INPUT_WEIGHTS))
-    sums = sums if norm.ndim else bias + sums
+    if not has_norm:  # with layer normalization, the cell adds the bias after normalizing
+        sums = bias + sums
     if direction.auxiliary is not None:
         indices = [first_auxiliary + gate for gate in gates_of(one_pass.indices)]
         for index in indices:
-            checked(layer, index, [dtype], (states[1].shape[1], direction.auxiliary.shape[2]), "the auxiliary weights")
+            checked_input(
+                layer, index, [dtype], (states[1].shape[1], direction.auxiliary.shape[2]), "the auxiliary weights"
+            )
         sums = sums + input_product(layer, direction.auxiliary, indices)
     recurrent, recurrent_scales = joined(one_pass.inputs_of(slot.RECURRENT_WEIGHTS))
-    (projection, projection_scales), (projection_bias, _) = (
-        joined([one_pass.indices[number]] if number in one_pass.indices else [])
-        for number in (slot.PROJECTION_WEIGHTS, slot.PROJECTION_BIAS)
-    )
+    projection, projection_scales = single(slot.PROJECTION_WEIGHTS)
+    projection_bias, _ = single(slot.PROJECTION_BIAS)
     cell = FloatLstm(
         options["fused_activation_function"],
         one_pass.time_major,
@@ -192,5 +210,5 @@ def _run_float(one_pass: _Pass, direction: Direction, first_auxiliary: int = 0) 
         options["proj_clip"],
     )
     peepholes = dequantized(*joined(one_pass.inputs_of(slot.PEEPHOLE_WEIGHTS)))
-    optional = peepholes, norm, bias if norm.ndim else ABSENT, projection, projection_bias
-    return one_pass.finish(*cell(sums, recurrent, *states, *optional))
+    norm_bias = bias if has_norm else ABSENT
+    return one_pass.finish(*cell(sums, recurrent, *states, peepholes, norm, norm_bias, projection, projection_bias))

@@ -23,20 +23,24 @@ class Direction:
     is_backward: bool = False
 
 
-def named(layer: Layer, index: int, role: str) -> str:
+def describe_input(layer: Layer, index: int, role: str) -> str:
+    """How an error refers to an input: by its role and its name in the file."""
     return f"{role} {quoted(layer.tensor(index).name)}"
 
 
-def checked(layer: Layer, index: int, dtypes: Sequence[str], shape: Sequence[int], role: str) -> Array:
-    what = named(layer, index, role)
+def checked_input(layer: Layer, index: int, dtypes: Sequence[str], shape: Sequence[int], role: str) -> Array:
+    """An input, checked to have this shape and one of these types."""
+    what = describe_input(layer, index, role)
     check_operand(TensorType.of(layer.inputs[index]), dtypes, shape, what)
     return layer.inputs[index]
 
 
 def weight_scale(layer: Layer, index: int) -> float:
-    """The kernels ignore a weight's zero point."""
+    """An input's single scale. The interpreter's recurrent kernels ignore a weight's zero point."""
     scale, _ = layer.quantized(index)
-    require(not np.ndim(scale), f"{named(layer, index, 'the tensor')} must have one scale, got {np.size(scale)}")
+    require(
+        not np.ndim(scale), f"{describe_input(layer, index, 'the tensor')} must have one scale, got {np.size(scale)}"
+    )
     return float(scale)
 
 
@@ -60,7 +64,7 @@ def input_product(layer: Layer, data: Array, indices: Sequence[int]) -> Array:
 
 def sequence_input(layer: Layer) -> Array:
     """One step has rank 2, and a sequence rank 3."""
-    data, what = layer.inputs[0], named(layer, 0, "the input")
+    data, what = layer.inputs[0], describe_input(layer, 0, "the input")
     check_rank(TensorType.of(data), 3 if "SEQUENCE" in layer.name else 2, what)
     require(data.size, f"{what} must not be empty")
     return data
@@ -69,18 +73,24 @@ def sequence_input(layer: Layer) -> Array:
 def both_directions(
     layer: Layer, auxiliary_index: int, has_auxiliary_weights: bool, run: Callable[[Direction], Array]
 ) -> list[Array]:
-    """An auxiliary input without weights is an earlier layer's backward output, and the backward pass's only input."""
-    data, auxiliary = sequence_input(layer), layer.optional(auxiliary_index)
+    """Call `run` on the sequence forwards and then backwards, and return the layer's outputs.
+
+    An auxiliary input that has weights is read by both passes. One without weights is the backward output of an
+    earlier layer, and the backward pass reads it in place of the data.
+    """
+    data = sequence_input(layer)
+    auxiliary = layer.optional(auxiliary_index)
     if auxiliary is not None or has_auxiliary_weights:
-        depth = layer.tensor(auxiliary_index) and auxiliary.shape[-1:]
-        checked(layer, auxiliary_index, ["float32"], (*data.shape[:2], *(depth or [1])), "the auxiliary input")
+        layer.tensor(auxiliary_index)  # refuses auxiliary weights without their input
+        depth = auxiliary.shape[-1] if auxiliary.ndim else 1
+        checked_input(layer, auxiliary_index, ["float32"], (*data.shape[:2], depth), "the auxiliary input")
     reverse = np.s_[::-1] if layer.options["time_major"] else np.s_[:, ::-1]
     if has_auxiliary_weights:
-        forward, backward = Direction(data, auxiliary), Direction(data[reverse], auxiliary[reverse], is_backward=True)
+        forward = Direction(data, auxiliary)
+        backward = Direction(data[reverse], auxiliary[reverse], is_backward=True)
     else:
-        forward, backward = (
-            Direction(data),
-            Direction((data if auxiliary is None else auxiliary)[reverse], is_backward=True),
-        )
+        backward_data = data if auxiliary is None else auxiliary
+        forward = Direction(data)
+        backward = Direction(backward_data[reverse], is_backward=True)
     outputs = [run(forward), run(backward)[reverse]]
     return [np.concatenate(outputs, 2)] if layer.options["merge_outputs"] else outputs

@@ -5,11 +5,11 @@ import numpy as np
 from relay_qext.frontend.converters.recurrent.recurrence import (
     Direction,
     both_directions,
-    checked,
+    checked_input,
+    describe_input,
     float_weight_type,
     float_weights,
     input_product,
-    named,
     sequence_input,
     weight_scale,
 )
@@ -23,7 +23,9 @@ from relay_qext.op.recurrent.floats import FUNCTIONS, dequantized
 from relay_qext.op.recurrent.sequence import batch_size
 
 _DYNAMIC_RANGE = "Weights may be int8 (dynamic range)."
-_AUXILIARY_INPUT, _AUXILIARY_WEIGHTS = 9, 10
+_AUXILIARY_INPUT = 9
+_FORWARD_AUXILIARY_WEIGHTS = 10
+_BACKWARD_AUXILIARY_WEIGHTS = 11
 
 
 @converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", types="float32", inputs=5, note=_DYNAMIC_RANGE)
@@ -38,7 +40,7 @@ def rnn(layer: Layer) -> Array:
     note=f"{_DYNAMIC_RANGE} As in the interpreter, such a time-major layer runs its sequence once for each step.",
 )
 def bidirectional_rnn(layer: Layer) -> list[Array]:
-    has_weights = layer.optional(_AUXILIARY_WEIGHTS) is not None
+    has_weights = layer.optional(_FORWARD_AUXILIARY_WEIGHTS) is not None
     return both_directions(layer, _AUXILIARY_INPUT, has_weights, lambda direction: _run(layer, direction))
 
 
@@ -49,21 +51,23 @@ def bidirectional_rnn(layer: Layer) -> list[Array]:
     note="With float32 input, weights may be int8. As in the interpreter, int8 applies no fused activation.",
 )
 def svdf(layer: Layer) -> Array:
-    data, rank, activation = layer.inputs[0], layer.options["rank"], layer.options["fused_activation_function"]
-    shapes = svdf_rules.operand_shapes(
-        [TensorType.of(value) for value in layer.inputs[:3]], rank, lambda i: named(layer, i, svdf_rules.ROLES[i])
-    )
+    """The inputs are the data, the feature weights, the time weights, an optional bias, and the state."""
+    data = layer.inputs[0]
+    rank = layer.options["rank"]
+    activation = layer.options["fused_activation_function"]
+    types = [TensorType.of(value) for value in layer.inputs[:3]]
+    shapes = svdf_rules.operand_shapes(types, rank, lambda index: describe_input(layer, index, svdf_rules.ROLES[index]))
     is_integer = data.dtype == np.int8
-    dtypes = (
-        svdf_rules.INTEGER_TYPES
-        if is_integer
-        else ("float32", *[float_weight_type(layer, 1)] * 2, "float32", "float32")
-    )
+    if is_integer:
+        dtypes = tuple(svdf_rules.INTEGER_TYPES)
+    else:
+        weight_type = float_weight_type(layer, 1)
+        dtypes = ("float32", weight_type, weight_type, "float32", "float32")
     for index in (1, 2) if layer.optional(3) is None else (1, 2, 3):
-        checked(layer, index, [dtypes[index]], shapes[index], svdf_rules.ROLES[index])
+        checked_input(layer, index, [dtypes[index]], shapes[index], svdf_rules.ROLES[index])
     bias = np.zeros(shapes[3], dtypes[3]) if layer.optional(3) is None else layer.inputs[3]
     state = layer.state(4, shapes[4])
-    require(state.dtype == dtypes[4], f"{named(layer, 4, 'the state')} must be {dtypes[4]}, got {state.dtype}")
+    require(state.dtype == dtypes[4], f"{describe_input(layer, 4, 'the state')} must be {dtypes[4]}, got {state.dtype}")
     if is_integer:
         source, target = read_quantization(*layer.quantized(0)), read_quantization(*layer.quantized_output())
         operator = svdf_rules.Svdf(rank, source, target, *(weight_scale(layer, index) for index in (1, 2, 4)))
@@ -77,20 +81,24 @@ def svdf(layer: Layer) -> Array:
 
 
 def _run(layer: Layer, direction: Direction) -> Array:
+    # These four are indices of the layer's inputs.
     weights, recurrent, bias, state = range(5, 9) if direction.is_backward else range(1, 5)
-    data, time_major, dtype = direction.data, bool(layer.options["time_major"]), float_weight_type(layer, weights)
-    check_rank(TensorType.of(layer.inputs[weights]), 2, named(layer, weights, "the input weights"))
+    data = direction.data
+    time_major = bool(layer.options["time_major"])
+    dtype = float_weight_type(layer, weights)
+    check_rank(TensorType.of(layer.inputs[weights]), 2, describe_input(layer, weights, "the input weights"))
     units = layer.inputs[weights].shape[0]
-    require(units, f"{named(layer, weights, 'the input weights')} must not be empty")
-    checked(layer, weights, [dtype], (units, data.shape[-1]), "the input weights")
-    checked(layer, recurrent, [dtype], (units, units), "the recurrent weights")
-    sums = checked(layer, bias, ["float32"], (units,), "the bias") + input_product(layer, data, [weights])
+    require(units, f"{describe_input(layer, weights, 'the input weights')} must not be empty")
+    checked_input(layer, weights, [dtype], (units, data.shape[-1]), "the input weights")
+    checked_input(layer, recurrent, [dtype], (units, units), "the recurrent weights")
+    sums = checked_input(layer, bias, ["float32"], (units,), "the bias") + input_product(layer, data, [weights])
     if direction.auxiliary is not None:
-        index = _AUXILIARY_WEIGHTS + direction.is_backward
-        checked(layer, index, [dtype], (units, direction.auxiliary.shape[-1]), "the auxiliary weights")
+        index = _BACKWARD_AUXILIARY_WEIGHTS if direction.is_backward else _FORWARD_AUXILIARY_WEIGHTS
+        checked_input(layer, index, [dtype], (units, direction.auxiliary.shape[-1]), "the auxiliary weights")
         sums = sums + input_product(layer, direction.auxiliary, [index])
     matrix, scales = float_weights(layer, [recurrent])
     asymmetric = bool(layer.options["asymmetric_quantize_inputs"])
+    # The interpreter's bidirectional, time-major, dynamic-range kernel runs the whole sequence once for each step.
     passes = data.shape[0] if layer.name.startswith("BIDIRECTIONAL") and time_major and scales else 1
     cell = FloatRnn(layer.options["fused_activation_function"], time_major, scales, asymmetric, passes)
     output, new_state = cell(sums, matrix, layer.state(state, (batch_size(data.shape, time_major), units)))

@@ -44,11 +44,14 @@ _VARIANTS = "also dynamic-range and int4 weights; the bias may be left out, and 
 def convolution(layer: Layer) -> Array:
     data, weight = _operands(layer, 0, rank=4)
     is_depthwise = layer.name == "DEPTHWISE_CONV_2D"
-    channel_axis, depth = (3, 1) if is_depthwise else (0, weight.shape[3])
+    channel_axis = 3 if is_depthwise else 0  # the weight's axis of output channels
+    group_depth = 1 if is_depthwise else weight.shape[3]
     require(not is_depthwise or weight.shape[0] == 1, f"the weight {list(weight.shape)} must start with an axis of 1")
-    groups = max(1, data.shape[3] // depth)
-    strides, dilation = read_pair(strides_of(layer), "the stride"), read_pair(dilation_of(layer), "the dilation")
-    padding, bias = padding_of(layer, data.shape, weight.shape[1:3]), bias_of(layer, 2)
+    groups = max(1, data.shape[3] // group_depth)
+    strides = read_pair(strides_of(layer), "the stride")
+    dilation = read_pair(dilation_of(layer), "the dilation")
+    padding = padding_of(layer, data.shape, weight.shape[1:3])
+    bias = bias_of(layer, 2)
     if data.dtype != "float32":
         return op.conv2d(
             data,
@@ -62,7 +65,9 @@ def convolution(layer: Layer) -> Array:
             kernel_layout="IHWO" if is_depthwise else "OHWI",
             **_keywords(layer, data, bias),
         )
-    require(data.shape[3] == groups * depth, f"the weight {list(weight.shape)} does not fit input {list(data.shape)}")
+    require(
+        data.shape[3] == groups * group_depth, f"the weight {list(weight.shape)} does not fit input {list(data.shape)}"
+    )
     if weight.dtype == "float32":
         sums = _convolve(data, np.swapaxes(weight, 0, channel_axis), strides, dilation, padding)
         return finish_float(layer, sums, bias)
@@ -75,10 +80,12 @@ def convolution(layer: Layer) -> Array:
 
 @converts("TRANSPOSE_CONV", types=_TYPES, inputs=3, data_input=2, note="also dynamic-range; a constant output shape")
 def transposed_convolution(layer: Layer) -> Array:
-    (data, weight), bias = _operands(layer, 2, rank=4), bias_of(layer, 3)
+    data, weight = _operands(layer, 2, rank=4)
+    bias = bias_of(layer, 3)
     require(data.shape[3] == weight.shape[3], f"the weight {list(weight.shape)} does not fit input {list(data.shape)}")
     phases = phases_of(layer, data, weight.shape[1:3], weight.shape[0])
     if data.dtype != "float32":
+        # How far the uncropped result reaches past the end of the output. It is negative if it falls short.
         surplus = [(axis.extent - 1) * axis.stride + axis.taps - axis.skipped - axis.length for axis in phases.axes]
         return op.conv2d_transpose(
             data,
@@ -120,16 +127,18 @@ def _operands(layer: Layer, data_index: int, rank: int) -> tuple[Array, Array]:
     data, weight = layer.inputs[data_index], layer.inputs[1]
     for value, what in (data, "the input"), (weight, "the weight"):
         check_rank(TensorType.of(value), rank, what)
-        may_lack_batch = value is data and layer.name.endswith("CONV_2D")
-        require(min(value.shape[may_lack_batch:]), f"{what} {list(value.shape)} is empty")
+        batch_may_be_empty = value is data and layer.name.endswith("CONV_2D")
+        sizes = value.shape[1:] if batch_may_be_empty else value.shape
+        require(min(sizes) > 0, f"{what} {list(value.shape)} is empty")
     return data, weight
 
 
 def _quantization(layer: Layer, data_index: int, channel_axis: int) -> tuple[Any, Any, Any, Any]:
     """Only uint8 weights have their zero point applied."""
     scale, zero_point = weight_quantization(layer, channel_axis)
-    weight = scale, zero_point if layer.inputs[1].dtype == "uint8" else 0
-    return operand_quantization(layer.quantized(data_index), weight)
+    if layer.inputs[1].dtype != "uint8":
+        zero_point = 0
+    return operand_quantization(layer.quantized(data_index), (scale, zero_point))
 
 
 def _keywords(layer: Layer, data: Array, bias: Array) -> dict[str, Any]:
@@ -142,10 +151,11 @@ def _convolve(data: Array, filters: Array, strides: Pair, dilation: Pair, paddin
 
 
 def _convolve_3d(data: Array, filters: Array, strides: Sizes, dilation: Sizes, padding: tuple[Pair, ...]) -> Array:
-    """NDHWC by ODHWI. The planes under each window become the channels of one image of a two-dimensional layer."""
+    """Convolve NDHWC data with ODHWI filters, in two dimensions: the planes under a window are joined as channels."""
     check_dtype(filters.dtype.name, ("float32",), "the weight")
     require(data.shape[4] == filters.shape[4], f"the weight takes {filters.shape[4]} channels, got {data.shape[4]}")
-    padded, taps = np.pad(data, [(0, 0), *padding, (0, 0)]), filters.shape[1]
+    padded = np.pad(data, [(0, 0), *padding, (0, 0)])
+    taps = filters.shape[1]
     starts = np.arange(0, padded.shape[1] - (taps - 1) * dilation[0], strides[0])
     planes = np.moveaxis(take(padded, starts[:, None] + dilation[0] * np.arange(taps), 1), 2, 4)
     images = planes.reshape(data.shape[0] * len(starts), *padded.shape[2:4], taps * data.shape[4])

@@ -15,22 +15,33 @@ _OVERSIZED = "a VALID filter larger than the input is refused, unless the file d
 
 @converts("MAX_POOL_2D", types="float32 int8 uint8 int16", note=f"never rescales; {_OVERSIZED}")
 def max_pool(layer: Layer) -> Array:
-    data, (size, strides, padding) = layer.inputs[0], _window(layer)
+    data = layer.inputs[0]
+    size, strides, padding = _window(layer)
     if data.dtype == "float32":
         padded = np.pad(data, [(0, 0), *padding, (0, 0)], constant_values=np.finfo(np.float32).min)
         return finish_float(layer, WindowMaximum(size, strides, (1, 1))(padded))
-    quantization = _quantization(layer) * 2
-    return op.max_pool2d(data, *quantization, size, strides, sides_of(padding), activation=layer.activation)
+    quantization = _quantization(layer)  # of both input and output, since the interpreter never rescales
+    return op.max_pool2d(
+        data, *quantization, *quantization, size, strides, sides_of(padding), activation=layer.activation
+    )
 
 
 @converts("AVERAGE_POOL_2D", types="float32 int8 uint8 int16", note=f"never rescales; {_OVERSIZED}")
 def average_pool(layer: Layer) -> Array:
-    data, (size, strides, padding) = layer.inputs[0], _window(layer)
+    data = layer.inputs[0]
+    size, strides, padding = _window(layer)
     if data.dtype == "float32":
         return finish_float(layer, _window_means(data, size, strides, padding))
-    quantization = _quantization(layer) * 2
+    quantization = _quantization(layer)  # of both input and output, since the interpreter never rescales
     return op.avg_pool2d(
-        data, *quantization, size, strides, sides_of(padding), count_include_pad=False, activation=layer.activation
+        data,
+        *quantization,
+        *quantization,
+        size,
+        strides,
+        sides_of(padding),
+        count_include_pad=False,
+        activation=layer.activation,
     )
 
 
@@ -41,12 +52,14 @@ def l2_pool(layer: Layer) -> Array:
 
 
 def _quantization(layer: Layer) -> ScaleAndZeroPoint:
-    """Only an activation needs one, so plain integers can be pooled too."""
+    """The output's quantization. Only a fused activation needs it, so integers without one can be pooled too."""
     return layer.quantized_output() if layer.output.quantization or layer.activation else (1.0, 0)
 
 
 def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:
-    data, size = TensorType.of(layer.inputs[0]), read_pair(pool_size_of(layer), "the filter size")
+    """The window's size, strides and padding."""
+    data = TensorType.of(layer.inputs[0])
+    size = read_pair(pool_size_of(layer), "the filter size")
     check_rank(data, 4, "the input")
     padding = padding_of(layer, data.shape, size)
     fits = all(taps <= extent + sum(sides) for taps, extent, sides in zip(size, data.shape[1:3], padding, strict=True))
@@ -55,7 +68,7 @@ def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:
 
 
 def _window_means(data: Array, size: Pair, strides: Pair, padding: tuple[Pair, ...]) -> Array:
-    """Over the positions that lie inside the image."""
+    """The mean of each window, not counting the padding."""
 
     def sums(image: Array) -> Array:
         padded = np.pad(image, [(0, 0), *padding, (0, 0)])

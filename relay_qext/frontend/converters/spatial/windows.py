@@ -27,14 +27,19 @@ def pool_size_of(layer: Layer) -> Sizes:
 
 
 def padding_of(layer: Layer, shape: Sizes, window: Sizes) -> tuple[Pair, ...]:
-    """Before and after each spatial axis. SAME gives ceil(size / stride) outputs, and puts an odd pixel at the end."""
+    """The padding before and after each spatial axis.
+
+    SAME pads enough for ceil(size / stride) outputs. If the total is odd, the extra pixel goes at the end.
+    """
     rank = len(window)
     if layer.options["padding"] == "VALID":
         return ((0, 0),) * rank
     axes = zip(shape[1:-1], window, strides_of(layer, rank), dilation_of(layer, rank), strict=True)
-    totals = [
-        max(0, (-(-size // stride) - 1) * stride + (taps - 1) * gap + 1 - size) for size, taps, stride, gap in axes
-    ]
+    totals = []
+    for size, taps, stride, dilation in axes:
+        outputs = (size + stride - 1) // stride
+        span = (taps - 1) * dilation + 1
+        totals.append(max(0, (outputs - 1) * stride + span - size))
     padded = [size + total for size, total in zip(shape, [0, *totals, 0], strict=True)]
     check_size("its padded input", padded)
     return tuple((total // 2, total - total // 2) for total in totals)
@@ -47,8 +52,9 @@ def sides_of(padding: Sequence[Pair]) -> tuple[int, int, int, int]:
 
 
 def phases_of(layer: Layer, data: Array, window: Sizes, channels: int) -> Phases:
-    """For a transposed convolution, whose first input is its output's shape. The batch follows the data instead."""
-    shape, rank = tuple(layer.integers(0, "output shape")), len(window)
+    """The geometry of a transposed convolution. Its first input is the output's shape, whose batch size is ignored."""
+    shape = tuple(layer.integers(0, "output shape"))
+    rank = len(window)
     require(
         len(shape) == data.ndim and min(shape) > 0 and shape[-1] == channels,
         f"its output shape must be {data.ndim} positive sizes that end in {channels}, got {list(shape)}",
@@ -57,20 +63,20 @@ def phases_of(layer: Layer, data: Array, window: Sizes, channels: int) -> Phases
     check_size("its output", shape)
     geometry = strides_of(layer, rank), dilation_of(layer, rank), padding_of(layer, shape, window)
     axes = []
-    for extent, length, taps, stride, gap, padding in zip(
+    for extent, length, taps, stride, dilation, padding in zip(
         data.shape[1:-1], shape[1:-1], window, *geometry, strict=True
     ):
         require(
-            extent == (length + sum(padding) - (taps - 1) * gap - 1) // stride + 1 > 0,
+            extent == (length + sum(padding) - (taps - 1) * dilation - 1) // stride + 1 > 0,
             f"its output shape {list(shape)} does not fit its input {list(data.shape)}",
         )
-        axes.append(PhasedAxis(extent, taps, stride, gap, padding[0], length))
+        axes.append(PhasedAxis(extent, taps, stride, dilation, padding[0], length))
     check_size("its split weight", [channels, data.shape[-1], *(axis.phases * axis.window for axis in axes)])
     return Phases(tuple(axes))
 
 
 def check_size(subject: str, shape: Sequence[int]) -> None:
-    """For a shape that a few numbers in the file can make as large as they like."""
+    """Limit a shape that comes from numbers in the file, and so may be huge however small the file is."""
     check_limit(subject, math.prod(shape), "elements", MAX_TENSOR_BYTES)
 
 
