@@ -32,11 +32,15 @@ _INT16_FRACTION = Quantization.of(2.0**-15, 0)
 
 @dataclass(frozen=True)
 class Squashing(Sampled):
-    """For int16, both functions interpolate one table of the sigmoid, since tanh(x) = 2 * sigmoid(2x) - 1."""
+    """Sigmoid and tanh. For int16 both interpolate one table of the sigmoid, since tanh(x) = 2 * sigmoid(2x) - 1."""
 
     def argument(self, data: Array, exact_exponents: tuple[int, ...]) -> Array:
-        """x in steps of 1/12288, by a multiplier of 15 bits unless the scale is one of a few powers of two."""
-        value, exponent = centred(data, self.input), power_of_two(self.input.scale)
+        """x in steps of 1/12288. That is exact if the scale is 2^n with n in `exact_exponents`.
+
+        Any other scale is applied as a multiplier of 15 bits and a shift.
+        """
+        value = centred(data, self.input)
+        exponent = power_of_two(self.input.scale)
         if exponent is not None and exponent in exact_exponents:
             return value * (3 << (exponent + 12))
         multiplier, shift = self.input.scale * 12288, 0
@@ -46,8 +50,10 @@ class Squashing(Sampled):
 
     def sigmoid(self, argument: Array, bits: int, limit: int) -> Array:
         """sigmoid(|argument| / (24 * 2^bits)) with 16 + bits fraction bits, and `limit` beyond the table."""
-        magnitude, samples = np.maximum(argument, -argument), sigmoid_samples()
-        starts, slopes = np.append(samples[:-1] << bits, np.int32(limit)), np.append(np.diff(samples), np.int32(0))
+        magnitude = np.maximum(argument, -argument)
+        samples = sigmoid_samples()
+        starts = np.append(samples[:-1] << bits, np.int32(limit))
+        slopes = np.append(np.diff(samples), np.int32(0))
         index = magnitude >> bits  # `take` clamps it to the last entry
         return take(starts, index) + take(slopes, index) * (magnitude & ((1 << bits) - 1))
 
@@ -65,8 +71,8 @@ class Sigmoid(Squashing, name="sigmoid"):
 
     def compute(self, data: Array) -> Array:
         argument = self.argument(data, (-12,))
-        upper = self.sigmoid(argument, 9, 32767 << 10)
-        return self.from_fraction(np.where(argument >= 0, upper + 512, (2**25 + 511) - upper) >> 10)
+        of_magnitude = self.sigmoid(argument, 9, 32767 << 10)
+        return self.from_fraction(np.where(argument >= 0, of_magnitude + 512, (2**25 + 511) - of_magnitude) >> 10)
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,8 @@ class Tanh(Squashing, name="tanh"):
 
     def compute(self, data: Array) -> Array:
         argument = self.argument(data, (-12, -11))
-        upper = self.sigmoid(argument, 8, 65535 << 8) - 2**23
-        return self.from_fraction(np.where(argument >= 0, upper + 128, 127 - upper) >> 8)
+        of_magnitude = self.sigmoid(argument, 8, 65535 << 8) - 2**23
+        return self.from_fraction(np.where(argument >= 0, of_magnitude + 128, 127 - of_magnitude) >> 8)
 
 
 @dataclass(frozen=True)
@@ -112,11 +118,13 @@ class HardSwish(Unary, name="hardswish"):
 
     def compute(self, data: Array) -> Array:
         """x * (g + 1) / 2, where g is x / 3 saturated to a fraction. All three are held in 16 bits."""
-        value, fine_scale = centred(data, self.input, "int64") << 7, np.float32(self.input.scale) / 128
-        to_output, to_gate = Multiplier.of(fine_scale / self.output.scale), Multiplier.of(fine_scale / (3 / 32768))
-        if to_gate.exponent > 0:
-            doubled = saturate(value << min(to_gate.exponent - 1, 16), 15)
-            gate = saturate(2 * multiply_high(doubled, to_gate.short_mantissa, 15), 15)
+        value = centred(data, self.input, "int64") << 7
+        fine_scale = np.float32(self.input.scale) / 128
+        to_output = Multiplier.of(fine_scale / self.output.scale)
+        to_gate = Multiplier.of(fine_scale / (3 / 32768))
+        if to_gate.exponent > 0:  # one bit of the left shift is applied after the product
+            shifted = saturate(value << min(to_gate.exponent - 1, 16), 15)
+            gate = saturate(2 * multiply_high(shifted, to_gate.short_mantissa, 15), 15)
         else:
             gate = shift_int16(multiply_high(value, to_gate.short_mantissa, 15), to_gate.right_shift)
         product = ((gate + 32768) >> 1) * multiply_high(value, to_output.short_mantissa, 15)

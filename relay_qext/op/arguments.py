@@ -24,7 +24,7 @@ def require(condition: object, message: str) -> None:
 
 
 def read_quantization(scale: Any, zero_point: Any, axis: int = -1) -> Quantization:
-    """From numbers, arrays or constants of the host."""
+    """A checked `Quantization`, from a scale and a zero point that are numbers, arrays or constants of the host."""
     scale, zero_point = constant_value(scale), constant_value(zero_point)
     require(scale is not None and zero_point is not None, "each scale and zero point must be given as a constant")
     quantization = Quantization.of(scale, zero_point, axis)
@@ -60,7 +60,7 @@ def read_padding(value: Any) -> tuple[int, int, int, int]:
     """Top, left, bottom and right, from one, two or four numbers."""
     sizes = [int(size) for size in value] if isinstance(value, Collection) else [int(value)]
     require(len(sizes) in (1, 2, 4) and min(sizes) >= 0, f"padding must be 1, 2 or 4 sizes, got {sizes}")
-    top, left, bottom, right = (sizes * 4)[:4]
+    top, left, bottom, right = sizes * (4 // len(sizes))
     return top, left, bottom, right
 
 
@@ -70,6 +70,7 @@ def read_layout(layout: str, axes: str, what: str = "layout") -> str:
 
 
 def shape_in(layout: str, shape: tuple[int, ...], source: str) -> tuple[int, ...]:
+    """Reorder a shape from the layout `source` to `layout`."""
     return tuple(shape[axis] for axis in permutation(source, layout))
 
 
@@ -82,7 +83,7 @@ def check_rank(tensor: TensorType, rank: int, what: str) -> None:
 
 
 def check_quantization(quantization: Quantization, tensor: TensorType, what: str, per_channel: bool = False) -> None:
-    """Vectors must match their axis, and zero points must lie in the type's range."""
+    """Per-channel vectors must be as long as their axis, and zero points must lie in the type's range."""
     for values, noun in (quantization.scales, "scale"), (quantization.zero_points, "zero point"):
         if len(values) > 1:
             require(per_channel, f"{what} takes one {noun}, got {len(values)}")
@@ -98,7 +99,7 @@ def check_quantization(quantization: Quantization, tensor: TensorType, what: str
 
 
 def check_output(quantization: Quantization, tensor: TensorType, per_channel: bool = False) -> TensorType:
-    """As `check_quantization`, for a result, whose scale is a divisor."""
+    """As `check_quantization`, and the scale must not be 0, since results are divided by it. Returns `tensor`."""
     check_quantization(quantization, tensor, "the output", per_channel)
     require(min(quantization.scales) > 0, "the output's scale must be positive, got 0")
     return tensor

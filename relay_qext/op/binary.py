@@ -42,7 +42,8 @@ class Binary(Pointwise):
 
     def transposed(self, order: Order, *operands: TensorType) -> Self:
         lhs, rhs = operands
-        left, right = moved_quantization(self.lhs, order, lhs.rank), moved_quantization(self.rhs, order, rhs.rank)
+        left = moved_quantization(self.lhs, order, lhs.rank)
+        right = moved_quantization(self.rhs, order, rhs.rank)
         return replace(self, lhs=left, rhs=right)
 
     def stage_for(self, dtype: str) -> OutputStage:
@@ -51,7 +52,7 @@ class Binary(Pointwise):
 
 @dataclass(frozen=True)
 class Additive(Binary):
-    """Both operands are brought to the scale t / 2^headroom, with t twice the larger of theirs, and combined there."""
+    """Rescales both operands to the scale 2 * max(s_lhs, s_rhs) / 2^headroom, and adds or subtracts them there."""
 
     sign: ClassVar[int]
 
@@ -109,13 +110,14 @@ class ShiftedSum(Binary, name="shifted_sum"):
         return self.stage_for(lhs.dtype.name)(left + right if self.sign > 0 else left - right)
 
     def _shift(self, operand: Quantization) -> int:
+        """The right shift from the operand's scale to the output's. Negative if there is none."""
         source, destination = power_of_two(operand.scale), power_of_two(self.output.scale)
         return -1 if source is None or destination is None else min(destination - source, 31)
 
 
 @dataclass(frozen=True)
 class NarrowingMul(Binary, name="narrowing_mul"):
-    """The product of two int16 fractions as an 8-bit fraction. The scales only place the activation's bounds."""
+    """The product of two int16 fractions as an 8-bit fraction. The scales affect only the activation's bounds."""
 
     out_dtype: str
 
@@ -135,7 +137,8 @@ class Divide(Binary, name="divide"):
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
         """The dividend, shifted up to fill 31 bits, times the reciprocal of the divisor scaled into [1, 2)."""
         dividend, divisor = centred(lhs, self.lhs, "int64"), centred(rhs, self.rhs, "int64")
-        dividend, divisor = np.where(divisor < 0, -dividend, dividend), np.maximum(np.maximum(divisor, -divisor), 1)
+        dividend = np.where(divisor < 0, -dividend, dividend)
+        divisor = np.maximum(np.maximum(divisor, -divisor), 1)
         length = bit_length(divisor, 17)
         reciprocal = saturate(2 * twice_reciprocal((divisor << (32 - length)) - 2**31, 31), 31)
         headroom = 31 - bit_length(np.maximum(dividend, -1 - dividend), 17)
@@ -155,13 +158,14 @@ class SquaredDifference(Binary, name="squared_difference"):
         """As a subtraction with 7 bits of headroom, so that the square fits int32."""
         common = 2 * max(self.lhs.scale, self.rhs.scale) or 1.0
         left = rescale(centred(lhs, self.lhs) << 7, self.lhs.scale / common)
-        difference = left - rescale(centred(rhs, self.rhs) << 7, self.rhs.scale / common)
+        right = rescale(centred(rhs, self.rhs) << 7, self.rhs.scale / common)
+        difference = left - right
         multiplier = common * common / (2**14 * self.output.scale)
         return self.stage_for(lhs.dtype.name)(rescale(difference * difference, multiplier))
 
 
 def binary_constructor(operator: type[Binary], summary: str) -> Any:
-    """All binary operators take the same arguments."""
+    """The public function of a binary operator, with `summary` as its docstring."""
 
     def construct(
         lhs: Expression,

@@ -16,12 +16,12 @@ from relay_qext.quant.rescale import Multiplier
 class Compare(Pointwise, name="compare"):
     """Each real is rounded to a multiple of 1/256 first, so that near values can compare equal.
 
-    Above a scale of 1 the reference's shift overruns, and little more than the sign is left.
+    For a scale above 1 the reference shifts by a negative count, which leaves little but the sign; we match that.
     """
 
     lhs: Quantization
     rhs: Quantization
-    relation: str  # NumPy's name for it
+    relation: str  # the name of a NumPy function, such as "less_equal"
 
     def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         check_dtype(lhs.dtype, QUANTIZED, "lhs")

@@ -55,8 +55,9 @@ class Concatenate(Operator, name="concatenate"):
         if rounding != "FLOAT32":
             return Requantize(source, self.output, rounding, part.dtype.name).canonicalize(part)
         ratio = np.float32(source.scale) * (np.float32(1) / np.float32(self.output.scale))
-        reals = every_value(part.dtype).astype(np.float32) * ratio + np.float32(-source.zero_point) * ratio
-        return look_up(OutputStage.of(part.dtype.name, self.output)(round_ties_away(np.clip(reals, -1e9, 1e9))), part)
+        steps = every_value(part.dtype).astype(np.float32) * ratio + np.float32(-source.zero_point) * ratio
+        table = OutputStage.of(part.dtype.name, self.output)(round_ties_away(np.clip(steps, -1e9, 1e9)))
+        return look_up(table, part)
 
 
 @constructor

@@ -39,7 +39,10 @@ class Quantize(Pointwise, name="quantize"):
         return check_output(self.output, TensorType(data.shape, self.out_dtype), per_channel=True)
 
     def convert(self, layouts: Sequence[str], data: TensorType) -> Relayout | None:
-        """A model's first operator has no producer to follow, so a request for NHWC means from NCHW, and back."""
+        """A model's first operator has no producer to tell it the layout, so a request implies the current one.
+
+        A request for NHWC takes the data to be NCHW, and a request for NCHW takes it to be NHWC.
+        """
         source = {"NHWC": "NCHW", "NCHW": "NHWC"}.get(layouts[0])
         return self.follow(permutation(source, layouts[0]), data) if source and data.rank == 4 else None
 
@@ -71,7 +74,8 @@ class Dequantize(Pointwise, name="dequantize"):
         return TensorType(data.shape, self.out_dtype)
 
     def canonicalize(self, data: Array) -> Array:
-        # Up to 24 bits convert exactly to float32, so its one rounding is that of the reference's float64 product.
+        # An integer of up to 24 bits is exact in float32. The float32 product then rounds only once, and equals the
+        # reference's float64 product converted to float32.
         integer, real = ("int64", "float64") if data.dtype == "int32" else ("int32", "float32")
         product = centred(data, self.input, integer).astype(real) * self.input.scale_array(data.ndim).astype(real)
         return product.astype(self.out_dtype)

@@ -39,7 +39,7 @@ class Windowed(Linear, Spatial):
     layout_field = "data_layout"
 
     def convert(self, layouts: Sequence[str], *operands: TensorType) -> Relayout:
-        """The second layout is the kernel's. Its scales run along O wherever that is, so they stay."""
+        """The second layout is the kernel's. Its scales always belong to the O axis, so they need no change."""
         kernel = requested_order(self.name, self.kernel_layout, layouts[1] if len(layouts) > 1 else "default")
         moved = super().convert([layouts[0], *layouts[2:]], *operands)
         data, _, bias = moved.operands
@@ -58,7 +58,7 @@ class Conv2D(Windowed, name="conv2d"):
         check_rank(weight, 4, "the weight")
         batch, height, width, depth = shape_in("NHWC", data.shape, self.data_layout)
         filters, *window, filter_depth = shape_in("OHWI", weight.shape, self.kernel_layout)
-        if self._holds_multiplier(depth, filters):
+        if self._has_depth_multiplier_axis(depth, filters):
             filters, filter_depth = filters * filter_depth, 1
         require(
             weight.size and filter_depth * self.groups == depth and filters % self.groups == 0,
@@ -85,11 +85,11 @@ class Conv2D(Windowed, name="conv2d"):
     def filters(self, weight: Array, data_channels: int) -> Array:
         """The weight as OHWI, with one filter for each output channel."""
         weight = weight.transpose(permutation(self.kernel_layout, "OHWI"))
-        if self._holds_multiplier(data_channels, weight.shape[0]):
+        if self._has_depth_multiplier_axis(data_channels, weight.shape[0]):
             return weight.transpose(0, 3, 1, 2).reshape(-1, *weight.shape[1:3], 1)
         return weight
 
-    def _holds_multiplier(self, data_channels: int, filters: int) -> bool:
+    def _has_depth_multiplier_axis(self, data_channels: int, filters: int) -> bool:
         """Relay lets a depthwise weight have the channel as its O axis and the multiplier as its I axis."""
         return self.groups == data_channels == filters > 1
 

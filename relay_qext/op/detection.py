@@ -26,7 +26,7 @@ class DetectionPostprocess(Operator, name="detection_postprocess"):
     """
 
     scores: Quantization | None  # None for float32
-    scales: tuple[float, ...]  # that divide the encoded y, x, height and width
+    scales: tuple[float, ...]  # the divisors of the encoded y, x, height and width
     classes: int  # not counting the background, which may precede them
     detections: int
     classes_per_detection: int
@@ -48,15 +48,15 @@ class DetectionPostprocess(Operator, name="detection_postprocess"):
         batch, count, columns = scores.shape
         require(scores.size, f"there must be scores, got {scores}")
         require(anchors == TensorType((count, 4), "float32"), f"the anchors must be float32[{count}, 4], got {anchors}")
-        require(0 < self.classes >= columns - 1 and columns >= self.classes, f"{scores} has no {self.classes} classes")
+        has_classes = self.classes > 0 and columns in (self.classes, self.classes + 1)
+        require(has_classes, f"{scores} has no {self.classes} classes")
         limits = self.detections, self.classes_per_detection, self.detections_per_class if self.regular else 1
         require(min(limits) > 0, f"the numbers of detections and of classes for each must be positive, got {limits}")
         require(0 < self.overlap_threshold <= 1, f"the IoU threshold must be in (0, 1], got {self.overlap_threshold}")
         require(len(self.scales) == 4 and all(self.scales), f"there must be four scales, none 0, got {self.scales}")
         slots = self.detections * self.classes_per_detection
-        return tuple(
-            TensorType(shape, "float32") for shape in [(batch, slots, 4), (batch, slots), (batch, slots), (batch,)]
-        )
+        shapes = (batch, slots, 4), (batch, slots), (batch, slots), (batch,)
+        return tuple(TensorType(shape, "float32") for shape in shapes)
 
     def canonicalize(self, boxes: Array, scores: Array, anchors: Array) -> tuple[Array, ...]:
         scores = scores[:, :, scores.shape[2] - self.classes :]
@@ -72,70 +72,74 @@ class DetectionPostprocess(Operator, name="detection_postprocess"):
         return np.concatenate([centres - halves, centres + halves])
 
     def _detect(self, corners: Array, scores: Array) -> tuple[Array, ...]:
-        width = self.classes_per_detection
+        per_detection = self.classes_per_detection
         if self.regular:
             found, anchors, classes = self._suppress(corners, scores, self.detections_per_class)
-            rows, classes, widths = (
-                take(scores, anchors),
-                classes[:, None],
-                [(0, self.detections * (width - 1)), (0, 0)],
-            )
+            rows = take(scores, anchors)
+            classes = classes[:, None]
+            padding = [(0, self.detections * (per_detection - 1)), (0, 0)]
         else:
             found, anchors, _ = self._suppress(corners, np.max(scores, 1, keepdims=True), self.detections)
             rows = take(scores, anchors)
-            classes = heap_selected(rows, min(width, self.classes))
-            widths = [(0, 0), (0, width - classes.shape[1])]
+            classes = heap_selected(rows, min(per_detection, self.classes))
+            padding = [(0, 0), (0, per_detection - classes.shape[1])]
 
         def in_slots(values: Array) -> Array:
-            """From [detections, classes, numbers], with zeros wherever there is no detection."""
+            """Flatten [detections, classes, numbers] to a row for each output slot. Unused slots are zero."""
             values = np.where(found[:, None, None], np.broadcast_to(values, (*classes.shape, values.shape[2])), _ZERO)
-            return np.pad(values, [*widths, (0, 0)]).reshape(self.detections * width, -1)
+            return np.pad(values, [*padding, (0, 0)]).reshape(self.detections * per_detection, -1)
 
         return (
             in_slots(take(corners.transpose(), anchors)[:, None]),
             in_slots(classes.astype(np.float32)[..., None])[:, 0],
-            in_slots(self._real(pick(rows, classes))[..., None])[:, 0],
+            in_slots(self._dequantized(pick(rows, classes))[..., None])[:, 0],
             np.sum(found.astype(np.float32)),
         )
 
     def _suppress(self, corners: Array, scores: Array, limit: int) -> tuple[Array, ...]:
-        """For scores by [anchor, class]: whether each round finds a box, and its anchor and class.
+        """Run one round for each detection on scores [anchor, class]. Gives whether each found a box, and which.
 
-        A round picks the best box left and strikes out its overlaps, so nothing is sorted.
-        Only the winning class changes in a round, so each class's best score is carried rather than sought again.
-        `struck` has a bit for each box of each class, 32 classes to a row.
+        A round picks the best box left and suppresses those that overlap it, so nothing is sorted. Only the winning
+        class changes in a round, so the loop carries each class's best score. `suppressed` has one bit for each anchor
+        and class, in words of 32 classes. A class yields at most `limit` boxes.
         """
         absent = np.float32(identity("maximum", "float32")) if self.scores is None else np.int16(-129)
         anchors, classes = (np.arange(size, dtype=np.int32) for size in scores.shape)
-        groups = np.arange(-(-classes.size // 32), dtype=np.int32)[:, None]
+        words = np.arange(-(-classes.size // 32), dtype=np.int32)[:, None]
 
         def candidates(scores: Array) -> Array:
-            return np.where(self._passes(scores) & (scores > absent), scores.astype(absent.dtype), absent)
+            return np.where(self._reaches_threshold(scores) & (scores > absent), scores.astype(absent.dtype), absent)
 
-        def step(struck: Array, leaders: Array, counts: Array) -> tuple[Array, ...]:
-            best = np.max(leaders)
-            winner = first_true(leaders == best)
-            won, group, bit = classes == winner, winner >> 5, np.int32(1) << (winner & 31)
-            row = np.where(take(struck, group) & bit == 0, candidates(take(scores, winner, 1)), absent)
-            anchor, counts = first_true(row == best), counts + won.astype(np.int32)
-            overlaps = _overlaps(corners, take(corners, anchor, 1)) > np.float32(self.overlap_threshold)
-            strikes = overlaps | (anchors == anchor)
-            leader = np.where(take(counts, winner) < limit, _maximum(np.where(strikes, absent, row)), absent)
-            struck = np.where((groups == group) & strikes, struck | bit, struck)
-            return struck, np.where(won, leader, leaders), counts, best > absent, anchor, winner
+        def step(suppressed: Array, class_best: Array, counts: Array) -> tuple[Array, ...]:
+            best = np.max(class_best)
+            winning_class = first_true(class_best == best)
+            is_winner = classes == winning_class
+            word = winning_class >> 5
+            bit = np.int32(1) << (winning_class & 31)
+            is_available = (take(suppressed, word) & bit) == 0
+            row = np.where(is_available, candidates(take(scores, winning_class, 1)), absent)
+            anchor = first_true(row == best)
+            counts = counts + is_winner.astype(np.int32)
+            overlaps = _intersection_over_union(corners, take(corners, anchor, 1)) > np.float32(self.overlap_threshold)
+            newly_suppressed = overlaps | (anchors == anchor)
+            may_yield_more = take(counts, winning_class) < limit
+            next_best = np.where(may_yield_more, _maximum(np.where(newly_suppressed, absent, row)), absent)
+            suppressed = np.where((words == word) & newly_suppressed, suppressed | bit, suppressed)
+            return suppressed, np.where(is_winner, next_best, class_best), counts, best > absent, anchor, winning_class
 
-        initial = np.zeros((groups.size, anchors.size), np.int32), candidates(np.max(scores, 0)), np.zeros_like(classes)
-        return scan(step, initial, length=self.detections)[3:]
+        none_suppressed = np.zeros((words.size, anchors.size), np.int32)
+        initial = none_suppressed, candidates(np.max(scores, 0)), np.zeros_like(classes)
+        return scan(step, initial, length=self.detections)[len(initial) :]
 
-    def _passes(self, scores: Array) -> Array:
+    def _reaches_threshold(self, scores: Array) -> Array:
         threshold = np.float32(self.score_threshold)
         if self.scores is None:
             return scores >= threshold
         levels = every_value(scores.dtype)
-        failing = levels[~(self._real(levels) >= threshold)]
+        failing = levels[~(self._dequantized(levels) >= threshold)]
         return scores > failing.max() if failing.size else np.True_
 
-    def _real(self, scores: Array) -> Array:
+    def _dequantized(self, scores: Array) -> Array:
         return Dequantize(self.scores, "float32").canonicalize(scores) if self.scores else scores
 
 
@@ -143,8 +147,10 @@ class DetectionPostprocess(Operator, name="detection_postprocess"):
 class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
     """The positions and scores of up to `count` boxes, and how many there are. A positive `sigma` makes it soft.
 
-    The best box leaves a queue and meets those chosen since its last turn, and is chosen if they leave its score as it
-    is. It then returns to the queue, until an overlap removes it. So one without area is chosen again and again.
+    Each step pops the best box from a queue, and compares it with the boxes chosen since it was last popped. Their
+    overlaps may lower its score, and it is chosen if they do not. It goes back into the queue unless an overlap reaches
+    the threshold or its score is now too low. A box without area overlaps nothing, not even itself, so it is chosen
+    repeatedly, as in the interpreter.
     """
 
     count: int
@@ -170,21 +176,29 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
         first, second = boxes.transpose()[:2], boxes.transpose()[2:]
         corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)])
         decay = np.where(sigma > 0, np.float32(-0.5) / np.where(sigma > 0, sigma, np.float32(1)), _ZERO)
-        is_hard, ranks = is_constant(decay) and decay == 0, np.arange(self.count, dtype=np.int32)
+        is_hard = is_constant(decay) and decay == 0
+        output_slots = np.arange(self.count, dtype=np.int32)
         candidates = PriorityQueue.of(scores[:, None], scores > score_threshold)
         wanted = np.minimum(candidates.size, self.count)
 
         def step(
-            slots: Array, size: Array, found: Array, chosen: Array, chosen_scores: Array, scores: Array, met: Array
+            slots: Array,
+            size: Array,
+            found: Array,
+            chosen: Array,
+            chosen_scores: Array,
+            scores: Array,
+            compared_count: Array,
         ) -> tuple[Array, ...]:
-            """`met` holds, for each box, how many of the chosen ones have already had their effect on it."""
+            """`compared_count` holds, for each box, how many of the chosen boxes it has been compared with."""
             queue = PriorityQueue(slots, size)
             box = queue.first
             score = element(scores, box)
-            is_new = (ranks >= element(met, box)) & (ranks < found)
-            overlaps = _overlaps(take(corners, chosen[:, 0], 1), take(corners, box, 1))
+            is_new = (output_slots >= element(compared_count, box)) & (output_slots < found)
+            overlaps = _intersection_over_union(take(corners, chosen[:, 0], 1), take(corners, box, 1))
             survives = np.sum((is_new & (overlaps >= overlap_threshold)).astype(np.int32), dtype=np.int32) == 0
-            queue, decayed = queue.popped(scores), score
+            queue = queue.popped(scores)
+            decayed = score
             if not is_hard:
                 factors = np.where(is_new & (sigma > 0), np.exp(decay * overlaps * overlaps), np.float32(1))
                 decayed = np.prod(np.concatenate([score[None], factors[::-1]]))
@@ -196,12 +210,12 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
                 replaced(chosen, found, np.where(is_chosen, box, 0)),
                 replaced(chosen_scores, found, np.where(is_chosen, score, _ZERO)),
                 scores,
-                replaced(met, box, found),
+                replaced(compared_count, box, found),
             )
 
         nothing = np.broadcast_to(np.int32(0), (self.count, 1))
-        met = np.broadcast_to(np.int32(0), (scores.size, 1))
-        initial = *candidates, np.int32(0), nothing, nothing.astype(np.float32), scores[:, None], met
+        compared_count = np.broadcast_to(np.int32(0), (scores.size, 1))
+        initial = *candidates, np.int32(0), nothing, nothing.astype(np.float32), scores[:, None], compared_count
         _, _, found, chosen, chosen_scores, *_ = while_loop(
             lambda _, size, found, *rest: (size > 0) & (found < wanted), step, initial
         )
@@ -209,15 +223,15 @@ class NonMaxSuppression(Operator, name="non_max_suppression", arity=5):
 
 
 def _maximum(values: Array) -> Array:
-    """Of a vector. Floats go by columns, since the compiler will not reorder their reduction to vectorize it."""
+    """The maximum of a vector. LLVM does not vectorize a float reduction, so floats are first reduced lane by lane."""
     whole = values.size // _LANES * _LANES
     if values.dtype.kind == "f" and whole:
         values = np.concatenate([np.max(values[:whole].reshape(-1, _LANES), 0), values[whole:]])
     return np.max(values)
 
 
-def _overlaps(corners: Array, box: Array) -> Array:
-    """Each box's intersection with one box, over their union. It is 0 unless both have an area."""
+def _intersection_over_union(corners: Array, box: Array) -> Array:
+    """Of each box in `corners` with `box`. It is 0 unless both have an area."""
     height, width = (
         np.maximum(np.minimum(corners[axis + 2], box[axis + 2]) - np.maximum(corners[axis], box[axis]), _ZERO)
         for axis in range(2)

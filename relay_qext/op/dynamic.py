@@ -51,11 +51,13 @@ def _dense_sums(values: Array, weight: Array) -> Array:
 def blockwise_sums(values: Array, weight: Array, multiply: Callable[[Array, Array], Array] = _dense_sums) -> Array:
     """int8 values by a weight whose first axis is the output channel, as the interpreter's vector loop sums them.
 
-    In whole blocks it moves each value's sign to the weight. -128 has no negative, so beside a negative value it
-    counts as 128.
+    In each whole block of 16, the loop multiplies |value| by a weight that has taken over the value's sign. Negating
+    -128 wraps to -128, so that weight acts as +128 on a negative value. A second product adds the difference.
     """
-    sums, depth = multiply(values, weight), math.prod(weight.shape[1:])
-    flipped = (weight == -128) & (np.arange(depth) < depth - depth % _BLOCK).reshape(weight.shape[1:])
+    sums = multiply(values, weight)
+    depth = math.prod(weight.shape[1:])
+    in_whole_block = np.arange(depth) < depth - depth % _BLOCK
+    flipped = (weight == -128) & in_whole_block.reshape(weight.shape[1:])
     if is_constant(flipped) and not flipped.any():
         return sums
     return sums + 256 * multiply(np.minimum(values, 0), flipped.astype(np.int8))
@@ -65,8 +67,8 @@ def blockwise_sums(values: Array, weight: Array, multiply: Callable[[Array, Arra
 class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
     """[..., rows, depth] by [..., units, depth], whose leading axes broadcast.
 
-    The interpreter finds a matrix's scales, zero points and weight sums by adding up its batch indices. With two batch
-    axes above 1, those are another matrix's.
+    The interpreter finds a matrix's scales, zero points and weight sums at the sum of its batch indices. If two batch
+    axes are longer than 1, it thus reads those of another matrix, and so do we.
     """
 
     merges_rows: bool  # whether the last batch axis joins the rows, where the weight has it with size 1
@@ -78,7 +80,9 @@ class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
         rows = quantize_rows(data, self.asymmetric)
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
         merges = self.merges_rows and data.ndim > 2 and weight.shape[-3:-2] == (1,)
-        scales, zero_points = (_at_index_sums(x, data.ndim - 2 - merges) for x in (rows.scales, rows.zero_points))
+        batch_rank = data.ndim - 3 if merges else data.ndim - 2
+        scales = _at_index_sums(rows.scales, batch_rank)
+        zero_points = _at_index_sums(rows.zero_points, batch_rank)
         weight_sums = _at_index_sums(np.expand_dims(np.sum(weight, -1, np.int32), -2), weight.ndim - 2)
         return QuantizedRows(rows.values, scales, zero_points).to_real(sums, weight_sums, self.scales)
 
@@ -103,7 +107,7 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
     def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
         check_rank(data, 4, "data")
         check_rank(weight, 4, "the weight")
-        shape = tuple(size + sum(widths) for size, widths in zip(data.shape, self._widths(), strict=True))
+        shape = tuple(size + sum(widths) for size, widths in zip(data.shape, self._pad_widths(), strict=True))
         sums = Convolution(self.strides, self.dilation).infer(TensorType(shape, weight.dtype), weight)
         return self.checked_result(sums.shape, data, weight)
 
@@ -111,17 +115,19 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
         images = quantize_rows(data, self.asymmetric, (1, 2, 3))
         values, padding = images.values, np.transpose(self.padding).ravel()
         if self.asymmetric and padding.any():
-            # A real 0 is the zero point, which is not known yet. (q ^ z) ^ z is q, and 0 ^ z is z.
+            # The padding must be the zero point z, which is known only at run time, but `pad` takes a constant.
+            # So pad q ^ z with 0, and XOR again: (q ^ z) ^ z is q, and 0 ^ z is z.
             zero_points = images.zero_points.astype(np.int8)
-            values, padding = np.pad(values ^ zero_points, self._widths()) ^ zero_points, 0 * padding
+            values = np.pad(values ^ zero_points, self._pad_widths()) ^ zero_points
+            padding = np.zeros_like(padding)
         window: dict[str, Any] = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
         groups = data.shape[3] // weight.shape[3]
 
         def convolve(image: Array, filters: Array) -> Array:
             return conv2d(image, filters, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
 
-        # The interpreter's symmetric kernel leaves its vector loop for a matrix library if the filters come in fours.
-        is_blockwise = not self.asymmetric and weight.shape[0] % 4
+        # The interpreter's symmetric kernel uses its vector loop unless the number of filters is a multiple of 4.
+        is_blockwise = not self.asymmetric and weight.shape[0] % 4 != 0
         sums = blockwise_sums(values, weight, convolve) if is_blockwise else convolve(values, weight)
         weight_sums = np.sum(weight, (1, 2, 3), np.int32)
         if self.scales_in_turn:
@@ -129,5 +135,5 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
             return images.centre(sums, weight_sums).astype(np.float32) * scales * images.scales
         return images.to_real(sums, weight_sums, self.scales)
 
-    def _widths(self) -> list[Pair]:
+    def _pad_widths(self) -> list[Pair]:
         return [(0, 0), *self.padding, (0, 0)]

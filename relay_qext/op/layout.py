@@ -17,7 +17,7 @@ __all__ = ["Order", "Pointwise", "Relayout", "Spatial", "moved_axis", "moved_qua
 
 
 def moved_axis(axis: int, order: Order, rank: int | None = None) -> int:
-    """Where an axis goes. `rank` is that of its tensor, if it is broadcast to the order's."""
+    """The position of an axis after the transpose. Give the tensor's `rank` if broadcasting adds axes before it."""
     rank = len(order) if rank is None else rank
     return order.index(normalize_axis(axis, rank) + len(order) - rank)
 
@@ -27,7 +27,7 @@ def moved_quantization(quantization: Quantization, order: Order, rank: int | Non
 
 
 def requested_order(name: str, current: str, requested: str) -> Order:
-    """From an operand's layout to the one that ConvertLayout asks for. "default" keeps it."""
+    """The transpose from an operand's layout to the one that ConvertLayout asks for. "default" asks for no change."""
     if requested != "default" and sorted(requested) != sorted(current):
         raise OperatorError(f"{name}: the desired layout must be a permutation of {current}, got {requested!r}")
     return permutation(current, current if requested == "default" else requested)
@@ -38,11 +38,17 @@ class Pointwise(Operator):
     """Works in any order of axes: its operands broadcast against each other, and the result has their rank."""
 
     def follow(self, order: Order, *operands: TensorType) -> Relayout:
-        orders = tuple(unmoved(x.rank) if x.size == 1 and x.rank < len(order) else order for x in operands)
-        return Relayout(self.transposed(order, *operands), orders, (order,))
+        def order_of(operand: TensorType) -> Order:
+            broadcasts_in_any_order = operand.size == 1 and operand.rank < len(order)
+            return unmoved(operand.rank) if broadcasts_in_any_order else order
+
+        return Relayout(self.transposed(order, *operands), tuple(map(order_of, operands)), (order,))
 
     def transposed(self, order: Order, *operands: Any) -> Self:
-        """With each per-channel axis moved. Override it for other axes, or those of an operand of lower rank."""
+        """This operator for transposed operands: the axis of each per-channel quantization is moved.
+
+        Override it if another field names an axis, or if an operand of lower rank is quantized per channel.
+        """
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         moved: dict[str, Any] = {
             key: moved_quantization(value, order) for key, value in values.items() if isinstance(value, Quantization)

@@ -1,4 +1,7 @@
-"""What dense layers and convolutions share: sum(data' * weight') + bias, then an optional requantization."""
+"""What dense layers and convolutions share: sum(data' * weight') + bias, then an optional requantization.
+
+A prime marks a centred value: x' is x less its zero point.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -76,7 +79,7 @@ class Linear(Operator):
         return check_output(self.output, TensorType(shape, self.out_dtype or data.dtype))
 
     def finish(self, sums: Array, bias: Array, data_dtype: str) -> Array:
-        """From sums of products whose last axis is the channel."""
+        """Add the bias to sums of products whose last axis is the channel, and requantize if there is an `output`."""
         total = (sums + bias.astype(sums.dtype)).astype(self.accumulator_for(data_dtype))
         if self.output is None:
             return total.astype(self.out_dtype or "int32")
@@ -106,5 +109,6 @@ def read_linear(
         unused = {"output_zero_point": output_zero_point, "activation": activation, "rounding": rounding}
         for name, value in unused.items():
             require(value is None, f"{name} needs output_scale")
-    source, kernel = read_quantization(*input_quantization), read_quantization(*kernel_quantization, axis=0)
+    source = read_quantization(*input_quantization)
+    kernel = read_quantization(*kernel_quantization, axis=0)
     return source, kernel, output, out_dtype or None, read_activation(activation), read_rounding(rounding), accumulator

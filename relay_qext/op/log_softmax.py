@@ -23,7 +23,7 @@ class LogSoftmax(RowNormalization, name="log_softmax"):
         return Quantization.of(1 / 16, limits(dtype)[1])
 
     def normalize(self, rows: Array) -> Array:
-        """x - max(x) - log(sum(exp(x - max(x)))) with 26 fraction bits, where that cannot fall below -32."""
+        """x - max(x) - log(sum(exp(x - max(x)))) with 26 fraction bits. Below -32 the result is the type's minimum."""
         distance = np.max(rows, -1, keepdims=True).astype(np.int32) - rows.astype(np.int32)
         multiplier, exponents, in_range = exponent_table(self.input.scale)
         powers = shift_ties_away(exponential(exponents, 5, 31) * in_range, 12)
@@ -40,5 +40,6 @@ def log_softmax(
     x: Expression, scale: Any, zero_point: Any, output_scale: Any, output_zero_point: Any, axis: int = -1
 ) -> Expression:
     """log(softmax(x)) for 8-bit data, in steps of 1/16 down from 0. Any other output quantization is requantized."""
-    source, destination = read_quantization(scale, zero_point), read_quantization(output_scale, output_zero_point)
+    source = read_quantization(scale, zero_point)
+    destination = read_quantization(output_scale, output_zero_point)
     return LogSoftmax(source, destination, int(axis))(x)

@@ -72,7 +72,7 @@ def dense(
 
 
 def product_shape(left: TensorType, right: TensorType) -> tuple[int, ...]:
-    """Of [..., rows, depth] by [..., columns, depth]."""
+    """The shape of the product of [..., rows, depth] and [..., columns, depth]."""
     require(
         min(left.rank, right.rank) >= 2 and left.shape[-1] == right.shape[-1] > 0,
         f"cannot multiply the rows of {left} and {right}",
@@ -87,7 +87,7 @@ class BatchMatMul(Linear, name="batch_matmul"):
         return self.checked_result(shape, shape[-1], left, right, TensorType.of(NO_BIAS))
 
     def canonicalize(self, left: Array, right: Array) -> Array:
-        if is_constant(right) and math.prod(right.shape[:-2]) == 1:
+        if is_constant(right) and math.prod(right.shape[:-2]) == 1:  # one constant matrix: a dense layer
             rounding = self.rounding_for(left.dtype.name) if self.output else None
             layer = replace(Dense(**vars(self), units=None), rounding=rounding)
             result = layer(left, right.reshape(right.shape[-2:]), NO_BIAS)

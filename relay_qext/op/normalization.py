@@ -47,16 +47,23 @@ def probability_quantization(data_dtype: str, out_dtype: str) -> Quantization:
 
 
 def exponent_table(scale: float) -> tuple[Multiplier, Array, Array]:
-    """The multiplier to 26 fraction bits, -scale * d in that form for each 8-bit distance d, and whether it fits."""
-    multiplier, distances = Multiplier.of(min(scale * 2**26, 2**31 - 1)), np.arange(256)
+    """The arguments of exp for each distance d, from 0 to 255, below a row's maximum.
+
+    Returns the multiplier scale * 2^26, the values -scale * d with 26 fraction bits, and which of those fit int32.
+    """
+    multiplier = Multiplier.of(min(scale * 2**26, 2**31 - 1))
+    distances = np.arange(256)
     in_range = distances <= (31 << 26) >> multiplier.left_shift
-    exponents = multiply_high(-distances * in_range << multiplier.left_shift, multiplier.mantissa, 31)
+    exponents = multiply_high((-distances * in_range) << multiplier.left_shift, multiplier.mantissa, 31)
     return multiplier, exponents >> multiplier.right_shift, in_range
 
 
 @dataclass(frozen=True)
 class RowNormalization(Operator):
-    """An 8-bit operator along one axis, whose arithmetic fixes an output quantization. Others are requantized."""
+    """An 8-bit operator along one axis, whose arithmetic gives one fixed, "natural" output quantization.
+
+    If the output declares another, the result is requantized to it.
+    """
 
     input: Quantization
     output: Quantization
@@ -80,7 +87,8 @@ class RowNormalization(Operator):
         return Relayout(replace(self, axis=moved_axis(self.axis, order)), (order,), (order,))
 
     def canonicalize(self, data: Array) -> Array:
-        result, natural = self.normalize(np.moveaxis(data, self.axis, -1)), self.natural_output(data.dtype.name)
+        result = self.normalize(np.moveaxis(data, self.axis, -1))
+        natural = self.natural_output(data.dtype.name)
         if natural != self.output:
             result = Requantize(natural, self.output, "DOUBLE", data.dtype.name).canonicalize(result)
         return np.moveaxis(result, -1, self.axis)
@@ -123,7 +131,8 @@ class Softmax(Operator, name="softmax"):
         return Relayout(replace(self, axis=moved_axis(self.axis, order)), (order,), (order,))
 
     def canonicalize(self, data: Array) -> Array:
-        rows, dtype = np.moveaxis(data, self.axis, -1), self.out_dtype or data.dtype.name
+        rows = np.moveaxis(data, self.axis, -1)
+        dtype = self.out_dtype or data.dtype.name
         distance = np.max(rows, -1, keepdims=True).astype(np.int32) - rows.astype(np.int32)
         result = self._from_int16(distance) if data.dtype == "int16" else self._from_8_bits(distance, dtype)
         natural = probability_quantization(data.dtype.name, result.dtype.name)
@@ -172,5 +181,6 @@ def softmax(
     Probabilities are computed over the output type's whole range, or in steps of 2^-15 from int16. Any other output
     quantization is reached by requantizing them.
     """
-    source, destination = read_quantization(scale, zero_point), read_quantization(output_scale, output_zero_point)
+    source = read_quantization(scale, zero_point)
+    destination = read_quantization(output_scale, output_zero_point)
     return Softmax(source, destination, int(axis), float(beta), out_dtype)(x)

@@ -80,23 +80,25 @@ class AveragePool2D(Pool2D, name="avg_pool2d"):
 
     def pool(self, image: Array) -> Array:
         sums = self._window_sums(self.padded(image, 0).astype(np.int32))
-        real, counted = self.counts(*image.shape[1:3])
-        return divide_ties_away(sums + (counted - real) * self.input.zero_point, np.maximum(counted, 1))
+        in_image, divisors = self.counts(*image.shape[1:3])
+        return divide_ties_away(sums + (divisors - in_image) * self.input.zero_point, np.maximum(divisors, 1))
 
     def counts(self, height: int, width: int) -> tuple[Array, Array]:
-        """For each window, how many positions lie in the image, and how many the average divides by."""
-        real, counted = [], []
+        """For each window, how many of its positions lie in the image, and the divisor of its average."""
+        in_image, divisors = [], []
         for axis, (extent, border) in enumerate(zip((height, width), self.borders(), strict=True)):
             padding = self.padding[axis], self.padding[axis + 2]
             inside = np.pad(np.ones(extent, np.int32), padding)
-            real.append(self._along(axis, inside, border[1] - padding[1]))
-            counted.append(self._along(axis, inside | self.count_include_pad, border[1] - padding[1]))
-        return np.outer(*real)[None, :, :, None], np.outer(*counted)[None, :, :, None]
+            extra = border[1] - padding[1]
+            in_image.append(self._count_along(axis, inside, extra))
+            divisors.append(self._count_along(axis, inside | self.count_include_pad, extra))
+        return np.outer(*in_image)[None, :, :, None], np.outer(*divisors)[None, :, :, None]
 
-    def _along(self, axis: int, marks: Array, extra: int) -> Array:
-        """The sum of each window along one axis, which `ceil_mode` has lengthened by `extra`."""
-        reach, marks = (self.pool_size[axis] - 1) * self.dilation[axis] + 1, np.pad(marks, (0, extra))
-        return sliding_window_view(marks, reach)[:: self.strides[axis], :: self.dilation[axis]].sum(1, np.int32)
+    def _count_along(self, axis: int, marks: Array, extra: int) -> Array:
+        """How many marks each window covers along one axis, which `ceil_mode` has lengthened by `extra`."""
+        span = (self.pool_size[axis] - 1) * self.dilation[axis] + 1
+        windows = sliding_window_view(np.pad(marks, (0, extra)), span)
+        return windows[:: self.strides[axis], :: self.dilation[axis]].sum(1, np.int32)
 
     def _window_sums(self, image: Array) -> Array:
         return Convolution(self.strides, self.dilation)(image, np.ones((image.shape[3], *self.pool_size, 1), np.int32))

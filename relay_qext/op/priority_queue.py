@@ -11,14 +11,14 @@ _ZERO = np.int32(0)
 
 
 class PriorityQueue(NamedTuple):
-    """Positions in a column of keys, with the largest key's in the first slot. One more slot than keys is spare."""
+    """A max-heap of positions in a column of keys. There is one more slot than keys, to take writes with no effect."""
 
     slots: Array  # a column
     size: Array
 
     @classmethod
     def of(cls, keys: Array, wanted: Array) -> Self:
-        """The wanted positions, entered in rising order. They first wait side by side in the slots."""
+        """The queue of the positions where `wanted` holds. They are packed into the slots, then pushed in order."""
         count = wanted.size
         size, ranks = scan(lambda rank, step: (rank + step, rank), [_ZERO], [wanted.astype(np.int32)])
         positions = np.arange(count, dtype=np.int32)
@@ -34,16 +34,16 @@ class PriorityQueue(NamedTuple):
         return element(self.slots, _ZERO)
 
     def pushed(self, keys: Array, position: Array, happens: Array = np.True_) -> Self:
-        """The position enters at the end, and rises past every parent whose key is smaller."""
+        """The position enters at the end, and rises past every parent whose key is smaller, if `happens`."""
 
         def rise(hole: Array) -> tuple[Array, Array]:
             parent = (hole - 1) >> 1
             return parent, happens & (hole > 0) & (self._key(keys, parent) < element(keys, position))
 
-        return type(self)(self._settled(position, self.size, rise), self.size + happens.astype(np.int32))
+        return type(self)(self._sifted(position, self.size, rise), self.size + happens.astype(np.int32))
 
     def popped(self, keys: Array) -> Self:
-        """The last position replaces the first, and sinks while a child is not smaller: the right one of equals."""
+        """The last position replaces the first, and sinks while a child is not smaller. Ties go to the right child."""
         size = self.size - 1
 
         def sink(hole: Array) -> tuple[Array, Array]:
@@ -51,13 +51,16 @@ class PriorityQueue(NamedTuple):
             child = np.where((right < size) & (self._key(keys, right) >= self._key(keys, left)), right, left)
             return child, (left < size) & (self._key(keys, child) >= self._key(keys, size))
 
-        return type(self)(self._settled(element(self.slots, size), _ZERO, sink), size)
+        return type(self)(self._sifted(element(self.slots, size), _ZERO, sink), size)
 
-    def _settled(self, position: Array, hole: Array, rival: Callable[[Array], tuple[Array, Array]]) -> Array:
-        """`rival` gives a hole's neighbour, and whether that moves into it. `position` fills the last hole."""
+    def _sifted(self, position: Array, hole: Array, next_move: Callable[[Array], tuple[Array, Array]]) -> Array:
+        """The slots after a hole has moved through the heap, and `position` has filled it.
+
+        `next_move(hole)` gives the parent or child to compare with, and whether that one moves into the hole.
+        """
 
         def step(hole: Array) -> tuple[Array, ...]:
-            neighbour, moves = rival(hole)
+            neighbour, moves = next_move(hole)
             return np.where(moves, neighbour, hole), hole, np.where(moves, element(self.slots, neighbour), position)
 
         _, holes, positions = scan(step, [hole], length=self.slots.size.bit_length())

@@ -36,7 +36,8 @@ class Reduction(Operator):
         axes = self.axes_of(data.rank)
         remaining = [axis for axis in order if self.keepdims or axis not in axes]
         operator = replace(self, axes=tuple(sorted(moved_axis(axis, order) for axis in axes)))
-        return Relayout(operator, (order,), (tuple(map(sorted(remaining).index, remaining)),))
+        result_order = tuple(sorted(remaining).index(axis) for axis in remaining)
+        return Relayout(operator, (order,), (result_order,))
 
     def axes_of(self, rank: int) -> tuple[int, ...]:
         return tuple(range(rank) if self.axes is None else sorted({normalize_axis(axis, rank) for axis in self.axes}))
@@ -50,12 +51,12 @@ class Mean(Reduction, name="mean"):
         return self.finish(np.sum(data, axes, np.int32, keepdims=self.keepdims), count, data.dtype.name)
 
     def finish(self, sums: Array, count: int, dtype: str) -> Array:
-        """From sums of `count` raw integers."""
+        """The quantized means, from sums of `count` integers that still include their zero point."""
         total = sums - count * self.input.zero_point
         return OutputStage.of(dtype, self.output)(round_twice(total, self.multiplier(max(count, 1))))
 
     def multiplier(self, count: int) -> Multiplier:
-        """s_x / s_y / count. The mantissa is shifted up as far as the division will bring it down, then truncated."""
+        """s_x / s_y / count. To keep precision, the mantissa is shifted up by log2(count) before it is divided."""
         ratio = Multiplier.of(self.input.scale / self.output.scale)
         shift = min(count.bit_length() - 1, 32, 31 + int(ratio.exponent))
         return Multiplier((ratio.mantissa << shift) // count, ratio.exponent - shift)
@@ -71,9 +72,11 @@ class Sum(Reduction, name="sum"):
 @dataclass(frozen=True)
 class Product(Reduction, name="prod"):
     def canonicalize(self, data: Array) -> Array:
-        """Each of n factors brings s_x / s_y^(1/n), rounded as it comes, so their order is part of the result."""
-        axes, result = self.axes_of(data.ndim), self.result_type(TensorType.of(data))
-        count, stage = math.prod(data.shape[axis] for axis in axes), OutputStage.of(result.dtype, self.output)
+        """The product is rescaled by s_x / s_y^(1/n) and rounded once for each of its n factors, so order matters."""
+        axes = self.axes_of(data.ndim)
+        result = self.result_type(TensorType.of(data))
+        count = math.prod(data.shape[axis] for axis in axes)
+        stage = OutputStage.of(result.dtype, self.output)
         if count == 0:
             return stage(rescale(np.ones(result.shape, np.int32), 1 / self.output.scale))
         order = [*axes, *(axis for axis in range(data.ndim) if axis not in axes)]

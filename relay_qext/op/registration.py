@@ -33,12 +33,13 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
     def lower(parameters: str, arguments: Sequence[Any], types: Sequence[TensorType], writer: Any) -> Any:
         constants = [constant_value(argument) for argument in arguments]
         if all(value is not None for value in constants):
-            constants[0] = None  # a rule must give a call; the host folds it afterwards
+            constants[0] = None  # a lowering rule must return a call, so leave the folding to the host
         operands = [Tensor(type) if value is None else value for type, value in zip(types, constants, strict=True)]
-        variable = [index for index, value in enumerate(constants) if value is None]
+        variable_indices = [index for index, value in enumerate(constants) if value is None]
         results = as_tuple(decode(name, parameters).canonicalize(*operands))
-        graph = expand(Graph(tuple(operands[index] for index in variable), results))
-        arguments, result_type = [arguments[index] for index in variable], infer(parameters, types)
+        graph = expand(Graph(tuple(operands[index] for index in variable_indices), results))
+        arguments = [arguments[index] for index in variable_indices]
+        result_type = infer(parameters, types)
         if has_control(graph):
             return writer.call_portable(name, PortableCode(graph), arguments, result_type)
         return write_expression(safeguarded(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
@@ -92,7 +93,7 @@ def tuple_fields(values: Any) -> list[Any]:
 
 
 def call_on_host(operation: RegisteredOperation, operands: Sequence[Any]) -> Any:
-    """A call of the host. Where the operands' types are already known, a type error is raised here and now."""
+    """Build the host's call. If the operands' types are known already, a type error is raised at once."""
     arguments = [value if is_expression(value) else expressions.constant(np.asarray(value)) for value in operands]
     types = [expressions.type_of(argument) for argument in arguments]
     if all(isinstance(type, TensorType) for type in types):

@@ -40,27 +40,32 @@ class Sampling:
 
     def float_neighbours(self) -> tuple[Array, Array, Array]:
         """The inputs before and after each output, and the float32 weight of the second."""
-        positions = self._positions() - np.float32(self.half_pixel_centers / 2)
+        positions = self._positions() - self._centre_offset()
         before = np.maximum(np.floor(positions), 0)
-        return self._inside(before), self._inside(np.ceil(positions)), positions - before
+        return self._clamped(before), self._clamped(np.ceil(positions)), positions - before
 
     def integer_neighbours(self) -> tuple[Array, Array, Array]:
-        """The same with a weight in 1024ths. The step is rounded to those too, so the last outputs may overshoot."""
+        """As `float_neighbours`, in 1024ths. The step is rounded to those too, so the last outputs may overshoot."""
         inputs, outputs = self._ratio()
         step = (_ONE * inputs + outputs // 2) // outputs
-        positions = np.maximum(np.arange(self.length) * step + self.half_pixel_centers * (step // 2 - _ONE // 2), 0)
+        start = step // 2 - _ONE // 2 if self.half_pixel_centers else 0
+        positions = np.maximum(start + np.arange(self.length) * step, 0)
         before, fractions = np.divmod(positions, _ONE)
-        return self._inside(before), self._inside(before + (fractions > 0)), fractions.astype(np.int32)
+        return self._clamped(before), self._clamped(before + (fractions > 0)), fractions.astype(np.int32)
+
+    def _centre_offset(self) -> np.float32:
+        return np.float32(0.5 if self.half_pixel_centers else 0)
 
     def _ratio(self) -> Pair:
-        shortens = self.align_corners and self.length > 1
-        return self.extent - shortens, self.length - shortens
+        if self.align_corners and self.length > 1:
+            return self.extent - 1, self.length - 1
+        return self.extent, self.length
 
     def _positions(self) -> Array:
         inputs, outputs = map(np.float32, self._ratio())
-        return (np.arange(self.length, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)) * (inputs / outputs)
+        return (np.arange(self.length, dtype=np.float32) + self._centre_offset()) * (inputs / outputs)
 
-    def _inside(self, indices: Array) -> Array:
+    def _clamped(self, indices: Array) -> Array:
         return np.clip(indices, 0, self.extent - 1).astype(np.int32)
 
 
@@ -87,7 +92,7 @@ class ResizeBilinear(Spatial, name="resize_bilinear"):
 
     def canonicalize(self, data: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
-        interpolate = _in_integers if data.dtype.kind == "i" else _in_floats
+        interpolate = _interpolate_integers if data.dtype.kind == "i" else _interpolate_floats
         result = interpolate(image, *self.samplings(image.shape)).astype(data.dtype)
         return result.reshape(image.shape[0], *self.size, image.shape[3]).transpose(permutation("NHWC", self.layout))
 
@@ -101,28 +106,28 @@ def round_blended(value: Array) -> Array:
     return shift_ties_away(value, 2 * _FRACTION_BITS)
 
 
-def _in_integers(image: Array, rows: Sampling, columns: Sampling) -> Array:
-    """Nothing is rounded before the end, so the axes separate. Only int16 outgrows int32."""
+def _interpolate_integers(image: Array, rows: Sampling, columns: Sampling) -> Array:
+    """Nothing is rounded before the end, so one axis can follow the other. Only int16 data needs int64."""
 
     def along(values: Array, axis: int, sampling: Sampling, dtype: str) -> Array:
         *neighbours, weights = sampling.integer_neighbours()
         first, second = (take(values, indices, axis).astype(dtype) for indices in neighbours)
         return blend(first, second, weights[:, None])
 
-    wide = along(image, 2, columns, "int32").reshape(*image.shape[:2], -1)
-    return round_blended(along(wide, 1, rows, "int32" if image.dtype == "int8" else "int64"))
+    resized_columns = along(image, 2, columns, "int32").reshape(*image.shape[:2], -1)
+    return round_blended(along(resized_columns, 1, rows, "int32" if image.dtype == "int8" else "int64"))
 
 
-def _in_floats(image: Array, rows: Sampling, columns: Sampling) -> Array:
-    """uint8 rounds the float32 sum, so the order of its operations matters, and the axes do not separate."""
+def _interpolate_floats(image: Array, rows: Sampling, columns: Sampling) -> Array:
+    """All four terms are summed in the reference's order, since another order can round a uint8 result differently."""
     top, bottom, down = rows.float_neighbours()
     left, right, across = columns.float_neighbours()
     down, across = down[:, None], np.repeat(across, image.shape[3])
     terms = []
     for column, column_weights in (left, 1 - across), (right, across):
-        wide = take(image, column, 2).reshape(*image.shape[:2], -1)
+        resized_columns = take(image, column, 2).reshape(*image.shape[:2], -1)
         for row, row_weights in (top, 1 - down), (bottom, down):
-            terms.append(take(wide, row, 1).astype(np.float32) * row_weights * column_weights)
+            terms.append(take(resized_columns, row, 1).astype(np.float32) * row_weights * column_weights)
     total = sum(terms[1:], terms[0])
     return total if image.dtype == "float32" else (total + 0.5).astype(np.int32)
 

@@ -31,7 +31,7 @@ from relay_qext.quant.rescale import rescale
 
 _POSITION_BITS = 12
 _PIXEL = 1 << _POSITION_BITS
-_POOLED_BITS = 14  # with a centred int16 beside them, these fit the int32 that rescaling takes
+_POOLED_BITS = 14  # fraction bits of a pooled value; a centred int16 with this many still fits int32
 _FARTHEST = 2.0**20  # in pixels
 _MOST_SAMPLES = 1 << 22  # in one bin. A sample has 16 + 2 * 12 bits, so their sum fits int64
 
@@ -78,7 +78,7 @@ class RoiAlign(Spatial, name="roi_align"):
         rows = self._samples(corners[:, 1], corners[:, 3], height, self.pooled_size[0])
         columns = self._samples(corners[:, 0], corners[:, 2], width, self.pooled_size[1])
 
-        # Both tables are [box, bin row, bin column, sample, neighbour].
+        # `pixels` and `weights` are [box, bin row, bin column, sample, neighbour].
         down, across = np.s_[:, :, None, :, None, :, None], np.s_[:, None, :, None, :, None, :]
         bins = (rois.shape[0], *self.pooled_size)
         pixels = ((batch * height + rows.pixels[down]) * width + columns.pixels[across]).reshape(*bins, -1, 4)
@@ -104,26 +104,27 @@ class RoiAlign(Spatial, name="roi_align"):
 
     def _samples(self, start: Array, end: Array, size: int, bins: int) -> _Samples:
         """Sample s of n in bin b lies at start + extent * (b + (s + 1/2) / n) / bins."""
-        extent, most = np.maximum(end - start, _PIXEL), self._most_samples(size, bins)
-        count: Array = np.int64(most)
+        extent, most_samples = np.maximum(end - start, _PIXEL), self._most_samples(size, bins)
+        count: Array = np.int64(most_samples)
         if self.sample_ratio <= 0:
-            count = np.minimum((extent + (bins * _PIXEL - 1)) // (bins * _PIXEL), most)
+            count = np.minimum((extent + (bins * _PIXEL - 1)) // (bins * _PIXEL), most_samples)
         # A box with fewer samples repeats its last, which a maximum ignores and an average gives no weight.
-        slots = np.arange(most, dtype=np.int64)
-        halves = 2 * (np.arange(bins, dtype=np.int64)[:, None] * count + np.minimum(slots, count - 1)) + 1
-        position = (start + (extent * halves + bins * count) // _positive(2 * bins * count))[..., None]
-        counts = (position >= -_PIXEL) & (position <= size * _PIXEL)
+        slots = np.arange(most_samples, dtype=np.int64)
+        half_samples = 2 * (np.arange(bins, dtype=np.int64)[:, None] * count + np.minimum(slots, count - 1)) + 1
+        position = (start + (extent * half_samples + bins * count) // _positive(2 * bins * count))[..., None]
+        contributes = (position >= -_PIXEL) & (position <= size * _PIXEL)
         if self.mode == "AVG":
-            counts = counts & (slots < count)[..., None]
+            contributes = contributes & (slots < count)[..., None]
         position = np.clip(position, 0, (size - 1) * _PIXEL)
-        below, fraction = (position >> _POSITION_BITS).astype(np.int32), (position & (_PIXEL - 1)).astype(np.int32)
-        above = np.arange(2, dtype=np.int32)
-        weights = np.where(counts, np.where(above == 1, fraction, _PIXEL - fraction), 0)
-        return _Samples(np.minimum(below + above, size - 1), weights, count)
+        below = (position >> _POSITION_BITS).astype(np.int32)
+        fraction = (position & (_PIXEL - 1)).astype(np.int32)
+        neighbour = np.arange(2, dtype=np.int32)
+        weights = np.where(contributes, np.where(neighbour == 1, fraction, _PIXEL - fraction), 0)
+        return _Samples(np.minimum(below + neighbour, size - 1), weights, count)
 
 
 def _positive(divisor: Array) -> Array:
-    """Lets the host see the sign. Relay's vector division by an unknown sign can fail LLVM's verifier."""
+    """Show the host that a divisor is positive. Otherwise Relay's vector division can fail LLVM's verifier."""
     return np.maximum(divisor, 1)
 
 

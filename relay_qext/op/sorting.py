@@ -1,4 +1,4 @@
-"""The positions of the largest elements, in two orders among equals."""
+"""The positions of the largest elements. `TopK` and `heap_selected` differ in how they order equal elements."""
 
 import math
 from dataclasses import dataclass
@@ -22,14 +22,20 @@ class TopK(Operator, name="top_k"):
         return TensorType((*data.shape[:-1], self.count), "int32")
 
     def canonicalize(self, data: Array) -> Array:
-        """Each row is cut into blocks, whose leaders compete. Only the winner's block then needs a new leader."""
-        size, rows = data.shape[-1], data.size // data.shape[-1]
+        """Cut each row into about sqrt(size) blocks, and keep the best remaining element of each: its leader.
+
+        Each step takes the best of the leaders, and then searches only that leader's block for its successor.
+        """
+        size = data.shape[-1]
+        rows = data.size // size
         length = math.isqrt(size - 1) + 1
         blocks = np.arange(-(-size // length), dtype=np.int32)
-        keys, end = _sort_keys(data).reshape(rows, size), blocks.size * length
+        end = blocks.size * length
+        keys = _sort_keys(data).reshape(rows, size)
         lowest = keys.dtype.type(identity("maximum", keys.dtype.name))
         keys = np.concatenate([keys, np.full((rows, end - size), lowest)], 1).reshape(rows, blocks.size, length)
-        offsets, first_blocks = np.arange(length, dtype=np.int32), np.arange(rows, dtype=np.int32) * blocks.size
+        offsets = np.arange(length, dtype=np.int32)
+        first_blocks = np.arange(rows, dtype=np.int32) * blocks.size
 
         def leader(keys: Array, positions: Array) -> tuple[Array, Array]:
             best = np.max(keys, -1, keepdims=True)
@@ -38,10 +44,11 @@ class TopK(Operator, name="top_k"):
         def step(*leaders: Array) -> tuple[Array, ...]:
             best, chosen = leader(*leaders)
             block = chosen // length
-            rivals, positions = take(keys.reshape(-1, length), first_blocks + block[:, 0]), block * length + offsets
-            waits = (rivals < best) | ((rivals == best) & (positions > chosen))
-            following = leader(np.where(waits, rivals, lowest), np.where(waits, positions, end))
-            updated = (np.where(blocks == block, new, old) for new, old in zip(following, leaders, strict=True))
+            block_keys = take(keys.reshape(-1, length), first_blocks + block[:, 0])
+            positions = block * length + offsets
+            remains = (block_keys < best) | ((block_keys == best) & (positions > chosen))
+            successor = leader(np.where(remains, block_keys, lowest), np.where(remains, positions, end))
+            updated = (np.where(blocks == block, new, old) for new, old in zip(successor, leaders, strict=True))
             return *updated, chosen[:, 0]
 
         first = [part[..., 0] for part in leader(keys, blocks[:, None] * length + offsets)]
@@ -77,7 +84,8 @@ def heap_selected(rows: Array, count: int) -> Array:
             goes_right = (right < size) & (pick(rows, pick(heap, right)) <= pick(rows, pick(heap, left)))
             child = np.where(goes_right, right, left)
             sinks = (left < size) & (pick(rows, pick(heap, child)) <= pick(rows, entering))
-            heap, hole = np.where(sinks & (slots == hole), pick(heap, child), heap), np.where(sinks, child, hole)
+            heap = np.where(sinks & (slots == hole), pick(heap, child), heap)
+            hole = np.where(sinks, child, hole)
         return np.where(slots == hole, entering, heap)
 
     def build(heap: Array, parent: Array) -> Array:
@@ -92,14 +100,16 @@ def heap_selected(rows: Array, count: int) -> Array:
 
     heap = np.tile(slots, (rows.shape[0], 1))
     later = np.arange(count, rows.shape[1], dtype=np.int32)
-    for step, positions in (build, slots[: count // 2][::-1]), (offer, later), (remove, slots[:0:-1]):
+    parents = slots[: count // 2][::-1]
+    last_slots = slots[1:][::-1]
+    for step, positions in (build, parents), (offer, later), (remove, last_slots):
         if positions.size:
             (heap,) = scan(step, [heap], [positions.copy()])
     return heap
 
 
 def _sort_keys(values: Array) -> Array:
-    """In float64 there is room below every finite value for -inf and then NaN, above where a maximum starts."""
+    """Keys in which NaN sorts last. Floats widen to float64, where -inf and NaN become two very low finite numbers."""
     if values.dtype.kind != "f":
         return values
     wide = values.astype(np.float64)

@@ -75,7 +75,10 @@ class Phases:
         return tuple(axis.padding for axis in self.axes)
 
     def filters(self, weights: Array, zero: Any = 0) -> Array:
-        """From and to [output channels, *window, input channels]. `zero` is one value, or one for each channel."""
+        """The ordinary convolution's weights. Like `weights`, they are [output channels, *window, input channels].
+
+        `zero` fills the places that have no tap. It is one value, or one for each output channel.
+        """
         fill = np.asarray(zero, weights.dtype).reshape(-1, *[1] * (weights.ndim - 1))
         for position, axis in enumerate(self.axes, start=1):
             taps, exists = axis.sources()
@@ -83,12 +86,14 @@ class Phases:
             if not exists.all():
                 weights = np.where(exists.reshape(-1, *[1] * (weights.ndim - position - 1)), weights, fill)
         split = [size for axis in self.axes for size in (axis.phases, axis.window)]
-        weights, last = weights.reshape(self.groups, -1, *split, weights.shape[-1]), len(split) + 2
-        ordered = weights.transpose(0, *range(2, last, 2), 1, *range(3, last, 2), last)
+        weights = weights.reshape(self.groups, -1, *split, weights.shape[-1])
+        last = weights.ndim - 1
+        phase_axes, window_axes = range(2, last, 2), range(3, last, 2)
+        ordered = weights.transpose(0, *phase_axes, 1, *window_axes, last)
         return ordered.reshape(-1, *split[1::2], weights.shape[-1])
 
     def tiled(self, values: Array) -> Array:
-        """A bias, scale or zero point, for the ordinary convolution's channels."""
+        """Repeat a per-channel bias, scale or zero point for each phase."""
         if values.ndim == 0:
             return values
         count = math.prod(axis.phases for axis in self.axes)
@@ -98,7 +103,9 @@ class Phases:
     def interleave(self, result: Array) -> Array:
         """Move the phases from the channels into space, and crop."""
         batch, *steps, _ = result.shape
-        rank, phases = len(steps), [axis.phases for axis in self.axes]
+        rank = len(steps)
+        phases = [axis.phases for axis in self.axes]
+        # From [batch, *steps, group, *phases, filter] to [batch, step, phase, step, phase, ..., group, filter].
         paired = [axis for index in range(1, rank + 1) for axis in (index, index + rank + 1)]
         spread = result.reshape(batch, *steps, self.groups, *phases, -1).transpose(0, *paired, rank + 1, 2 * rank + 2)
         whole = spread.reshape(batch, *np.multiply(steps, phases), -1)
@@ -151,7 +158,8 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
 
     def _phases(self, extent: Sequence[int], window: Sequence[int]) -> Phases:
         def axis(index: int) -> PhasedAxis:
-            stride, dilation, (before, after) = self.strides[index], self.dilation[index], self.padding[index::2]
+            stride, dilation = self.strides[index], self.dilation[index]
+            before, after = self.padding[index::2]
             reached = (extent[index] - 1) * stride + (window[index] - 1) * dilation + 1
             length = reached - before - after + self.output_padding[index]
             return PhasedAxis(extent[index], window[index], stride, dilation, before, length)

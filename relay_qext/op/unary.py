@@ -117,7 +117,7 @@ class Rsqrt(Sampled, name="rsqrt"):
 
 
 def unary_constructor(operator: type[Unary], summary: str) -> Any:
-    """Most unary operators take the same arguments."""
+    """The public function of a unary operator with no further parameters, with `summary` as its docstring."""
 
     def construct(x: Expression, scale: Any, zero_point: Any, output_scale: Any, output_zero_point: Any) -> Expression:
         return operator(read_quantization(scale, zero_point), read_quantization(output_scale, output_zero_point))(x)

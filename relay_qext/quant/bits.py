@@ -12,22 +12,27 @@ _INFINITY, _QUIET_NAN = 0x7F800000, 0x7FC00000
 
 
 def reinterpret(value: Array, dtype: str) -> Array:
-    """Between integers and float32, little-endian. A narrower type adds a last axis, and a wider one consumes it."""
+    """Read little-endian bytes as another integer type or float32.
+
+    A narrower type adds a last axis for the pieces of each element, and a wider type joins the last axis into one.
+    """
     if value.dtype == dtype:
         return value
     words = _bits_of_float(value) if value.dtype == "float32" else widen(value)
-    old, new = 8 * value.dtype.itemsize, 8 * np.dtype(dtype).itemsize
-    if old > new:
-        words = words[..., None] >> np.arange(0, old, new)
-    elif old < new:
-        words = np.sum((words & ((1 << old) - 1)) << np.arange(0, new, old), -1)
+    source_bits = 8 * value.dtype.itemsize
+    result_bits = 8 * np.dtype(dtype).itemsize
+    if source_bits > result_bits:
+        words = words[..., None] >> np.arange(0, source_bits, result_bits)
+    elif source_bits < result_bits:
+        words = np.sum((words & ((1 << source_bits) - 1)) << np.arange(0, result_bits, source_bits), -1)
     return _float_of_bits(words) if dtype == "float32" else words.astype(dtype)
 
 
 def _bits_of_float(value: Array) -> Array:
-    """The significand keeps its implicit bit, which adds the 1 that the exponent lacks.
+    """The IEEE 754 encoding of a float32: sign << 31 | biased exponent << 23 | fraction.
 
-    The logarithms of two float32 values differ by far more than the 1e-9 that covers their error in float64.
+    `exponent` is the biased exponent less 1. The significand's leading bit lands on bit 23, and adds the missing 1.
+    The 1e-9 covers the error of a float64 logarithm, and is far below the gap between those of two float32 values.
     """
     magnitude = np.abs(value).astype(np.float64)
     is_finite = magnitude < 2.0**128
@@ -39,6 +44,7 @@ def _bits_of_float(value: Array) -> Array:
 
 
 def _float_of_bits(words: Array) -> Array:
+    """significand * unit, where a table gives the unit in the last place for each exponent, then infinity and NaN."""
     exponent, fraction = (words >> 23) & 255, words & (2**23 - 1)
     significand = fraction + (widen(exponent > 0) << 23)
     units = np.append(2.0 ** (np.maximum(np.arange(255), 1) - 150), [np.inf, np.nan]).astype(np.float32)

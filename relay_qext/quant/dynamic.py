@@ -38,31 +38,35 @@ def quantize_rows(data: Array, asymmetric: bool, axes: tuple[int, ...] = (-1,)) 
 
 
 def _symmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
-    reach = _extreme(np.max, np.abs(data), axes)
-    reach = np.where(reach == 0, np.float32(127), reach)
-    values = np.clip(_nearest(data * (127 / reach)), -127, 127)
-    return QuantizedRows(values.astype(np.int8), reach / 127, np.zeros((), np.int32))
+    magnitude = _reduce_axes(np.max, np.abs(data), axes)
+    magnitude = np.where(magnitude == 0, np.float32(127), magnitude)
+    values = np.clip(_round_to_int32(data * (127 / magnitude)), -127, 127)
+    return QuantizedRows(values.astype(np.int8), magnitude / 127, np.zeros((), np.int32))
 
 
 def _asymmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
-    """The range is widened to hold 0. The zero point is found in float64, from the end that is nearer to 0."""
-    low, high = np.minimum(_extreme(np.min, data, axes), 0), np.maximum(_extreme(np.max, data, axes), 0)
+    """Map each row's range, extended to include 0, onto int8.
+
+    The zero point is computed in float64, from whichever end of the range is nearer to 0.
+    """
+    low = np.minimum(_reduce_axes(np.min, data, axes), 0)
+    high = np.maximum(_reduce_axes(np.max, data, axes), 0)
     scales = np.where(low == high, np.float64(1), (high - low).astype(np.float64) / 255)
     below, above = low / scales, high / scales
     offsets = np.where(128 - below < 127 + above, -128 - below, 127 - above)
     zero_points = round_ties_away(np.clip(offsets, -128, 127), "int32")
     scales = scales.astype(np.float32)
-    values = np.clip(_nearest(data * (1 / scales)) + zero_points, -128, 127)
+    values = np.clip(_round_to_int32(data * (1 / scales)) + zero_points, -128, 127)
     return QuantizedRows(values.astype(np.int8), scales, zero_points)
 
 
-def _nearest(steps: Array) -> Array:
+def _round_to_int32(steps: Array) -> Array:
     """The bounds only keep the conversion defined where the inverse of a tiny scale has overflowed."""
     return round_ties_away(np.clip(steps, -256, 256), "int32")
 
 
-def _extreme(reduce: Callable[..., Array], data: Array, axes: tuple[int, ...]) -> Array:
-    """One axis at a time, outermost first: all steps but the last then compare whole vectors."""
+def _reduce_axes(reduce: Callable[..., Array], data: Array, axes: tuple[int, ...]) -> Array:
+    """Reduce one axis at a time, outermost first, so that every reduction but the last can be vectorized."""
     for axis in axes:
         data = reduce(data, axis, keepdims=True)
     return data

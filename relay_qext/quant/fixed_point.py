@@ -15,12 +15,12 @@ def widen(value: Array) -> Array:
 
 
 def saturate(value: Array, bits: int) -> Array:
-    """Clamp to a signed integer of `bits` bits beside the sign."""
+    """Clamp to [-2^bits, 2^bits - 1]. So `bits` does not count the sign: 15 gives the range of int16."""
     return np.clip(value, -(1 << bits), (1 << bits) - 1)
 
 
 def wrap_to_int32(value: Array) -> Array:
-    """What the reference kernels' int32 arithmetic makes of a value that does not fit."""
+    """Keep the low 32 bits, as the reference kernels' int32 arithmetic does when it overflows."""
     return widen(value.astype(np.int32))
 
 
@@ -30,7 +30,7 @@ def shift_ties_up(value: Array, shift: Array) -> Array:
 
 
 def shift_ties_away(value: Array, shift: Array) -> Array:
-    """value / 2^shift, with ties away from zero: a negative value gets one less than half before the shift."""
+    """value / 2^shift, with ties away from zero. Add half before the shift, or half less 1 to a negative value."""
     if is_constant(shift) and not np.any(shift):
         return value
     half = (np.int64(1) << shift) >> 1
@@ -38,7 +38,7 @@ def shift_ties_away(value: Array, shift: Array) -> Array:
 
 
 def shift_unchecked(value: Array, shift: Array) -> Array:
-    """`shift_ties_away` of an int32, where a reference kernel lets the shift leave 0 to 31.
+    """`shift_ties_away` of an int32, for the reference kernels whose shift can fall outside 0 to 31.
 
     x86 then shifts by the low five bits of the count, and the rounding adds 1 to any value that is not negative.
     """
@@ -47,12 +47,15 @@ def shift_unchecked(value: Array, shift: Array) -> Array:
 
 
 def shift_int16(value: Array, shift: int) -> Array:
-    """`shift_ties_away` of an int16. From 16 bits on the reference's mask overflows, and only the sign is left."""
+    """`shift_ties_away` of an int16. For a shift of 16 or more the reference's mask overflows, and gives 1 or -1."""
     return shift_ties_away(value, shift) if shift < 16 else (value >> 15) | 1
 
 
 def multiply_high(left: Array, right: Array, bits: int) -> Array:
-    """The product of two fractions of `bits` bits: Arm's SQRDMULH. Only -1 times -1 saturates."""
+    """left * right / 2^bits with ties up, for numbers with `bits` fraction bits. This is Arm's SQRDMULH.
+
+    Only -1 times -1 saturates.
+    """
     return np.minimum(shift_ties_up(left * right, bits), (1 << bits) - 1)
 
 
@@ -76,7 +79,7 @@ def round_ties_away(value: Array, dtype: str = "int64") -> Array:
 
 
 def bit_length(value: Array, most: int = 32) -> Array:
-    """The number of bits, up to `most`, in a value that is not negative."""
+    """`int.bit_length` of each element, which must not be negative. The result is at most `most`."""
     return np.sum(value[..., None] >= 1 << np.arange(most, dtype=np.int64), axis=-1)
 
 
@@ -86,7 +89,10 @@ def every_value(dtype: str | np.dtype) -> Array:
 
 
 def look_up(table: Array, value: Array) -> Array:
-    """`table` holds a function's result for `every_value` of the value's type."""
+    """Apply a function whose results for `every_value` of the value's type are in `table`.
+
+    A table that only adds a constant becomes an addition.
+    """
     if table.dtype.kind in "iu" and (np.diff(widen(table)) == 1).all():
         return (value.astype(np.int32) + (int(table[0]) - limits(value.dtype)[0])).astype(table.dtype)
     return take(table, value.astype(np.int32) - limits(value.dtype)[0])

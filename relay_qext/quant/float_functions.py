@@ -1,4 +1,4 @@
-"""Float32 functions that are no primitive, each to about one part in a million."""
+"""Float32 functions that the graph has no primitive for, each accurate to about one part in a million."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,13 @@ _ERROR_FUNCTION_TAIL = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.
 
 def round_ties_even(value: Array) -> Array:
     below = np.floor(value)
-    rest, is_odd = value - below, np.floor(below * 0.5) * 2 != below
+    rest = value - below
+    is_odd = np.floor(below * 0.5) * 2 != below
     return np.where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below)
 
 
 def exponential_less_one(value: Array) -> Array:
-    """Near 0 the subtraction would cancel, so a series takes over."""
+    """exp(value) - 1. Near 0 the subtraction would lose most digits, so the Taylor series is used there."""
     return np.where(np.abs(value) < 0.1, value * _polynomial((1.0, 1 / 2, 1 / 6, 1 / 24), value), np.exp(value) - 1)
 
 
@@ -50,7 +51,7 @@ def has_sign_bit(value: Array) -> Array:
 
 
 def _polynomial(coefficients: Sequence[float], value: Array) -> Array:
-    """From the constant term up."""
+    """Horner's rule. The coefficients begin with the constant term."""
     result = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         result = result * value + coefficient

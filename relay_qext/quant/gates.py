@@ -17,26 +17,27 @@ _MAGNITUDES = np.arange(32769, dtype=np.int64)
 
 def sigmoid(value: Array) -> Array:
     """A fraction of 15 bits, from a 16-bit value with three integer bits. Both are held in int32."""
-    upper = take(_sigmoid_table(), np.absolute(value)).astype(np.int32)
-    return np.where(value < 0, ONE - upper, upper)
+    of_magnitude = take(_sigmoid_table(), np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, ONE - of_magnitude, of_magnitude)
 
 
 def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
-    """As `sigmoid`, for any number of integer bits up to 6."""
-    upper = take(_tanh_table(integer_bits), np.absolute(value)).astype(np.int32)
-    return np.where(value < 0, -upper, upper)
+    """A fraction of 15 bits, from a 16-bit value with up to six integer bits. Both are held in int32."""
+    of_magnitude = take(_tanh_table(integer_bits), np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, -of_magnitude, of_magnitude)
 
 
 def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: float) -> Array:
     """(value - mean) / deviation * weights + bias along the last axis, with three integer bits.
 
-    The mean, the normalized value and the bias have 10 bits more than the value and the weights.
+    The mean, the normalized value and the bias have 10 more fraction bits than the value and the weights.
     """
     value, count = widen(value), value.shape[-1]
     mean = divide_truncating(1024 * np.sum(value, axis=-1, keepdims=True), count)
     variance = (np.sum(value * value, axis=-1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
-    guard = int(np.clip(np.float32(10000) * np.float32(weight_scale), 1, 2**30))
-    normalized = round_twice(1024 * value - mean, inverse_square_root(np.where(variance < 1, guard, variance)))
+    fallback_variance = int(np.clip(np.float32(10000) * np.float32(weight_scale), 1, 2**30))
+    inverse_deviation = inverse_square_root(np.where(variance < 1, fallback_variance, variance))
+    normalized = round_twice(1024 * value - mean, inverse_deviation)
     weighted = shift_ties_away(normalized * widen(weights) + widen(bias), 10)
     return saturate(rescale(weighted, 4096 * weight_scale), 15).astype(np.int32)
 
@@ -56,5 +57,5 @@ def _tanh_table(integer_bits: int) -> Array:
 
 
 def _without_flat_tail(table: Array) -> Array:
-    """`take` clamps its index, so the last entry stands for all that follow it."""
+    """Cut the repeats of the last entry. `take` clamps its index, so reading past the end still gives that entry."""
     return table[: np.flatnonzero(table != table[-1])[-1] + 2].astype(np.int16)

@@ -18,10 +18,14 @@ def _fraction(real: float) -> int:
 
 
 def logarithm(value: Array) -> Array:
-    """log(value) with 26 fraction bits, for a value >= 1 with 19.
+    """log(value) with 26 fraction bits, for a value >= 1 with 19 fraction bits.
 
-    value = r * 2^(n/2 + 1/4) with r in [2^-1/2, 1), and a rational function of q = 2 * (r - 2^-1/4) gives
-    log(r * 2^1/4). Even and odd n are tried side by side, and the one whose r does not saturate is kept.
+    Write value = r * 2^(n/2 + 1/4) with r in [2^-1/2, 1). Then
+
+        log(value) = log(2) * n/2 + log(r * 2^1/4)
+
+    and a rational function of q = 2 * (r - 2^-1/4) approximates the second term. r is computed for an even and for an
+    odd n. The wrong one saturates, so the smaller of the two is kept.
     """
     root_half, centre = _fraction(0.5**0.5), _fraction(1 / _FOURTH_ROOT_OF_2)
     length, reduced_length = bit_length(value, 31), bit_length(_times(value, root_half), 31)

@@ -20,6 +20,8 @@ ACTIVATIONS: dict[str | None, tuple[float | None, float | None]] = {
 
 @dataclass(frozen=True)
 class OutputStage:
+    """Calling it adds `zero_point`, clamps to [low, high] and converts to `dtype`."""
+
     dtype: str
     zero_point: int
     low: int
@@ -40,7 +42,7 @@ class OutputStage:
         return cls(dtype, quantization.zero_point, quantized(real_low, low), quantized(real_high, high))
 
     def clamp(self, value: Array) -> Array:
-        """For a value that already includes the zero point."""
+        """The clamp and the conversion alone, for a value that already includes the zero point."""
         least, greatest = limits(value.dtype)
         value = np.maximum(value, self.low) if self.low > least else value
         return (np.minimum(value, self.high) if self.high < greatest else value).astype(self.dtype)

@@ -78,6 +78,8 @@ class Quantization:
 
 
 def power_of_two(scale: float) -> int | None:
-    """The exponent, if the scale is as near to a power of two as the reference kernels ask."""
-    exponent = math.log2(scale) if scale > 0 else 0.5
+    """n where the scale is 2^n, within the reference kernels' tolerance. Otherwise None."""
+    if not scale > 0:
+        return None
+    exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

@@ -1,4 +1,4 @@
-"""Multiplying integers by a real number, in each of the ways that a reference rounds it."""
+"""Multiplying integers by a real number, in each of the ways that a runtime rounds the product."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,9 +22,10 @@ class Multiplier:
         fraction, exponent = np.frexp(np.asarray(real, np.float64))
         mantissa = round_ties_away(fraction * 2.0**31)
         carry = mantissa == 1 << 31
-        mantissa, exponent = np.where(carry, 1 << 30, mantissa), widen(exponent) + carry
-        vanishes = exponent < -31
-        return cls(np.where(vanishes, 0, mantissa), np.where(vanishes, 0, exponent))
+        mantissa = np.where(carry, 1 << 30, mantissa)
+        exponent = widen(exponent) + carry
+        underflows = exponent < -31
+        return cls(np.where(underflows, 0, mantissa), np.where(underflows, 0, exponent))
 
     @property
     def short_mantissa(self) -> Array:
@@ -53,7 +54,8 @@ def round_twice(value: Array, multiplier: Multiplier) -> Array:
 def round_twice_up(value: Array, multiplier: Multiplier, where: Array = True) -> Array:
     """As `round_twice`, but the shift too rounds ties up, as vector instructions do.
 
-    Outside the constant mask `where`, a negative value first loses 1, which sends its ties away from zero again.
+    `where` is a constant mask of the elements that round so. The others round as in `round_twice`: subtracting 1 from
+    a negative value before the shift sends its ties away from zero.
     """
     high = round_twice(value, Multiplier(multiplier.mantissa, multiplier.left_shift))
     away = widen(np.logical_not(where) & (multiplier.right_shift > 0))
@@ -74,7 +76,7 @@ def _round_float(value: Array, real: Array) -> Array:
 
 
 def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    """Relay's two modes: the product with the full mantissa, rounded once. A result past int32 wraps, as there."""
+    """Relay's two modes: the product with the full mantissa, rounded once. It wraps to int32, as in Relay."""
 
     def rescale_once(value: Array, real: Array) -> Array:
         multiplier = Multiplier.of(real)

@@ -16,16 +16,16 @@ RealFunction = Callable[[Array], Array]
 
 
 def c_function(name: str, values: Array) -> Array:
-    """A function of <math.h> in float32, from this machine's C library, which is where the interpreter gets it.
+    """A function of <math.h> in float32, from this machine's C library, which the interpreter calls too.
 
-    Neither NumPy's functions nor correctly rounded ones agree with those in the last bit, which can move an entry.
+    NumPy's functions, and even correctly rounded ones, can differ from it in the last bit and so change a table entry.
     """
-    function = _load(name)
+    function = _load_c_function(name)
     return np.array([function(value) for value in values.tolist()], np.float32)
 
 
 @cache
-def _load(name: str) -> Callable[[float], float]:
+def _load_c_function(name: str) -> Callable[[float], float]:
     function = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)[name + "f"]
     function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
     return function
@@ -39,27 +39,31 @@ def byte_table(function: RealFunction, source: Quantization, destination: Quanti
     """The quantized result for `every_value` of an 8-bit type."""
     with np.errstate(all="ignore"):
         steps = function(real_values(every_value(dtype), source)) * (1 / np.float32(destination.scale))
-        return np.clip(np.nan_to_num(_round(steps)) + destination.zero_point, *limits(dtype)).astype(dtype)
+        quantized = np.nan_to_num(_round_to_whole_floats(steps)) + destination.zero_point
+        return np.clip(quantized, *limits(dtype)).astype(dtype)
 
 
 def int16_table(function: RealFunction, source: Quantization, destination: Quantization) -> Array:
     """513 samples over the int16 range, to interpolate. Each is biased by half of the error at the next midpoint."""
     ends = np.array(limits("int16"))
     with np.errstate(all="ignore"):
-        (first, last), (lowest, highest) = real_values(ends, source), real_values(ends, destination)
-        step, gain = (last - first) / 512, 65536 / (highest - lowest)
-        points = first + np.arange(513, dtype=np.float32) * step
-        exact = function(np.append(points[:-1], last)) * gain
-        samples = _round(exact)
-        interpolated = _round((function(points[1:]) * gain + samples[:-1]) / 2)
-        midpoints = _round(function(points[:-1] + step / 2) * gain)
-        samples[:-1] -= _round((interpolated - midpoints) / 2)
+        first, last = real_values(ends, source)
+        lowest, highest = real_values(ends, destination)
+        spacing = (last - first) / 512
+        inverse_scale = 65536 / (highest - lowest)
+        points = first + np.arange(513, dtype=np.float32) * spacing
+        exact = function(np.append(points[:-1], last)) * inverse_scale
+        samples = _round_to_whole_floats(exact)
+        interpolated = _round_to_whole_floats((function(points[1:]) * inverse_scale + samples[:-1]) / 2)
+        midpoints = _round_to_whole_floats(function(points[:-1] + spacing / 2) * inverse_scale)
+        samples[:-1] -= _round_to_whole_floats((interpolated - midpoints) / 2)
     return np.nan_to_num(np.clip(samples, *ends)).astype(np.int32)
 
 
 def interpolate_int16(table: Array, data: Array) -> Array:
     """Read an `int16_table`. The difference between two samples wraps in int16, and so does the result."""
-    value, slopes = data.astype(np.int32), np.diff(table).astype(np.int16).astype(np.int32)
+    value = data.astype(np.int32)
+    slopes = np.diff(table).astype(np.int16).astype(np.int32)
     index = (value >> 7) + 256
     return (take(table[:-1], index) + shift_ties_up(take(slopes, index) * (value & 127), 7)).astype(np.int16)
 
@@ -72,6 +76,6 @@ def sigmoid_samples() -> Array:
     return np.append(round_ties_away(biased), 65535).astype(np.int32)
 
 
-def _round(values: Array) -> Array:
-    """To whole floats. From 2^23 up they are whole already, or not finite."""
+def _round_to_whole_floats(values: Array) -> Array:
+    """Round with ties away from zero. A float32 of 2^23 or more is whole already, or not finite, and stays as it is."""
     return np.where(np.abs(values) < 2**23, round_ties_away(values).astype(np.float32), values)

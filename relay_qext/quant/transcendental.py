@@ -1,4 +1,4 @@
-"""The exponential and the reciprocal in fixed point. `bits` is the width beside the sign: 31 or 15."""
+"""The exponential and the reciprocal in fixed point. `bits` is the width without the sign bit: 31 or 15."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,8 @@ def _fraction(real: float, bits: int) -> int:
 def exponential(value: Array, integer_bits: int, bits: int) -> Array:
     """exp(value) as a fraction, for a value <= 0 with `integer_bits` bits before the point.
 
-    value = t - n/4 with t in [-1/4, 0). A quartic around -1/8 gives exp(t), and each set bit of n one more factor.
+    Write value = t - n/4 with t in [-1/4, 0). A Taylor polynomial of degree 4 around -1/8 gives exp(t). Then each bit k
+    that is set in n multiplies the result by the constant exp(-2^k / 4).
     """
 
     def times(left: Array, right: Array) -> Array:
@@ -42,12 +43,15 @@ def exponential(value: Array, integer_bits: int, bits: int) -> Array:
     for power in range(-2, min(integer_bits - 1, 4) + 1):
         is_set = ((remainder - value) & (1 << (fraction_bits + power))) != 0
         result = np.where(is_set, times(result, _fraction(math.exp(-(2.0**power)), bits)), result)
-    result = np.where(value < -32 << fraction_bits, 0, result)
+    result = np.where(value < (-32 << fraction_bits), 0, result)
     return np.where(value == 0, (1 << bits) - 1, result)
 
 
 def twice_reciprocal(value: Array, bits: int) -> Array:
-    """2 / (1 + value) with two integer bits, for a fraction in [0, 1): three Newton steps from 48/17 - 32/17 * half."""
+    """2 / (1 + value) with two integer bits, for a fraction in [0, 1).
+
+    Three Newton steps invert half = (1 + value) / 2, from the first estimate 48/17 - 32/17 * half.
+    """
     half = (value + (1 << bits)) >> 1
     estimate = multiply_high(half, _fraction(-8 / 17, bits), bits) + _fraction(12 / 17, bits)
     for _ in range(3):
@@ -57,19 +61,19 @@ def twice_reciprocal(value: Array, bits: int) -> Array:
 
 
 def inverse_square_root(value: Array) -> Multiplier:
-    """1 / sqrt(value), for an int64 value from 0 to 2^31 - 1. Below 2 it is just under 1.
+    """1 / sqrt(value), for an int64 value from 0 to 2^31 - 1. For 0 and 1 the result is just under 1.
 
     Powers of 4 bring the value into [2^27, 2^29). Five Newton steps x = (3x - v x^3) / 2 follow, with 3 integer bits.
     """
-    pairs = (29 - bit_length(value)) >> 1
-    scaled = np.where(pairs < 0, value >> 2, value << 2 * np.maximum(pairs, 0))
+    powers_of_four = (29 - bit_length(value)) >> 1
+    scaled = np.where(powers_of_four < 0, value >> 2, value << (2 * np.maximum(powers_of_four, 0)))
     half = shift_ties_away(scaled >> 1, 1)
     estimate = np.int64(1 << 28)
     for _ in range(5):
         cube = saturate(64 * multiply_high(multiply_high(estimate, estimate, 31), estimate, 31), 31)
         estimate = saturate(8 * (multiply_high(estimate, 3 << 27, 31) - multiply_high(half, cube, 31)), 31)
-    mantissa = multiply_high(estimate, _fraction(math.sqrt(0.5), 31), 31) << np.maximum(pairs - 11, 0)
-    return Multiplier(np.where(value < 2, (1 << 31) - 1, mantissa), np.minimum(pairs - 11, 0))
+    mantissa = multiply_high(estimate, _fraction(math.sqrt(0.5), 31), 31) << np.maximum(powers_of_four - 11, 0)
+    return Multiplier(np.where(value < 2, (1 << 31) - 1, mantissa), np.minimum(powers_of_four - 11, 0))
 
 
 def interpolation_table(function: Callable[[Array], Array]) -> Array:

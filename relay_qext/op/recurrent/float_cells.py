@@ -1,6 +1,6 @@
 """The loops of float and dynamic-range LSTMs and RNNs.
 
-The input's share of the sums does not depend on the state, so these operators take it ready made, with the bias.
+The input's share of the sums does not depend on the state, so it is computed beforehand, bias included.
 """
 
 from dataclasses import dataclass
@@ -31,12 +31,13 @@ class FloatCell(Operator):
     def output_type(self, sums: TensorType, weights: TensorType, state: TensorType) -> TensorType:
         batch, width = batch_size(sums.shape, self.time_major), state.shape[-1]
         check_operand(sums, ["float32"], sums.shape, "the sums")
-        check_operand(weights, _WEIGHT_TYPES, (sums.shape[-1], width)[: max(weights.rank, 1)], "the recurrent weights")
+        weight_shape = (sums.shape[-1], width) if weights.rank > 1 else (sums.shape[-1],)
+        check_operand(weights, _WEIGHT_TYPES, weight_shape, "the recurrent weights")
         check_operand(state, ["float32"], (batch, width), "the state")
         return TensorType((*sums.shape[:-1], width), "float32")
 
     def from_state(self, state: Array, weights: Array) -> Array:
-        """A vector of weights holds the diagonal of each gate's matrix."""
+        """The state's share of the sums. Weights of rank 1 hold the diagonal of each gate's matrix."""
         if weights.ndim == 2:
             return product(state, weights, self.recurrent_scales, self.asymmetric)
         return (state[:, None] * weights.reshape(-1, state.shape[1])).reshape(state.shape[0], -1)
@@ -63,7 +64,7 @@ class FloatRnn(FloatCell, name="float_rnn"):
 
 @dataclass(frozen=True)
 class FloatLstm(FloatCell, name="float_lstm", arity=9):
-    """After the cell state come the peepholes, the layer norm's weights and bias, and the projection's.
+    """The last five operands are the peepholes, and the weights and bias of the layer norm and of the projection.
 
     Sums and weights hold the gates side by side: four, or three if the input gate is coupled to the forget gate.
     """
@@ -75,12 +76,8 @@ class FloatLstm(FloatCell, name="float_lstm", arity=9):
     def result_type(
         self, sums: TensorType, weights: TensorType, state: TensorType, cell: TensorType, *optional: TensorType
     ) -> tuple[TensorType, ...]:
-        output, total, units, width = (
-            self.output_type(sums, weights, state),
-            sums.shape[-1],
-            cell.shape[-1],
-            state.shape[1],
-        )
+        output = self.output_type(sums, weights, state)
+        total, units, width = sums.shape[-1], cell.shape[-1], state.shape[1]
         check_operand(cell, ["float32"], (state.shape[0], units), "the cell state")
         shapes = {
             "the peephole weights": (total - units,),
@@ -90,7 +87,8 @@ class FloatLstm(FloatCell, name="float_lstm", arity=9):
             "the projection bias": (width,),
         }
         for operand, (what, shape) in zip(optional, shapes.items(), strict=True):
-            check_operand(operand, _WEIGHT_TYPES[: len(shape)], shape if operand.rank else (), what)
+            dtypes = _WEIGHT_TYPES if len(shape) == 2 else ("float32",)
+            check_operand(operand, dtypes, shape if operand.rank else (), what)
         return output, state, cell
 
     def canonicalize(
@@ -98,8 +96,9 @@ class FloatLstm(FloatCell, name="float_lstm", arity=9):
     ) -> tuple[Array, ...]:
         peepholes, norm_weights, norm_bias, projection_weights, projection_bias = optional
         units, activate = cell.shape[1], FUNCTIONS[self.activation]
-        gates = range(len(GATES))[-(sums.shape[-1] // units) :]
-        peeping = [gate for gate in gates if gate != CELL and peepholes.ndim]
+        gate_count = sums.shape[-1] // units
+        gates = range(len(GATES))[-gate_count:]  # a coupled input gate, the first, is left out
+        peephole_gates = [gate for gate in gates if gate != CELL and peepholes.ndim]
 
         def part(joined: Array, index: int) -> Array:
             return joined[..., index * units : (index + 1) * units]
@@ -107,17 +106,17 @@ class FloatLstm(FloatCell, name="float_lstm", arity=9):
         def gate_sum(totals: Array, gate: int, cell: Array) -> Array:
             index = gates.index(gate)
             total = part(totals, index)
-            if gate in peeping:
-                total = total + part(peepholes, peeping.index(gate)) * cell
-            return (
-                _normalized(total) * part(norm_weights, index) + part(norm_bias, index) if norm_weights.ndim else total
-            )
+            if gate in peephole_gates:
+                total = total + part(peepholes, peephole_gates.index(gate)) * cell
+            if norm_weights.ndim:
+                total = _normalized(total) * part(norm_weights, index) + part(norm_bias, index)
+            return total
 
         def step(from_input: Array, state: Array, cell: Array) -> tuple[Array, Array]:
             totals = from_input + self.from_state(state, weights)
-            forget = sigmoid(gate_sum(totals, FORGET, cell))
-            admit = sigmoid(gate_sum(totals, INPUT, cell)) if INPUT in gates else 1 - forget
-            cell = _clipped(forget * cell + admit * activate(gate_sum(totals, CELL, cell)), self.cell_clip)
+            forget_gate = sigmoid(gate_sum(totals, FORGET, cell))
+            input_gate = sigmoid(gate_sum(totals, INPUT, cell)) if INPUT in gates else 1 - forget_gate
+            cell = _clipped(forget_gate * cell + input_gate * activate(gate_sum(totals, CELL, cell)), self.cell_clip)
             hidden = sigmoid(gate_sum(totals, OUTPUT, cell)) * activate(cell)
             if not projection_weights.ndim:
                 return hidden, cell

@@ -34,16 +34,16 @@ def product(data: Array, weights: Array, scales: tuple[float, ...], asymmetric: 
         return multiply_rows(data, weights)
     rows = quantize_rows(data, asymmetric)
     sums = blockwise_sums(rows.values, weights)
-    return rows.to_real(sums, np.sum(weights, axis=1, dtype=np.int32), _by_row(scales, weights))
+    return rows.to_real(sums, np.sum(weights, axis=1, dtype=np.int32), _row_scales(scales, weights))
 
 
 def dequantized(weights: Array, scales: tuple[float, ...]) -> Array:
     """Weights that multiply element by element are used as floats."""
     if weights.dtype == np.float32:
         return weights
-    return weights.astype(np.float32) * _by_row(scales, weights).reshape(-1, *(1,) * (weights.ndim - 1))
+    return weights.astype(np.float32) * _row_scales(scales, weights).reshape(-1, *(1,) * (weights.ndim - 1))
 
 
-def _by_row(scales: tuple[float, ...], weights: Array) -> Array:
-    """Weights that are several tensors joined have one scale for each of them."""
+def _row_scales(scales: tuple[float, ...], weights: Array) -> Array:
+    """A scale for each row. `weights` joins equally many rows from each gate, and `scales` has one for each gate."""
     return np.repeat(np.array(scales, np.float32), weights.shape[0] // len(scales))

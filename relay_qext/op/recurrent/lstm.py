@@ -89,9 +89,8 @@ class Lstm(Operator, name="lstm"):
             for gate in gates_of(operands)
         ]
         weights = _joined(operands, group)
-        return rescaled_product(
-            weights, source.zero_point, np.repeat(ratios, weights.shape[0] // len(ratios)), dtype, bias
-        )
+        row_ratios = np.repeat(ratios, weights.shape[0] // len(ratios))
+        return rescaled_product(weights, source.zero_point, row_ratios, dtype, bias)
 
     def _step(
         self, operands: Operands, peepholes: Mapping[int, Peephole], sums: Array, cell: Array
@@ -100,29 +99,35 @@ class Lstm(Operator, name="lstm"):
         gates, units = gates_of(operands), cell.shape[1]
 
         def gate_sum(gate: int, cell: Array) -> Array:
-            total = sums[:, gates.index(gate) * units :][:, :units]
+            start = gates.index(gate) * units
+            total = sums[:, start:][:, :units]
             if gate in peepholes:
                 total = saturate(total + peepholes[gate](cell), 15).astype(np.int32)
             if (norm := slot.NORM_WEIGHTS[gate]) in operands:
                 total = normalize_layer(total, operands[norm], operands[slot.BIASES[gate]], self.weight_scales[norm])
             return total
 
-        forget = sigmoid(gate_sum(FORGET, cell))
-        admit = sigmoid(gate_sum(INPUT, cell)) if INPUT in gates else ONE - forget
-        update = shift_ties_away(admit * tanh(gate_sum(CELL, cell)), 30 + self.cell_exponent)
-        new_cell = _clipped(saturate(shift_ties_away(forget * cell, 15) + update, 15), self.cell_limit).astype(np.int16)
+        forget_gate = sigmoid(gate_sum(FORGET, cell))
+        input_gate = sigmoid(gate_sum(INPUT, cell)) if INPUT in gates else ONE - forget_gate
+        update = shift_ties_away(input_gate * tanh(gate_sum(CELL, cell)), 30 + self.cell_exponent)
+        kept = shift_ties_away(forget_gate * cell, 15)
+        new_cell = _clipped(saturate(kept + update, 15), self.cell_limit).astype(np.int16)
         cell = new_cell.astype(np.int32)
         product = sigmoid(gate_sum(OUTPUT, cell)) * tanh(cell, 15 + self.cell_exponent)
         return self._output(operands, rescale(product, float32_ratio(2.0**-30, 1, self.hidden.scale))), new_cell
 
     def _peephole(self, operands: Operands, gate: int) -> Peephole:
-        """The interpreter walks the flat cell state in rows as long as the output, not as the units.
+        """A gate's peephole, with two quirks of the interpreter unless `textbook_peephole` is set.
 
-        So a narrower output misaligns the weights and leaves the end out. Whole blocks of each row round ties up.
+        The interpreter cuts the flat cell state into rows as long as the output, instead of the number of units. With a
+        narrower output, cells meet the wrong weights and the last ones get none. And its vector loop, which takes the
+        whole blocks of each row, rounds ties up.
         """
-        number, (batch, units) = slot.PEEPHOLE_WEIGHTS[gate], operands[slot.CELL_STATE].shape
+        number = slot.PEEPHOLE_WEIGHTS[gate]
+        batch, units = operands[slot.CELL_STATE].shape
         ratio = float32_ratio(2.0**self.cell_exponent, self.weight_scales[number], self.gate_scales[gate])
-        weights, ties_up = operands[number].astype(np.int32), np.zeros((), bool)
+        weights = operands[number].astype(np.int32)
+        ties_up = np.zeros((), bool)
         if not self.textbook_peephole:
             rows = batch if self.time_major or operands[slot.DATA].ndim == 2 else 1
             width = operands[slot.OUTPUT_STATE].shape[1]

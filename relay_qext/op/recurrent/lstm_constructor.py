@@ -48,9 +48,9 @@ def lstm(
 ) -> Expression:
     """An int8 LSTM over one step [batch, depth] or a sequence. Returns the output and the two new states, as a tuple.
 
-    Each list has an entry for the input, forget, cell and output gate, with None for what a gate lacks. Without any
-    for the input gate, that gate is one minus the forget gate. Matrices are int8, biases int32, and the cell state,
-    the peepholes and the layer-norm weights int16. With layer norm, `gate_scales` are those of the sums before it.
+    Each list has an entry for the input, forget, cell and output gate, with None for what a gate lacks. If the input
+    gate has no weights, it is one minus the forget gate. Matrices are int8 and biases int32. The cell state, the
+    peepholes and the layer-norm weights are int16. With layer norm, `gate_scales` are those of the sums before it.
 
     The hidden value, before any projection, is by default quantized like the output state. The output is a raw copy
     of that state, so `output_scale` only serves to quantize `projection_clip`.
@@ -77,20 +77,21 @@ def lstm(
     require(peephole_weights[slot.CELL] is None, "the cell gate has no peephole")
     operands |= _by_slot(slot.BIASES, biases, "biases")
     operands = {number: value for number, value in sorted(operands.items()) if value is not None}
-    weight_scales = [
-        _scale(scales[number], f"the scale of {slot.ROLES[number]}") if number in scales and number in operands else 0.0
-        for number in range(len(slot.ROLES))
-    ]
+    weight_scales = [0.0] * len(slot.ROLES)
+    for number in operands:
+        if number in scales:
+            weight_scales[number] = _read_scale(scales[number], f"the scale of {slot.ROLES[number]}")
     sum_scales = [
-        _scale(scale, "with layer norm, gate_scales") if number in operands else _GATE_SCALE
+        _read_scale(scale, "with layer norm, gate_scales") if number in operands else _GATE_SCALE
         for number, scale in _by_slot(slot.NORM_WEIGHTS, gate_scales, "gate_scales").items()
     ]
-    state, cell_scale = read_quantization(state_scale, state_zero_point), _scale(cell_scale, "cell_scale")
+    state = read_quantization(state_scale, state_zero_point)
+    cell_scale = _read_scale(cell_scale, "cell_scale")
     hidden = read_quantization(
         state_scale if hidden_scale is None else hidden_scale,
         state_zero_point if hidden_zero_point is None else hidden_zero_point,
     )
-    output_scale = state.scale if output_scale is None else _scale(output_scale, "output_scale")
+    output_scale = state.scale if output_scale is None else _read_scale(output_scale, "output_scale")
     return Lstm(
         tuple(operands),
         tuple(weight_scales),
@@ -99,8 +100,8 @@ def lstm(
         hidden,
         cell_scale,
         tuple(sum_scales),
-        _limit(cell_clip, cell_scale, 32767),
-        _limit(projection_clip, output_scale, 127),
+        _quantized_clip(cell_clip, cell_scale, 32767),
+        _quantized_clip(projection_clip, output_scale, 127),
         bool(time_major),
         bool(textbook_peephole),
     )(*operands.values())
@@ -111,12 +112,12 @@ def _by_slot(group: dict[int, int], values: Sequence[Any], what: str) -> dict[in
     return {number: values[gate] for gate, number in group.items()}
 
 
-def _scale(value: Any, what: str) -> float:
+def _read_scale(value: Any, what: str) -> float:
     require(value is not None, f"{what} must be given")
     return read_quantization(value, 0).scale
 
 
-def _limit(clip: float, scale: float, most: int) -> int:
+def _quantized_clip(clip: float, scale: float, most: int) -> int:
     require(clip >= 0, f"a clip must not be negative, got {clip}")
     with np.errstate(all="ignore"):
         return int(np.minimum(np.float32(clip) / np.float32(scale), most)) if clip else 0

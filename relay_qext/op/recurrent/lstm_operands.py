@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from relay_qext.errors import OperatorError
 from relay_qext.graph import TensorType
 from relay_qext.op.arguments import require
 from relay_qext.op.recurrent.sequence import batch_size, check_operand
@@ -58,7 +59,7 @@ class LstmSizes:
     def of(
         cls, operands: Mapping[int, TensorType], time_major: bool, name: Callable[[int], str] = ROLES.__getitem__
     ) -> "LstmSizes":
-        """As the input and the output gate's weights give them."""
+        """Read the sizes from the data and the output gate's weights. `name` names an operand in an error."""
         ranks = {DATA: (2, 3), INPUT_WEIGHTS[OUTPUT]: (2,), RECURRENT_WEIGHTS[OUTPUT]: (1, 2)}
         for slot, allowed in ranks.items():
             require(slot in operands, f"it lacks {ROLES[slot]}")
@@ -104,7 +105,7 @@ class LstmSizes:
             check_operand(operands[slot], [dtype], sizes, name(slot))
         # The interpreter overlooks a peephole for a coupled input gate.
         for slot in operands.keys() - expected.keys() - {PEEPHOLE_WEIGHTS[INPUT]}:
-            require(False, f"it has {name(slot)}, but lacks {ROLES[INPUT_WEIGHTS[INPUT]]}")
+            raise OperatorError(f"it has {name(slot)}, but lacks {ROLES[INPUT_WEIGHTS[INPUT]]}")
 
 
 def gates_of(operands: Mapping[int, object]) -> range:

@@ -14,7 +14,7 @@ def check_operand(operand: TensorType, dtypes: Collection[str], shape: Sequence[
 
 
 def batch_size(shape: Sequence[int], time_major: bool) -> int:
-    """Of one step [batch, depth], or of a sequence."""
+    """The batch size of one step [batch, depth], or of a sequence of rank 3."""
     return shape[1] if len(shape) == 3 and time_major else shape[0]
 
 
@@ -25,7 +25,8 @@ def recur(
 
     `inputs` is one step [batch, depth], or a sequence. The result is the outputs, laid out alike, and the last state.
     """
-    if inputs.size == batch_size(inputs.shape, time_major) * inputs.shape[-1]:
+    is_one_step = inputs.size == batch_size(inputs.shape, time_major) * inputs.shape[-1]
+    if is_one_step:
         state = step(inputs.reshape(-1, inputs.shape[-1]), *state)
         return state[0].reshape(*inputs.shape[:-1], -1), *state
 
@@ -39,7 +40,10 @@ def recur(
 
 
 def rescaled_product(weights: Array, zero_point: int, ratios: Array, dtype: str, bias: Array = None) -> partial[Array]:
-    """A dense layer, awaiting its data. Float32 ratios reach the rounding unchanged as scales between unit scales."""
+    """A function that multiplies its data by `weights`, and rescales the sums by the float32 `ratios`.
+
+    The ratios are passed as the weight's scales, with the other two scales 1, so they are the multipliers unchanged.
+    """
     return partial(
         dense,
         weight=weights,

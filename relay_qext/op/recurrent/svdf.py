@@ -34,7 +34,8 @@ class Svdf(Operator, name="svdf", arity=5):
             check_operand(operand, [dtype], shape, role)
         check_quantization(self.input, operands[0], "the input")
         require(self.state_scale > 0, "the state's scale must be positive, got 0")
-        return check_output(self.output, TensorType((shapes[0][0], *shapes[3]), "int8")), operands[4]
+        data, _, _, bias, state = operands
+        return check_output(self.output, TensorType((data.shape[0], *bias.shape), "int8")), state
 
     def canonicalize(
         self, data: Array, feature_weights: Array, time_weights: Array, bias: Array, state: Array
@@ -49,18 +50,20 @@ class Svdf(Operator, name="svdf", arity=5):
 def operand_shapes(
     operands: Sequence[TensorType], rank: int, name: Callable[[int], str] = ROLES.__getitem__
 ) -> list[tuple[int, ...]]:
-    """What all five must be, given the input and the two weights."""
+    """The shapes that the five operands must have, given the input and the two weights."""
     for index in range(3):
         check_rank(operands[index], 2, name(index))
         require(operands[index].size, f"{name(index)} must not be empty")
-    (batch, depth), filters, memory = operands[0].shape, operands[1].shape[0], operands[2].shape[1]
+    batch, depth = operands[0].shape
+    filters, memory = operands[1].shape[0], operands[2].shape[1]
     require(rank > 0 and filters % rank == 0, f"rank {rank} does not divide the {filters} filters")
     return [(batch, depth), (filters, depth), (filters, memory), (filters // rank,), (batch, filters * memory)]
 
 
 def filter_over_time(features: Array, time_weights: Array, state: Array, rank: int) -> tuple[Array, Array]:
     """Drop each filter's oldest feature for its newest. Gives the units' sums, in the weights' type, and the state."""
-    batch, (filters, memory) = features.shape[0], time_weights.shape
+    batch = features.shape[0]
+    filters, memory = time_weights.shape
     history = np.concatenate([state.reshape(batch, filters, memory)[..., 1:], features[..., None]], 2)
     terms = (history.astype(time_weights.dtype) * time_weights).reshape(batch, filters // rank, -1)
     return np.sum(terms, axis=2, dtype=time_weights.dtype), history.reshape(state.shape)

@@ -1,4 +1,4 @@
-"""`qnn.conv2d` and `qnn.dense`, alone or with the bias, requantization and clamp that follow them as one call."""
+"""`qnn.conv2d` and `qnn.dense`, alone or fused with the bias, requantization and clamp that follow them."""
 
 from typing import Any
 
@@ -27,12 +27,13 @@ def requantize(site: Site) -> Array:
     try:
         return _fused(site, dtype, limits(dtype))
     except OperatorError:
-        return _step_of(site).apply(site.operand(0), dtype)
+        return _requantization_of(site).apply(site.operand(0), dtype)
 
 
 def clip(site: Site, dtype: str | None = None) -> Array:
-    """A clamp that is a fused activation's, after a layer."""
-    source, bounds = site.producer("qnn.requantize"), (site.attributes.a_min, site.attributes.a_max)
+    """A `clip` after a requantized layer, fused into that layer."""
+    source = site.producer("qnn.requantize")
+    bounds = (site.attributes.a_min, site.attributes.a_max)
     if source is None:
         return None
     dtype = dtype or site.type.dtype
@@ -48,7 +49,7 @@ def cast(site: Site) -> Array:
     return None if source is None or np.dtype(site.type.dtype).kind not in "iu" else clip(source, site.type.dtype)
 
 
-def _step_of(site: Site) -> Requantization:
+def _requantization_of(site: Site) -> Requantization:
     return Requantization.of(site, *site.constants(1, 2, 3, 4))
 
 
@@ -58,22 +59,29 @@ def _fused(site: Site, dtype: str, bounds: tuple[int, int]) -> Array:
     Relay multiplies by s / s_y, where s is whatever the requantization was told: usually s_x * s_w rounded to
     float32. Our layer multiplies by s_x * s_w / s_y in float64, so it is given the scales 1 and s.
     """
-    step, (layer, bias) = _step_of(site), _layer_and_bias(site)
-    require(layer.type.dtype == "int32" and not any(step.input.zero_points), "the sums must be plain int32")
-    require(not step.input.per_channel or step.input.axis % layer.type.rank == _channel_axis(layer), "not by channel")
-    reach = _reach(layer, bias)
-    require(not step.overflows_before(*reach) and not step.overflows_after(*reach), "an int32 sum may overflow")
-    stages = {activation: OutputStage.of(dtype, step.output, activation) for activation in ACTIVATIONS}
+    requantization = _requantization_of(site)
+    layer, bias = _layer_and_bias(site)
+    require(layer.type.dtype == "int32" and not any(requantization.input.zero_points), "the sums must be plain int32")
+    require(
+        not requantization.input.per_channel or requantization.input.axis % layer.type.rank == _channel_axis(layer),
+        "not by channel",
+    )
+    sum_bounds = _sum_bounds(layer, bias)
+    require(
+        not requantization.overflows_before(*sum_bounds) and not requantization.overflows_after(*sum_bounds),
+        "an int32 sum may overflow",
+    )
+    stages = {activation: OutputStage.of(dtype, requantization.output, activation) for activation in ACTIVATIONS}
     matching = [activation for activation, stage in stages.items() if (stage.low, stage.high) == bounds]
     result = _layer(
         layer,
-        step.input.scales,
+        requantization.input.scales,
         out_dtype=dtype,
         bias=bias,
-        output_scale=step.output.scale,
-        output_zero_point=step.output.zero_point,
+        output_scale=requantization.output.scale,
+        output_zero_point=requantization.output.zero_point,
         activation=matching[0] if matching else None,
-        rounding=step.rounding,
+        rounding=requantization.rounding,
     )
     return result if matching else np.clip(result, *bounds)
 
@@ -93,7 +101,8 @@ def _bias(addition: Site, bias: Array, layer: Site) -> Array:
     if addition.name == "nn.bias_add":
         require(int(addition.attributes.axis) % rank == axis, "the bias must be by channel")
         return bias
-    require(((1,) * rank + bias.shape)[axis - rank] == bias.size, "the bias must be by channel")
+    broadcast_shape = (1,) * (rank - bias.ndim) + bias.shape
+    require(broadcast_shape[axis] == bias.size, "the bias must be by channel")
     return bias.reshape(() if bias.size == 1 else (bias.size,))
 
 
@@ -101,7 +110,7 @@ def _channel_axis(layer: Site) -> int:
     return layer.type.rank - 1 if layer.name == "qnn.dense" else str(layer.attributes.data_layout).index("C")
 
 
-def _reach(layer: Site, bias: Array) -> tuple[int, int]:
+def _sum_bounds(layer: Site, bias: Array) -> tuple[int, int]:
     """Bounds on the biased sums, from the operands' types."""
     low, high = limits("int32")
     data, weight = layer.operand(0), layer.operand(1)
@@ -114,7 +123,9 @@ def _reach(layer: Site, bias: Array) -> tuple[int, int]:
 
 
 def _layer(site: Site, kernel_scale: Any, **keywords: Any) -> Array:
-    operands, attributes = (site.operand(0), site.operand(1)), site.attributes
+    """Our dense layer or convolution for the stock one at `site`, with an input scale of 1."""
+    operands = site.operand(0), site.operand(1)
+    attributes = site.attributes
     input_zero_point, kernel_zero_point = site.constants(2, 3)
     zero_points = input_zero_point, kernel_zero_point
     for operand, zero_point in zip(operands, zero_points, strict=True):

@@ -1,4 +1,4 @@
-"""Relay's integer requantization, and how far ours is the same.
+"""Relay's integer requantization, and the conditions under which ours gives the same bytes.
 
 Relay computes, with m = input_scale / output_scale,
 
@@ -21,7 +21,7 @@ from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import Multiplier
 from relay_qext.transform.stock_qnn.site import Site
 
-_LEAST, _MOST = limits("int32")
+_INT32_MIN, _INT32_MAX = limits("int32")
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,19 @@ class Requantization:
     def of(
         cls, site: Site, scale: Array, zero_point: Array, output_scale: Array, output_zero_point: Array
     ) -> "Requantization":
-        """The step as a call asks for it. Only `qnn.requantize` has attributes for that; the others take defaults."""
-        rounding, compute_dtype = (
-            default if (asked := str(getattr(site.attributes, name, "None"))) == "None" else asked
-            for name, default in zip(("rounding", "compute_dtype"), site.rewriter.requantize_defaults(), strict=True)
-        )
+        """The requantization inside a call. Only `qnn.requantize` has attributes for it; others use the defaults."""
+        default_rounding, default_compute_dtype = site.rewriter.requantize_defaults()
+        rounding = _attribute(site, "rounding", default_rounding)
+        compute_dtype = _attribute(site, "compute_dtype", default_compute_dtype)
         require(compute_dtype == "int64", "Relay's float forms round after adding the zero point")
         require(rounding in ("UPWARD", "TONEAREST"), "Relay has no such rounding")
         source = read_quantization(scale, zero_point, int(getattr(site.attributes, "axis", -1)))
         output = read_quantization(output_scale, output_zero_point)
         require(output.scale > 0, "the output's scale is a divisor")
-        reals = np.array(source.scales) / output.scale
-        require(((reals == 0) | ((reals >= 2.0**-33) & (reals < 2.0**31))).all(), "Relay shifts past its type's width")
-        multiplier = Multiplier.of(reals[0])
+        ratios = np.array(source.scales) / output.scale
+        in_range = (ratios >= 2.0**-33) & (ratios < 2.0**31)
+        require(((ratios == 0) | in_range).all(), "Relay shifts past its type's width")
+        multiplier = Multiplier.of(ratios[0])
         is_shift = rounding == "UPWARD" and np.ndim(scale) == 0 and multiplier.mantissa == 1 << 30
         shift = 1 - int(multiplier.exponent) if is_shift else 0
         require(shift < 32, "Relay shifts past its type's width")
@@ -55,17 +55,21 @@ class Requantization:
 
     def overflows_before(self, low: int, high: int) -> bool:
         """Whether a sum ahead of the product can leave int32, for an input in this range."""
-        return low - max(self.input.zero_points) < _LEAST or high - min(self.input.zero_points) + self.half > _MOST
+        return (
+            low - max(self.input.zero_points) < _INT32_MIN
+            or high - min(self.input.zero_points) + self.half > _INT32_MAX
+        )
 
     def overflows_after(self, low: int, high: int) -> bool:
-        reach = max(abs(end - zero_point) for end in (low, high) for zero_point in self.input.zero_points)
-        largest = reach * max(self.input.scales) / self.output.scale
-        return self.output.zero_point != 0 and largest + abs(self.output.zero_point) + 1 > _MOST
+        """Whether adding the output's zero point can leave int32, for an input in this range."""
+        magnitude = max(abs(end - zero_point) for end in (low, high) for zero_point in self.input.zero_points)
+        largest = magnitude * max(self.input.scales) / self.output.scale
+        return self.output.zero_point != 0 and largest + abs(self.output.zero_point) + 1 > _INT32_MAX
 
-    def apply(self, value: Array, dtype: str, reach: tuple[int, int] | None = None) -> Array:
-        """`reach` bounds the value more tightly than its type does."""
+    def apply(self, value: Array, dtype: str, bounds: tuple[int, int] | None = None) -> Array:
+        """Requantize as Relay does. Give `bounds` if the value's range is known to be narrower than its type's."""
         value = value.astype("int32") if value.dtype == "int64" else value
-        low, high = reach or limits(value.dtype)
+        low, high = bounds or limits(value.dtype)
         zero_points, axis = self.input.zero_points, self.input.axis
         if self.overflows_before(low, high):
             value = _wrapping_sum(value, self.half - self.input.zero_point_array(value.ndim))
@@ -80,8 +84,14 @@ class Requantization:
         return saturated(_wrapping_sum(requantized(0, "int32"), self.output.zero_point), dtype)
 
 
+def _attribute(site: Site, name: str, default: str) -> str:
+    """Relay spells an attribute that is not set as the string "None"."""
+    value = str(getattr(site.attributes, name, "None"))
+    return default if value == "None" else value
+
+
 def _wrapping_sum(value: Array, offset: Array) -> Array:
-    """By way of int64, since LLVM may assume that an int32 sum does not overflow."""
+    """An int32 sum that wraps. It is computed in int64, since LLVM may assume that an int32 sum does not overflow."""
     return (widen(value) + offset).astype(np.int32)
 
 

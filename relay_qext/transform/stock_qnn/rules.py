@@ -1,5 +1,6 @@
-"""The rule for each stock operator. One returns None, or raises OperatorError, to leave a call alone."""
+"""The rule for each stock operator. A rule returns None, or raises OperatorError, to leave a call alone."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,16 +16,20 @@ from relay_qext.transform.stock_qnn.site import Site
 
 def _quantize(site: Site) -> Array:
     """At run time Relay divides by a scalar scale as x * (1 / scale), which differs near ties."""
-    data, (scale, zero_point), dtype = site.operand(0), site.constants(1, 2), site.type.dtype
+    data = site.operand(0)
+    scale, zero_point = site.constants(1, 2)
+    dtype = site.type.dtype
     require(data.dtype == "float32" and scale.all(), "the data must be float32, and the scale a divisor")
     require(dtype != "int32" or not zero_point.any(), "Relay adds the zero point in float32")
-    if scale.ndim == 0 and np.frexp(scale)[0] != 0.5 and not site.rewriter.will_be_folded(site.arguments[0]):
+    is_power_of_two = np.frexp(scale)[0] == 0.5  # its reciprocal is exact
+    if scale.ndim == 0 and not is_power_of_two and not site.rewriter.will_be_folded(site.arguments[0]):
         data, scale = data * (np.float32(1) / scale), 1.0
     return op.quantize(data, scale, zero_point, int(site.attributes.axis), dtype)
 
 
 def _dequantize(site: Site) -> Array:
-    data, (scale, zero_point) = site.operand(0), site.constants(1, 2)
+    data = site.operand(0)
+    scale, zero_point = site.constants(1, 2)
     require(data.dtype in QUANTIZED and site.type.dtype == "float32", "Relay rounds twice for other types")
     return op.dequantize(data, scale, zero_point, int(site.attributes.axis))
 
@@ -37,9 +42,9 @@ def _concatenate(site: Site) -> Array:
     rounding = None
     for part, scale, zero_point in zip(parts, scales, zero_points, strict=True):
         if read_quantization(scale, zero_point) != read_quantization(*output):
-            step = Requantization.of(site, scale, zero_point, *output)
-            require(not step.overflows_after(*limits(part.dtype)), "an int32 sum may overflow")
-            rounding = step.rounding
+            requantization = Requantization.of(site, scale, zero_point, *output)
+            require(not requantization.overflows_after(*limits(part.dtype)), "an int32 sum may overflow")
+            rounding = requantization.rounding
     return op.concatenate(parts, scales, zero_points, *output, int(site.attributes.axis), rounding=rounding)
 
 
@@ -60,9 +65,10 @@ def _multiply(site: Site) -> Array:
     first, second = site.operand(0), site.operand(1)
     product = centred(first, read_quantization(*left)) * centred(second, read_quantization(*right))
     low, high = limits(first.dtype)
-    largest = max(high - int(left[1]), int(left[1]) - low) * max(high - int(right[1]), int(right[1]) - low)
-    step = Requantization.of(site, left[0] * right[0], np.int32(0), *output)
-    return step.apply(product, site.type.dtype, (-largest, largest) if largest < 2**31 else None)
+    zero_points = int(left[1]), int(right[1])
+    largest = math.prod(max(high - zero_point, zero_point - low) for zero_point in zero_points)
+    requantization = Requantization.of(site, left[0] * right[0], np.int32(0), *output)
+    return requantization.apply(product, site.type.dtype, (-largest, largest) if largest < 2**31 else None)
 
 
 def _binary_quantizations(site: Site) -> tuple[list[Array], list[Array], list[Array]]:

@@ -12,18 +12,17 @@ from relay_qext.op.registration import constant_value
 
 
 class Site:
-    """A method raises OperatorError where the call is not as a rule needs it."""
+    """One call in the module. Its methods raise OperatorError if the call lacks what the rule asks for."""
 
     def __init__(self, call: Any, rewriter: Any, inputs: list[tuple[Tensor, Any]] | None = None) -> None:
         form = expressions.dissect(call)
         assert isinstance(form, forms.OperatorCall)
-        self.name, self.arguments, self.attributes, self.origin = (
-            form.name,
-            form.arguments,
-            form.attributes,
-            form.origin,
-        )
-        self.call, self.rewriter = call, rewriter
+        self.name = form.name
+        self.arguments = form.arguments
+        self.attributes = form.attributes
+        self.origin = form.origin
+        self.call = call
+        self.rewriter = rewriter
         self._inputs = [] if inputs is None else inputs  # shared by all the calls that one rule takes in
 
     @property
@@ -31,11 +30,13 @@ class Site:
         return _static_type(self.call)
 
     def value_of(self, expression: Any) -> Array:
+        """A constant as an array. Any other expression becomes an input of the graph that replaces the call."""
         rewritten = self.rewriter.rewritten(expression)
         if (constant := constant_value(rewritten)) is not None:
             return constant
-        self._inputs.append((Tensor(_static_type(expression)), rewritten))
-        return self._inputs[-1][0]
+        tensor = Tensor(_static_type(expression))
+        self._inputs.append((tensor, rewritten))
+        return tensor
 
     def operand(self, index: int) -> Array:
         return self.value_of(self.arguments[index])
