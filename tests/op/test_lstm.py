@@ -153,16 +153,26 @@ class TestTextbookPeephole:
             """Times 2^-shift: a half with ties up, then the rest with ties away from zero."""
             return nearest(np.floor(value / 2 + 0.5) / 2 ** (shift - 1))
 
-        def sat(value, bits=15):
+        def saturate(value, bits=15):
             return np.clip(value, -(2**bits), 2**bits - 1)
 
-        state, cell, outputs = np.zeros((self.BATCH, len(projection)), int), np.zeros((self.BATCH, self.UNITS), int), []
+        def gate(total, weights, cell):
+            return gates.sigmoid(saturate(total + twice(weights * cell, 1)))
+
+        state = np.zeros((self.BATCH, len(projection)), int)
+        cell = np.zeros((self.BATCH, self.UNITS), int)
+        outputs = []
         for row in x.astype(int):
-            sums = [sat(sat(row @ input_weights[g].T + biases[g]) + state @ recurrent_weights[g].T) for g in range(4)]
-            admit, forget = (gates.sigmoid(sat(sums[g] + twice(peepholes[g] * cell, 1))) for g in range(2))
-            cell = sat(nearest(forget * cell / 2**15) + nearest(admit * gates.tanh(sums[2]) / 2**18))
-            emit = gates.sigmoid(sat(sums[3] + twice(peepholes[3] * cell, 1)))
-            state = sat(twice(sat(twice(emit * gates.tanh(cell), 23), 7) @ projection.T, 7), 7)
+            sums = [
+                saturate(saturate(row @ from_input.T + bias) + state @ from_state.T)
+                for from_input, from_state, bias in zip(input_weights, recurrent_weights, biases, strict=True)
+            ]
+            input_gate = gate(sums[0], peepholes[0], cell)
+            forget_gate = gate(sums[1], peepholes[1], cell)
+            cell = saturate(nearest(forget_gate * cell / 2**15) + nearest(input_gate * gates.tanh(sums[2]) / 2**18))
+            output_gate = gate(sums[3], peepholes[3], cell)
+            hidden = saturate(twice(output_gate * gates.tanh(cell), 23), 7)
+            state = saturate(twice(hidden @ projection.T, 7), 7)
             outputs.append(state)
         return [np.int8(outputs), np.int8(state), np.int16(cell)]
 
