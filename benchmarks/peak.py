@@ -37,7 +37,7 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
                 total.assign(instructions.dot(builder, total.value, data, factor))
     for slot, total in zip(slots, sums, strict=True):
         slot.store(total.value)
-    library = generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.native)
+    library = generate_code(tvm.IRModule({"peak": builder.packed_function("peak")}), parsed.tvm_target)
     run = tvm_runtime.bind(
         tvm_runtime.get_function(library, "peak"), tvm_runtime.wrap_buffer(aligned_copy(np.ones(_BYTES, np.uint8)))
     )

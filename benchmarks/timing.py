@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 import relay_qext as qext
 from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.runtime import Model
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 
 OURS, PEAK = "relay_qext", "peak"
 RIVALS = {"XNNPACK": OpResolverType.BUILTIN, "built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
@@ -59,9 +59,9 @@ def fix_thread_count() -> int:
 
 def describe_processor(threads: int) -> str:
     instructions = next(
-        (name for flag, name in _INSTRUCTION_SETS.items() if flag in this_machine.features()), "no known SIMD"
+        (name for flag, name in _INSTRUCTION_SETS.items() if flag in this_cpu.features()), "no known SIMD"
     )
-    return f"{this_machine.name()}, {instructions}, {threads} thread{'' if threads == 1 else 's'}"
+    return f"{this_cpu.name()}, {instructions}, {threads} thread{'' if threads == 1 else 's'}"
 
 
 def timed_compile(path: Path, target: str | None = None) -> tuple[Model, float]:

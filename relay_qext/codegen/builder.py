@@ -136,7 +136,7 @@ class Builder:
 
     def scalar_parameter(self, name: str, dtype: str) -> Value:
         self.parameters.append(nodes.Var(name, dtype))
-        return Value(self.parameters[-1], dtype, settled=True)
+        return Value(self.parameters[-1], dtype, is_bound=True)
 
     def pointer(self, address: Any, dtype: str) -> Pointer:
         """Memory at an address that is valid throughout the function."""
@@ -187,11 +187,11 @@ class Builder:
 
     def bind(self, value: Value) -> Value:
         """Compute a value here, once."""
-        if value.settled:
+        if value.is_bound:
             return value
         if value.dtype == "bool":
-            return replace(~self.bind(value.astype("int8")).equals(0), settled=True)
-        return replace(self.variable(value).value, settled=True)
+            return replace(~self.bind(value.astype("int8")).equals(0), is_bound=True)
+        return replace(self.variable(value).value, is_bound=True)
 
     def index(self, value: Value, limit: int) -> Index:
         """An index computed at run time, which the caller knows to lie in [0, limit)."""
@@ -199,7 +199,7 @@ class Builder:
 
     def value(self, index: Offset) -> Value:
         """An index as an int32 value."""
-        return Value(self.lower(Index.of(index)), "int32", settled=True)
+        return Value(self.lower(Index.of(index)), "int32", is_bound=True)
 
     def lower(self, index: Index) -> Any:
         """An index as a TIR expression. Indices that differ only in their constant share the rest."""

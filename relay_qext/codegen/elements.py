@@ -71,7 +71,7 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 @dataclass(frozen=True)
-class Fold:
+class Reduction:
     """A reduction: `function` over `term(position, step)` for every step of `steps`."""
 
     function: str
@@ -81,7 +81,7 @@ class Fold:
     in_order: bool = False  # whether the terms must be added one by one, in order, to round as the runtime does
 
 
-def fold_of(node: Node) -> Fold | None:
+def reduction_of(node: Node) -> Reduction | None:
     """The reduction that a node computes, or None."""
     operation, operands = node.operation, node.operands
     source = operands[0] if operands else None
@@ -94,7 +94,7 @@ def fold_of(node: Node) -> Fold | None:
 
         steps = tuple(operands[0].shape[axis] for axis in axes)
         reads_rows = all(size == 1 for size in operands[0].shape[axes[-1] + 1 :])
-        return Fold(operation.function, steps, element, reads_rows)
+        return Reduction(operation.function, steps, element, reads_rows)
     if isinstance(operation, graph.MatrixProduct):
 
         def product(elements: Elements, position: Position, step: Position) -> Value:
@@ -103,11 +103,11 @@ def fold_of(node: Node) -> Fold | None:
 
         return _sum_of_products(operands[0].shape[-1:], product, reads_rows=True, in_order=operation.in_order)
     if isinstance(operation, graph.Convolution | graph.WindowMaximum):
-        return _window_fold(operation, operands)
+        return _window_reduction(operation, operands)
     return None
 
 
-def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: Sequence[Array]) -> Fold:
+def _window_reduction(operation: graph.Convolution | graph.WindowMaximum, operands: Sequence[Array]) -> Reduction:
     def tap(elements: Elements, position: Position, step: Position, channel: Index) -> Value:
         row = position[1] * operation.strides[0] + step[0] * operation.dilation[0]
         column = position[2] * operation.strides[1] + step[1] * operation.dilation[1]
@@ -117,7 +117,7 @@ def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: S
         return tap(elements, position, step, channel=position[3])
 
     if isinstance(operation, graph.WindowMaximum):
-        return Fold("maximum", operation.size, pooled, reads_rows=False)
+        return Reduction("maximum", operation.size, pooled, reads_rows=False)
     filters, *window, depth = operands[1].shape
     filters_per_group = filters // (operands[0].shape[3] // depth)
 
@@ -128,11 +128,11 @@ def _window_fold(operation: graph.Convolution | graph.WindowMaximum, operands: S
     return _sum_of_products((*window, depth), product, reads_rows=depth > 1, in_order=operation.in_order)
 
 
-def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in_order: bool) -> Fold:
+def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in_order: bool) -> Reduction:
     def rounded_product(elements: "Elements", position: Position, step: Position) -> Value:
         return rounded(product(elements, position, step))
 
-    return Fold("add", steps, rounded_product if in_order else product, reads_rows, in_order)
+    return Reduction("add", steps, rounded_product if in_order else product, reads_rows, in_order)
 
 
 def rounded(product: Value) -> Value:
@@ -181,14 +181,14 @@ class Elements:
         return self._known[key]
 
     def compute(self, node: Node, position: Position) -> Value:
-        fold = fold_of(node)
-        if fold is None:
+        reduction = reduction_of(node)
+        if reduction is None:
             return self._element(node.operation, node.operands, position)
         dtype = node.results[0].type.dtype
-        total = self.builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
-        with self.builder.nest(fold.steps) as step:
-            term = self.builder.bind(fold.term(self.scope(), position, step))
-            total.assign(SCALAR_FUNCTIONS[fold.function](total.value, term))
+        total = self.builder.variable(Value.constant(graph.identity(reduction.function, dtype), dtype))
+        with self.builder.nest(reduction.steps) as step:
+            term = self.builder.bind(reduction.term(self.scope(), position, step))
+            total.assign(SCALAR_FUNCTIONS[reduction.function](total.value, term))
         return total.value
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from relay_qext import graph
-from relay_qext.codegen.elements import fold_of
+from relay_qext.codegen.elements import reduction_of
 from relay_qext.codegen.kernel import alias_offset
 from relay_qext.codegen.loop_nest import LoopNest
 from relay_qext.graph import Array, Graph, Node, Tensor, TensorType, is_constant, originating
 
 _VIEWS = graph.Reshape | graph.Transpose | graph.Slice | graph.Broadcast
 _REGIONS = graph.Concatenate | graph.Pad | graph.Scatter  # written region by region, so always the last step of a nest
-_FOLDS = graph.Reduce | graph.MatrixProduct | graph.Convolution | graph.WindowMaximum
-PRIMITIVES = _VIEWS | _REGIONS | _FOLDS | graph.Elementwise | graph.Cast | graph.Take
+_REDUCTIONS = graph.Reduce | graph.MatrixProduct | graph.Convolution | graph.WindowMaximum
+PRIMITIVES = _VIEWS | _REGIONS | _REDUCTIONS | graph.Elementwise | graph.Cast | graph.Take
 
 _DEEPEST_NEST = 60  # nodes; elements are emitted recursively, and Python's stack is limited
 
@@ -68,11 +68,11 @@ def _choose_stored(source: Graph, vectorizes: bool) -> tuple[set[Node], set[Node
         accesses = accesses_to.get(result, set())
         depth = depths.get(result, 0)
         is_reread = len(accesses) > 1 or any(access.repeats for access in accesses)
-        fold = fold_of(node)
+        reduction = reduction_of(node)
         if (
             result in in_memory
             or isinstance(node.operation, _REGIONS)
-            or (fold and vectorizes and not fold.reads_rows)  # it accumulates whole rows in its result
+            or (reduction and vectorizes and not reduction.reads_rows)  # it accumulates whole rows in its result
             or (is_reread and node not in cheap and not _keeps_rows(node))
             or depth > _DEEPEST_NEST
         ):
@@ -103,8 +103,8 @@ def _operand_accesses(node: Node, index: int, result_accesses: set[_Access]) -> 
     """The accesses to one operand of a node that follow from the accesses to its result."""
     operation, operand, result = node.operation, node.operands[index], node.results[0]
     same_position = isinstance(operation, graph.Elementwise | graph.Cast) and operand.shape == result.shape
-    fold = fold_of(node)
-    reads = result.size * (math.prod(fold.steps) if fold else 1)
+    reduction = reduction_of(node)
+    reads = result.size * (math.prod(reduction.steps) if reduction else 1)
     repeats = reads > operand.size and not isinstance(operation, _REGIONS)
     for access in list(result_accesses)[:2]:  # it only matters whether there is more than one
         path = access.path if same_position else (id(node), index, hash(access.path))
@@ -150,7 +150,7 @@ def _extract(root: Node, stored: dict[int, Array]) -> tuple[Graph, list[Array]]:
 
 def _heaviest_origin(body: Graph) -> str:
     """The layer to which a profile charges a nest that spans several: the one with a reduction, if there is one."""
-    return next((node.origin for node in body.nodes() if isinstance(node.operation, _FOLDS)), "")
+    return next((node.origin for node in body.nodes() if isinstance(node.operation, _REDUCTIONS)), "")
 
 
 def _is_uniform(constant: Array) -> bool:

@@ -14,7 +14,7 @@ from relay_qext.graph import Array, Branch, Control, Graph, Scan, TensorType, Wh
 _RunPart = Callable[[int, Sequence[Pointer]], list[Pointer]]
 
 
-class Inlined:
+class InlinedGraph:
     """A graph of kernels and aliases. Its caller supplies memory for the constants and the temporaries.
 
     With `outputs_are_given`, each output is the result of a kernel, and the caller supplies its memory too. The first
@@ -96,7 +96,7 @@ class ControlKernel(Kernel):
         self.outputs: tuple[TensorType, ...] = outputs
         self.carried = _carried_count(control, len(outputs))
         # A loop's body is its last graph, and may overwrite the values that it carries.
-        self.parts = [*map(Inlined, control.graphs[:-1]), Inlined(control.graphs[-1], writable=self.carried)]
+        self.parts = [*map(InlinedGraph, control.graphs[:-1]), InlinedGraph(control.graphs[-1], writable=self.carried)]
         kernels = [kernel for part in self.parts for kernel in part.kernels]
         heaviest = max(kernels, key=lambda kernel: kernel.multiply_adds, default=None)
         self.name = type(control).__name__.lower() + (f" of {heaviest.name}" if heaviest else "")

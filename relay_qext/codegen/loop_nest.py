@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Fold, fold_of
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Reduction, reduction_of
 from relay_qext.codegen.index import flatten
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.codegen.parts import graph_part
@@ -67,8 +67,8 @@ class LoopNest(Kernel):
             if not elements.lies_at(node.operands[0], target):
                 self._copy(elements, node.operands[0], target, corner)
             self._scatter(elements, operation.function, node.operands[1], node.operands[2], target)
-        elif node and (fold := fold_of(node)) and self.vectorizes and not fold.reads_rows:
-            self._fold_rows(elements, node, fold, target)
+        elif node and (reduction := reduction_of(node)) and self.vectorizes and not reduction.reads_rows:
+            self._reduce_rows(elements, node, reduction, target)
         else:
             self._copy(elements, self.result, target, corner)
 
@@ -88,21 +88,21 @@ class LoopNest(Kernel):
                 value = elements.scope().at(updates, (update, column))
                 element.store(value if function == "replace" else SCALAR_FUNCTIONS[function](element.load(), value))
 
-    def _fold_rows(self, elements: Elements, node: Node, fold: Fold, target: Pointer) -> None:
+    def _reduce_rows(self, elements: Elements, node: Node, reduction: Reduction, target: Pointer) -> None:
         """Accumulate a whole row of the result at each step, so that the innermost loop reads adjacent elements."""
         builder = elements.builder
         shape = self.result.shape
         last = max((axis for axis, size in enumerate(shape) if size > 1), default=0)
         with builder.nest(shape[:last], self.parallel) as row:
             with builder.nest(shape[last:]) as column:
-                start = Value.constant(graph.identity(fold.function, target.dtype), target.dtype)
+                start = Value.constant(graph.identity(reduction.function, target.dtype), target.dtype)
                 (target + flatten(row + column, shape)).store(start)
-            with builder.nest(fold.steps) as step, builder.nest(shape[last:]) as column:
+            with builder.nest(reduction.steps) as step, builder.nest(shape[last:]) as column:
                 total = target + flatten(row + column, shape)
-                term = builder.bind(fold.term(elements.scope(), row + column, step))
-                total.store(SCALAR_FUNCTIONS[fold.function](total.load(), term))
+                term = builder.bind(reduction.term(elements.scope(), row + column, step))
+                total.store(SCALAR_FUNCTIONS[reduction.function](total.load(), term))
 
 
 def _scalar_operations(node: Node) -> int:
-    fold = fold_of(node)
-    return node.results[0].size * (math.prod(fold.steps) if fold else 1)
+    reduction = reduction_of(node)
+    return node.results[0].size * (math.prod(reduction.steps) if reduction else 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from relay_qext.codegen import Builder, Pointer, group_into_nests
-from relay_qext.codegen.inline import ControlKernel, Inlined
+from relay_qext.codegen.inline import ControlKernel, InlinedGraph
 from relay_qext.graph import Array, Control, Graph, Node, Operation
 from relay_qext.graph.registered import RegisteredOperation
 
@@ -61,7 +61,7 @@ class PortableCode:
     """A graph as the body of one TIR function, for a host's own pipeline to call."""
 
     def __init__(self, graph: Graph) -> None:
-        self.inlined = Inlined(_lower_portably(graph))
+        self.inlined = InlinedGraph(_lower_portably(graph))
         self.constants = self.inlined.constants
 
     def body(self, inputs: Sequence[Any], constants: Sequence[Any], outputs: Sequence[Any]) -> Any:

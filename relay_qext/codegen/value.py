@@ -29,11 +29,11 @@ class Value:
     expression: Any
     dtype: str  # of one lane
     lanes: int = 1
-    settled: bool = False  # whether it is cheap to use again, and cannot change
+    is_bound: bool = False  # whether it is cheap to use again, and cannot change
 
     @classmethod
     def constant(cls, number: float, dtype: str, lanes: int = 1) -> "Value":
-        scalar = cls(nodes.const(np.array(number).astype(dtype).item(), dtype), dtype, settled=True)
+        scalar = cls(nodes.const(np.array(number).astype(dtype).item(), dtype), dtype, is_bound=True)
         return scalar.broadcast(lanes)
 
     @classmethod
@@ -141,12 +141,12 @@ class Value:
         if dtype == self.dtype:
             return self
         lanes = self.nbytes // size_of(dtype)
-        return Value(nodes.reinterpret(vector_type(dtype, lanes), self.expression), dtype, lanes, self.settled)
+        return Value(nodes.reinterpret(vector_type(dtype, lanes), self.expression), dtype, lanes, self.is_bound)
 
     def broadcast(self, lanes: int) -> "Value":
         if lanes == self.lanes:
             return self
-        return Value(nodes.Broadcast(self.expression, lanes), self.dtype, lanes, self.settled)
+        return Value(nodes.Broadcast(self.expression, lanes), self.dtype, lanes, self.is_bound)
 
     def pick(self, lanes: Iterable[int]) -> "Value":
         return shuffle([self], lanes)
@@ -180,7 +180,7 @@ def intrinsic(name: str, dtype: str, lanes: int, *operands: Value) -> Value:
 @cache
 def _constant_vector(numbers: tuple[int, ...], dtype: str) -> Value:
     joined = join([Value.constant(number, dtype) for number in numbers])
-    return Value(joined.expression, dtype, len(numbers), settled=True)
+    return Value(joined.expression, dtype, len(numbers), is_bound=True)
 
 
 def integer(number: int) -> Any:

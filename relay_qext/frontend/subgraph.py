@@ -78,7 +78,7 @@ class Conversion:
             groups.setdefault((operator.name, reason), []).append(operator)
         entries = []
         for (name, reason), operators in groups.items():
-            place = f"first at {quoted(first_tensor(operators[0]))}"
+            place = f"first at {quoted(first_tensor_name(operators[0]))}"
             details = f"{place}: {reason}" if reason else place
             entries.append(f"{printable(name)} x{len(operators)} ({details})")
         if entries:
@@ -95,7 +95,7 @@ class Conversion:
         except (ModelError, OperatorError) as error:
             # After an unsupported operator, shapes come from stand-ins and may be wrong, so a misfit proves nothing.
             if not self.unsupported:
-                place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor(operator))})"
+                place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor_name(operator))})"
                 raise ModelError(f"{place}: {error}") from None
         return [_stand_in(output) for output in operator.outputs]
 
@@ -122,7 +122,7 @@ def _check_broadcast(layer: Layer) -> None:
 
 def label(operator: OperatorRecord) -> str:
     """How profiles and spans name a layer."""
-    return f"{operator.name} {first_tensor(operator)}"
+    return f"{operator.name} {first_tensor_name(operator)}"
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
@@ -159,6 +159,6 @@ def _stand_in(tensor: TensorRecord) -> Tensor:
     return Tensor(TensorType(tensor.shape, tensor.dtype if tensor.dtype in DTYPES else "int32"))
 
 
-def first_tensor(operator: OperatorRecord) -> str:
+def first_tensor_name(operator: OperatorRecord) -> str:
     """The name of the first output, or of the first input if there is no output."""
     return next((tensor.name for tensor in (*operator.outputs, *operator.inputs) if tensor), "")

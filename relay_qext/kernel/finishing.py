@@ -15,7 +15,7 @@ from relay_qext.kernel.epilogue import Cell, Epilogue
 from relay_qext.kernel.loops import load_partly
 
 
-class Step(Protocol):
+class FusedStep(Protocol):
     """Maps a vector of outputs to another. If `has_operand`, `extra` points to the tensor or table that it reads."""
 
     @property
@@ -73,7 +73,7 @@ class Output:
 
     epilogue: Epilogue
     target: Pointer
-    steps: Sequence[tuple[Step, Pointer]] = ()
+    steps: Sequence[tuple[FusedStep, Pointer]] = ()
 
     def store(self, builder: Builder, cells: Sequence[Cell]) -> None:
         size = self.epilogue.instructions.narrowed_vectors if self.epilogue.narrows else 1
@@ -86,7 +86,7 @@ class Output:
                 (self.target + offset).store(outputs.pick(lanes))
 
 
-class Finishing(Kernel):
+class FusibleKernel(Kernel):
     """A kernel into which further steps can be fused.
 
     Its operands are the data, the weights and the epilogue's table, then any of its own, and then those of the steps.
@@ -99,7 +99,7 @@ class Finishing(Kernel):
     epilogue: Epilogue
     shape: tuple[int, ...]  # NHWC
     dtype: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[FusedStep, ...] = ()
     pitch: int  # the distance between two pixels of the result, in elements
     channels: NDArray[Any]  # the output channel of each lane of the epilogue's table
     first_channel = 0
@@ -110,10 +110,10 @@ class Finishing(Kernel):
         return f"{stages} {self.epilogue.instructions.name} ({self.epilogue.name})"
 
     @property
-    def can_write_in_place(self) -> bool:
+    def can_write_strips(self) -> bool:
         return self.pitch == self.shape[3] and not any(isinstance(step, Residual) for step in self.steps)
 
-    def followed_by(self, step: Step, dtype: str) -> Self:
+    def followed_by(self, step: FusedStep, dtype: str) -> Self:
         fused = copy.copy(self)
         fused.steps, fused.dtype = (*self.steps, step), dtype
         return fused

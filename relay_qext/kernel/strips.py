@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from relay_qext.codegen import Builder, Kernel, Pointer
-from relay_qext.codegen.inline import Inlined
+from relay_qext.codegen.inline import InlinedGraph
 from relay_qext.graph import Graph, TensorType
 
 
-class Strips(Kernel):
+class StripChain(Kernel):
     """Runs `body`, the graph of one strip, `count` times. Temporaries lie on the stack, so strips are independent.
 
     Each strip gets its own slice of the operands that `is_cut` marks, and the whole of the others.
     """
 
     def __init__(self, body: Graph, count: int, is_cut: Sequence[bool], results: tuple[TensorType, ...]) -> None:
-        self.body = Inlined(body, outputs_are_given=True)
+        self.body = InlinedGraph(body, outputs_are_given=True)
         self.count, self.is_cut, self.results = count, is_cut, results
         self.name = "strips of " + ", ".join(dict.fromkeys(kernel.name for kernel in self.body.kernels))
         self.tuned = all(kernel.tuned for kernel in self.body.kernels)

@@ -12,7 +12,7 @@ import tvm
 from tvm.target import codegen
 
 from relay_qext.errors import TargetError
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 
 _X86_SPELLED_ALIKE = (
     "ssse3 popcnt avx avx2 fma f16c bmi2 movbe sse4a gfni avx512f avx512bw avx512dq avx512vl avx512cd avx512vbmi"
@@ -37,7 +37,7 @@ class Target:
     kind: str  # such as "llvm" or "cuda"
     architecture: str
     features: frozenset[str]  # as LLVM names them
-    native: Any  # TVM's own object
+    tvm_target: Any  # TVM's own object
 
     @property
     def cpu_flags(self) -> tuple[str, ...]:
@@ -158,7 +158,7 @@ def _describe_this_cpu(architecture: str, requested: list[str]) -> dict[str, Any
         raise TargetError(f"-mcpu=native means this machine's CPU, which is no {architecture}")
     cpu = str(codegen.llvm_get_system_cpu())
     implied = set(map(str, codegen.llvm_get_cpu_features(_tvm_target({"kind": "llvm", "mcpu": cpu}))))
-    reported = this_machine.features()
+    reported = this_cpu.features()
     corrections = [
         ("+" if flag in reported else "-") + feature
         for feature, flag in _EXTENSIONS.get(architecture, {}).items()

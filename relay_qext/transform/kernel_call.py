@@ -8,7 +8,7 @@ from relay_qext.op.operator import Operator
 
 
 @dataclass(frozen=True)
-class KernelCall(Operator, name="kernel", arity=None, canonical=False):
+class KernelCall(Operator, name="kernel", canonical=False):
     """Calls a TIR function of the module with a pointer for each operand, and then for each result."""
 
     function: str

@@ -5,7 +5,7 @@ import pytest
 
 import relay_qext as qext
 from relay_qext.driver.compiler import CompileOptions, compile_with
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from tests.support.cases import CASES, draw
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
@@ -46,7 +46,7 @@ def test_the_target_selects_its_kernels(name):
     model = compile_with(draw("conv__int8_3_to_17_stride2"), options)
     assert f" {name} (" in model.manifest.steps[0].kernel
     assert SETS[name][2] in dumps["asm"]
-    if model.manifest.architecture != this_machine.architecture():
+    if model.manifest.architecture != this_cpu.architecture():
         with pytest.raises(qext.TargetError, match="aarch64"):
             model.run(np.zeros(model.inputs[0].shape, "int8"))
 

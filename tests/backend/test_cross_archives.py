@@ -6,13 +6,13 @@ import pytest
 
 import relay_qext as qext
 from relay_qext.driver.cli import main
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from tests.support.cross import Platform, execute
 from tests.support.tiny_models import noise
 
 ARM = Platform("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76", "aarch64-linux-gnu-gcc")
 
-pytestmark = pytest.mark.skipif(this_machine.architecture() == "aarch64", reason="AArch64 is not foreign here")
+pytestmark = pytest.mark.skipif(this_cpu.architecture() == "aarch64", reason="AArch64 is not foreign here")
 
 
 @pytest.fixture(scope="module")
@@ -38,16 +38,16 @@ def test_loading_on_another_architecture_is_refused(archive):
 
 
 def test_loading_on_an_older_arm_is_refused(archive, monkeypatch):
-    monkeypatch.setattr(this_machine, "architecture", lambda: "aarch64")
-    monkeypatch.setattr(this_machine, "features", lambda: frozenset({"fp", "asimd", "crc32"}))  # a Cortex-A53
+    monkeypatch.setattr(this_cpu, "architecture", lambda: "aarch64")
+    monkeypatch.setattr(this_cpu, "features", lambda: frozenset({"fp", "asimd", "crc32"}))  # a Cortex-A53
     with pytest.raises(qext.Error, match=r"needs .*asimddp"):
         qext.load(archive)
 
 
 def test_32_bit_arm_code_needs_its_vector_unit(chain_path, monkeypatch):
     model = qext.compile(chain_path, "llvm -mtriple=armv7a-linux-gnueabihf -mcpu=cortex-a7")
-    monkeypatch.setattr(this_machine, "architecture", lambda: "arm")
-    monkeypatch.setattr(this_machine, "features", lambda: frozenset({"vfp", "vfpv3"}))
+    monkeypatch.setattr(this_cpu, "architecture", lambda: "arm")
+    monkeypatch.setattr(this_cpu, "features", lambda: frozenset({"vfp", "vfpv3"}))
     with pytest.raises(qext.Error, match="needs idiva, neon, vfpv4"):
         model.run(noise())
 

@@ -23,7 +23,7 @@ from relay_qext.driver.cli import main
 from relay_qext.driver.verify import comparison
 from relay_qext.runtime.archive import read_archive, write_archive
 from relay_qext.runtime.remote import Address, Farm, tracker
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from tests.support import tiny_models
 from tests.support.documentation import ROOT, commands, examples
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
@@ -178,7 +178,7 @@ def test_a_cpu_that_lacks_an_instruction_is_refused_and_stays_in_service(tvmc):
 
 
 @pytest.mark.skipif(
-    this_machine.is_native("aarch64") or not shutil.which("aarch64-linux-gnu-gcc"),
+    this_cpu.is_native("aarch64") or not shutil.which("aarch64-linux-gnu-gcc"),
     reason="needs a cross compiler for AArch64",
 )
 def test_code_for_another_architecture_is_linked_and_then_refused_by_the_server(tvmc):

@@ -33,7 +33,7 @@ def apply(primitive, instructions, operands):
         slots[-1].store(primitive(instructions, builder, *vectors))
     module = tvm.IRModule({"primitive": builder.packed_function("primitive")})
     flat = aligned_copy(memory.ravel())
-    function = tvm_runtime.get_function(generate_code(module, parse_target(None).native), "primitive")
+    function = tvm_runtime.get_function(generate_code(module, parse_target(None).tvm_target), "primitive")
     function(tvm_runtime.wrap_buffer(flat))
     return flat.reshape(memory.shape)[:, -1]
 

@@ -10,7 +10,7 @@ from relay_qext.runtime import Model, TensorInfo, tvm_runtime
 from relay_qext.runtime.executor import NativeExecutor
 from relay_qext.runtime.manifest import Manifest, Slot, Step
 from relay_qext.runtime.timing import time_runs, time_steps
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from tests.support.tiny_models import CHAIN_INPUT, chain, expected, noise, pair
 
 
@@ -35,7 +35,7 @@ def accumulator(length=16, **changes):
     x, y, total = (TensorInfo(name, (length,), "int32") for name in ("x", "y", "total"))
     slots = (Slot(x, 0),), (Slot(y, 4 * length),), (Slot(total, 8 * length, initial_offset=0),)
     manifest = Manifest(
-        tvm_runtime.NAME, "llvm", this_machine.architecture(), (), 12 * length, *slots, (Step("y", "add", False, 0),)
+        tvm_runtime.NAME, "llvm", this_cpu.architecture(), (), 12 * length, *slots, (Step("y", "add", False, 0),)
     )
     constants = np.full(length, 100, np.int32).view(np.uint8)
     return Model(NativeExecutor(dataclasses.replace(manifest, **changes), constants, Accumulator(length)))

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from relay_qext.graph import is_constant
-from relay_qext.runtime.executor.arena import Arena
+from relay_qext.runtime.executor.arena import CpuWorkspace
 from relay_qext.transform.plan.planner import Planner
 
 _PAGE = mmap.PAGESIZE
@@ -62,7 +62,7 @@ def guarded(build, at_end):
 
     def new_arena():
         with mock.patch("relay_qext.runtime.executor.arena._aligned_zeros", lambda _: tensors.allocate()):
-            return Arena(
+            return CpuWorkspace(
                 model.manifest,
                 model.executor.library,
                 constants.allocate(model.executor.constants)[: model.executor.constants.size],

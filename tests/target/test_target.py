@@ -3,7 +3,7 @@ import tvm
 
 import relay_qext as qext
 from relay_qext.backend.cpu.machines import machine_for
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from relay_qext.target.parsing import parse_target
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
@@ -30,8 +30,8 @@ def test_target_selects_its_instruction_set(target, expected):
 
 def test_no_target_is_this_cpu():
     assert parse_target(None).features == parse_target("llvm -mcpu=native").features
-    assert set(parse_target(None).cpu_flags) <= this_machine.features()
-    assert ("avx2" in parse_target(None).cpu_flags) == ("avx2" in this_machine.features())
+    assert set(parse_target(None).cpu_flags) <= this_cpu.features()
+    assert ("avx2" in parse_target(None).cpu_flags) == ("avx2" in this_cpu.features())
 
 
 @pytest.mark.parametrize(

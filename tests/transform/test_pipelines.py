@@ -78,6 +78,6 @@ def test_stock_builds_keep_float_steps_apart():
     data = np.stack([np.nextafter(ties, np.float32(-np.inf)), ties, np.nextafter(ties, np.float32(np.inf))])
     content = serialize(Op("QUANTIZE", [Tensor("float32", data.shape)], Tensor("int16", data.shape, scale)))
     assert (np.rint(data / scale) != np.rint(data * (1 / scale))).any()
-    target = parse_target(None).native
+    target = parse_target(None).tvm_target
     assert_runs_like_interpreter(stock_build(qext.frontend.from_tflite(content)[0], target), content, [[data]])
     assert_runs_like_interpreter(qext.compile(content).run, content, [[data]])

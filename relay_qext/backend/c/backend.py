@@ -21,7 +21,7 @@ class CBackend(CpuBackend):
         return super().emit(kernel, node, threads=False)
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:
-        library = generate_packed(linked.module, self.target.native)
+        library = generate_packed(linked.module, self.target.tvm_target)
         dump(("c",), lambda language: statements.source_of(library, language))
         return CSourceExecutor(linked.manifest, linked.constants, library)
 

@@ -48,7 +48,7 @@ class CpuBackend(Backend):
         return builder.function()
 
     def emit_foreign(self, operator: Foreign) -> Any:
-        return foreign_code.lower(operator.call, operator.module, self.target.native)
+        return foreign_code.lower(operator.call, operator.module, self.target.tvm_target)
 
     def link(self, program: Program, module: Any) -> Linked:
         functions = link_entries(program, module, {RUN_FUNCTION: packed_run, STEP_FUNCTION: packed_step})
@@ -78,7 +78,7 @@ class CpuBackend(Backend):
         return header | {f"{request.name}.o": write_object(request.name, source, program)}
 
     def _machine_code(self, functions: Any, dump: Dump) -> Any:
-        library = generate_code(functions, self.target.native)
+        library = generate_code(functions, self.target.tvm_target)
         dump(("ll", "asm"), lambda language: statements.source_of(library, language))
         return library
 

@@ -16,7 +16,7 @@ from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBu
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Fold, Position, fold_of
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Position, Reduction, reduction_of
 from relay_qext.codegen.index import Index, flatten, unflatten
 from relay_qext.codegen.inline import ControlKernel
 from relay_qext.codegen.kernel import Kernel, Part
@@ -25,7 +25,7 @@ from relay_qext.codegen.storage import shared_offset
 from relay_qext.codegen.value import Value
 from relay_qext.graph import Array, Node, is_constant
 
-_LONG_FOLD = 48  # the fewest terms of a reduction that a warp shares
+_LONG_REDUCTION = 48  # the fewest terms of a reduction that a warp shares
 
 
 def cuda_function(kernel: Kernel, node: Node) -> Any:
@@ -55,7 +55,7 @@ def _alignment(value: Array) -> int:
 
 def _short_runs(kernel: Kernel, node: Node) -> tuple[int, Part] | None:
     """The number of runs into which the result is cut, and the kernel for one run. None if it cannot be cut."""
-    if isinstance(kernel, LoopNest) and any(map(fold_of, kernel.body.nodes())):
+    if isinstance(kernel, LoopNest) and any(map(reduction_of, kernel.body.nodes())):
         return None
     size = node.results[0].size
     # In the order of preference. Runs are long only if that still leaves enough threads.
@@ -88,10 +88,14 @@ def _emit_runs(
 def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer], target: Pointer) -> None:
     memory = dict(zip(map(id, nest.body.inputs), operands, strict=True))
     result = nest.result
-    folds = [fold for node in nest.body.nodes() if (fold := fold_of(node)) and _suits_a_warp(fold)]
-    most_results = MACHINE.busy_threads if any(fold.reads_rows for fold in folds) else MACHINE.busy_threads // WARP
+    reductions = [
+        reduction for node in nest.body.nodes() if (reduction := reduction_of(node)) and _suits_a_warp(reduction)
+    ]
+    most_results = (
+        MACHINE.busy_threads if any(reduction.reads_rows for reduction in reductions) else MACHINE.busy_threads // WARP
+    )
     by_regions = isinstance(graph.producer(result), graph.Concatenate | graph.Pad | graph.Scatter)
-    if not folds or by_regions or result.size > most_results:
+    if not reductions or by_regions or result.size > most_results:
         spread(nest, Elements(builder, memory), target)
         return
     with builder.work_items((*result.shape, WARP)) as (*position, lane):
@@ -100,28 +104,28 @@ def _emit_nest(builder: CudaBuilder, nest: LoopNest, operands: Sequence[Pointer]
             (target + flatten(position, result.shape)).store(value)
 
 
-def _suits_a_warp(fold: Fold) -> bool:
-    return math.prod(fold.steps) >= _LONG_FOLD and not fold.in_order
+def _suits_a_warp(reduction: Reduction) -> bool:
+    return math.prod(reduction.steps) >= _LONG_REDUCTION and not reduction.in_order
 
 
 class _WarpElements(Elements):
-    """The lanes of a warp compute one element: each folds a share of the terms, and then they fold their totals."""
+    """The lanes of a warp compute one element: each folds a share of the terms, and then they combine their totals."""
 
     def __init__(self, builder: CudaBuilder, memory: dict[int, Pointer], lane: Index) -> None:
         super().__init__(builder, memory)
         self.lane = lane
 
     def compute(self, node: Node, position: Position) -> Value:
-        builder, fold, dtype = self.builder, fold_of(node), node.results[0].dtype.name
-        if fold is None or not _suits_a_warp(fold):
+        builder, reduction, dtype = self.builder, reduction_of(node), node.results[0].dtype.name
+        if reduction is None or not _suits_a_warp(reduction):
             return super().compute(node, position)
-        combine, count = SCALAR_FUNCTIONS[fold.function], math.prod(fold.steps)
-        total = builder.variable(Value.constant(graph.identity(fold.function, dtype), dtype))
+        combine, count = SCALAR_FUNCTIONS[reduction.function], math.prod(reduction.steps)
+        total = builder.variable(Value.constant(graph.identity(reduction.function, dtype), dtype))
         with (
             builder.loop(math.ceil(count / WARP)) as turn,
             builder.when((step := builder.value(turn * WARP + self.lane)) < count),
         ):
-            term = fold.term(self.scope(), position, unflatten(builder.index(step, count), fold.steps))
+            term = reduction.term(self.scope(), position, unflatten(builder.index(step, count), reduction.steps))
             total.assign(combine(total.value, builder.bind(term)))
         for mask in 16, 8, 4, 2, 1:
             other = builder.bind(external("exchange", dtype, total.value, Value.constant(mask, "int32")))

@@ -36,7 +36,7 @@ class OpenclBackend(Backend):
         return Linked(tvm.IRModule(functions), self.describe(program, launches), constants)
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:
-        source = generate_source(linked.module, self.target.native)
+        source = generate_source(linked.module, self.target.tvm_target)
         dump(("cl",), lambda _: source)
         features = sorted(extensions_of(source))
         if divides_floats(source):

@@ -178,14 +178,14 @@ def _check_pass_name(name: str) -> None:
     from relay_qext.driver.disabled_passes import PASS_NAMES
     from relay_qext.runtime.tvm_runtime import global_function_names
 
-    stock_names = [function.rpartition(".")[2] for function in global_function_names() if ".transform." in function]
+    stock_common = [function.rpartition(".")[2] for function in global_function_names() if ".transform." in function]
     prefix, _, bare_name = name.rpartition(".")
     if prefix == "qext":
         _check_known("--disabled-pass", name, [f"qext.{ours}" for ours in PASS_NAMES])
     elif prefix:
-        _check_known("--disabled-pass", bare_name, stock_names)
+        _check_known("--disabled-pass", bare_name, stock_common)
     else:
-        _check_known("--disabled-pass", name, [*stock_names, *PASS_NAMES])
+        _check_known("--disabled-pass", name, [*stock_common, *PASS_NAMES])
 
 
 def _current_key(key: str, known_keys: list[str]) -> str:

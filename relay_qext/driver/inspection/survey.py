@@ -9,7 +9,7 @@ from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.converter import Shapes, declare_inputs, select_subgraph
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import called_subgraphs
-from relay_qext.frontend.subgraph import Conversion, first_tensor
+from relay_qext.frontend.subgraph import Conversion, first_tensor_name
 from relay_qext.graph import Array
 
 
@@ -49,7 +49,7 @@ class Survey:
             self._reasons[operator] = reason or _why_no_converter(operator)
             groups.setdefault((operator.name, self._reasons[operator]), []).append(operator)
         self.obstacles += [
-            Obstacle(subgraph.index, reason, name, len(operators), first_tensor(operators[0]))
+            Obstacle(subgraph.index, reason, name, len(operators), first_tensor_name(operators[0]))
             for (name, reason), operators in groups.items()
         ]
 
@@ -62,7 +62,7 @@ class Survey:
         return LayerEntry(
             operator.index,
             operator.name,
-            first_tensor(operator),
+            first_tensor_name(operator),
             inputs=tuple(self._tensor(tensor) if tensor else None for tensor in operator.inputs),
             outputs=tuple(map(self._tensor, operator.outputs)),
             options=_json_value(operator.options),

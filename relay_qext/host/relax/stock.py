@@ -9,9 +9,9 @@ from tvm.relax import op
 
 from relay_qext import graph
 from relay_qext.graph import Array, Node, ResultType, TensorType
-from relay_qext.host import forms, stock_names
+from relay_qext.host import forms, stock_common
 from relay_qext.host.relax.expressions import constant
-from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
+from relay_qext.host.stock_common import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
@@ -27,7 +27,7 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.Transpose(axes):
             return op.permute_dims(first, list(axes))
         case graph.Slice() as kept:
-            return op.strided_slice(first, list(range(len(shape))), *stock_names.slice_bounds(kept, shape))
+            return op.strided_slice(first, list(range(len(shape))), *stock_common.slice_bounds(kept, shape))
         case graph.Broadcast(new_shape):
             return op.broadcast_to(first, new_shape)
         case graph.Take(axis):
@@ -62,7 +62,7 @@ def read(call: forms.OperatorCall, operands: Sequence[Array], result: ResultType
         return None
     if name == "strided_slice":
         axes, starts, stops, *steps = (integers(argument.fields) for argument in call.arguments[1:])
-        return stock_names.read_slice(operands[0], axes, starts, stops, *steps)
+        return stock_common.read_slice(operands[0], axes, starts, stops, *steps)
     return _READERS[name](call.attributes, result, *operands) if name in _READERS else None
 
 
@@ -73,18 +73,18 @@ def _read_pad(attributes: Any, result: TensorType, value: Array) -> Array:
 
 
 def _read_scatter(attributes: Any, result: TensorType, base: Array, indices: Array, updates: Array) -> Array:
-    return stock_names.read_scatter(attributes.reduction, base, indices, updates)
+    return stock_common.read_scatter(attributes.reduction, base, indices, updates)
 
 
 def _read_matmul(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
     return left.astype(result.dtype) @ right.astype(result.dtype) if min(left.ndim, right.ndim) >= 2 else None
 
 
-_READERS: dict[str, stock_names.Reader] = {
-    **stock_names.READERS,
-    "astype": stock_names.read_cast,
-    "permute_dims": stock_names.read_transpose,
-    "concat": stock_names.read_concatenation,
+_READERS: dict[str, stock_common.Reader] = {
+    **stock_common.READERS,
+    "astype": stock_common.read_cast,
+    "permute_dims": stock_common.read_transpose,
+    "concat": stock_common.read_concatenation,
     "nn.pad": _read_pad,
     "scatter_nd": _read_scatter,
     "matmul": _read_matmul,

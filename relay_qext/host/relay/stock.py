@@ -8,9 +8,9 @@ from tvm import relay
 
 from relay_qext import graph
 from relay_qext.graph import Array, Node, ResultType, TensorType, is_constant
-from relay_qext.host import forms, stock_names
+from relay_qext.host import forms, stock_common
 from relay_qext.host.relay.expressions import constant
-from relay_qext.host.stock_names import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
+from relay_qext.host.stock_common import ELEMENTWISE_NAMES, REDUCTION_NAMES, SCATTER_NAMES, integers
 
 
 def write(node: Node, arguments: Sequence[Any]) -> Any:
@@ -33,7 +33,7 @@ def write(node: Node, arguments: Sequence[Any]) -> Any:
         case graph.Transpose(axes):
             return relay.transpose(first, axes)
         case graph.Slice() as kept:
-            return relay.strided_slice(first, *stock_names.slice_bounds(kept, shape))
+            return relay.strided_slice(first, *stock_common.slice_bounds(kept, shape))
         case graph.Broadcast(new_shape):
             return relay.broadcast_to(first, new_shape)
         case graph.Take(axis):
@@ -82,7 +82,7 @@ def _read_slice(attributes: Any, result: TensorType, value: Array) -> Array:
         return None
     axes = range(value.ndim) if attributes.axes is None else integers(attributes.axes)
     steps = integers(attributes.strides) + (1,) * value.ndim
-    return stock_names.read_slice(value, axes, integers(attributes.begin), integers(attributes.end), steps)
+    return stock_common.read_slice(value, axes, integers(attributes.begin), integers(attributes.end), steps)
 
 
 def _read_pad(attributes: Any, result: TensorType, value: Array, fill: Array) -> Array:
@@ -93,7 +93,7 @@ def _read_pad(attributes: Any, result: TensorType, value: Array, fill: Array) ->
 
 
 def _read_scatter(attributes: Any, result: TensorType, base: Array, indices: Array, updates: Array) -> Array:
-    return stock_names.read_scatter(attributes.mode, base, indices.transpose(), updates)
+    return stock_common.read_scatter(attributes.mode, base, indices.transpose(), updates)
 
 
 def _read_product(attributes: Any, result: TensorType, left: Array, right: Array) -> Array:
@@ -118,13 +118,13 @@ def _read_bias_add(attributes: Any, result: TensorType, value: Array, bias: Arra
     return value + bias.reshape([-1] + [1] * trailing_axes)
 
 
-_READERS: dict[str, stock_names.Reader] = {
-    **stock_names.READERS,
+_READERS: dict[str, stock_common.Reader] = {
+    **stock_common.READERS,
     "annotation.stop_fusion": _read_identity,
     "copy": _read_identity,
-    "cast": stock_names.read_cast,
-    "transpose": stock_names.read_transpose,
-    "concatenate": stock_names.read_concatenation,
+    "cast": stock_common.read_cast,
+    "transpose": stock_common.read_transpose,
+    "concatenate": stock_common.read_concatenation,
     "strided_slice": _read_slice,
     "layout_transform": _read_layout_transform,
     "nn.pad": _read_pad,

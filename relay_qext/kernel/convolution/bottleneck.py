@@ -39,7 +39,7 @@ class Bottleneck(Kernel):
         """The three nodes as one kernel, or None if the wide tensor is small or too many rows would be repeated."""
         expand, depthwise, project = (node.operation for node in nodes)
         assert isinstance(depthwise, SlidingDepthwise) and isinstance(project, TiledConvolution)
-        if not isinstance(expand, TiledConvolution) or not (expand.can_write_in_place and depthwise.can_write_in_place):
+        if not isinstance(expand, TiledConvolution) or not (expand.can_write_strips and depthwise.can_write_strips):
             return None
         window = depthwise.window
         batch, height, width, channels = window.data_shape

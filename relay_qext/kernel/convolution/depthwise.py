@@ -16,7 +16,7 @@ from relay_qext.graph import Array
 from relay_qext.kernel.convolution.band import Band
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.finishing import Finishing, Output
+from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.isa import conversion_offset
 from relay_qext.kernel.loops import count_tiles, load_partly, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
@@ -27,7 +27,7 @@ _EPILOGUE_INSTRUCTIONS = 4  # for each output vector, roughly
 Column = list[Value]  # one vector for each group of rows
 
 
-class SlidingDepthwise(Finishing):
+class SlidingDepthwise(FusibleKernel):
     kind = "depthwise"
 
     def __init__(self, window: Window, filters: Filters) -> None:

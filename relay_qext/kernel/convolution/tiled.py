@@ -20,14 +20,14 @@ from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
 from relay_qext.kernel.convolution.window_sums import window_sum
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.finishing import Finishing, Output
+from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
 
 _FEW_USES = 12  # of a panel's weights within a strip. With more, waiting for the first load no longer matters
 
 
-class TiledConvolution(Finishing):
+class TiledConvolution(FusibleKernel):
     """A panel is the output channels of one tile, and a step is one dot instruction for each of a tile's sums.
 
     With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product.

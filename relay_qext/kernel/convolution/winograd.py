@@ -18,7 +18,7 @@ from relay_qext.kernel.convolution.filters import Filters, Needs
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_strip, choose_tile
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.finishing import Finishing, Output
+from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors
 from relay_qext.kernel.window import Window
 
@@ -35,7 +35,7 @@ def suits(window: Window, depth: int) -> bool:
     return is_plain and is_large and depth == window.data_shape[3] and depth % 2 == 0
 
 
-class WinogradConvolution(Finishing):
+class WinogradConvolution(FusibleKernel):
     """A patch is 2x2 outputs. A block of patches is transformed, and then multiplied at each of the 16 points."""
 
     kind = "Winograd convolution"

@@ -11,7 +11,7 @@ _VECTOR_BYTES = 32
 
 
 class Insertion(Kernel):
-    """`pitch`, `first_channel` and `continues` mean what they do in `Finishing.writing_into`."""
+    """`pitch`, `first_channel` and `continues` mean what they do in `FusibleKernel.writing_into`."""
 
     name = "copy into concatenation"
     tuned = True

@@ -12,14 +12,14 @@ from relay_qext.runtime.executor.base import Inference
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest, Slot
 
-__all__ = ["Arena", "aligned_copy"]
+__all__ = ["CpuWorkspace", "aligned_copy"]
 
 
 # Up to this size, copying twice through `bytes` is cheaper than setting up one NumPy assignment.
 _SMALL_INPUT_BYTES = 2048
 
 
-class Arena:
+class CpuWorkspace:
     """A `Workspace` whose inputs, outputs and states are NumPy views of its arena."""
 
     def __init__(self, manifest: Manifest, library: tvm_runtime.Library, constants: NDArray[np.uint8]) -> None:

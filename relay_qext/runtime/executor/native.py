@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.executor.arena import Arena, aligned_copy
+from relay_qext.runtime.executor.arena import CpuWorkspace, aligned_copy
 from relay_qext.runtime.executor.base import CompilerOptions, Executor, Workspace
 from relay_qext.runtime.executor.shared_object import (
     find_compiler,
@@ -16,7 +16,7 @@ from relay_qext.runtime.executor.shared_object import (
 )
 from relay_qext.runtime.manifest import Manifest
 from relay_qext.runtime.tvm_runtime import Library
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 
 
 class NativeExecutor(Executor):
@@ -47,7 +47,7 @@ class NativeExecutor(Executor):
     def new_workspace(self) -> Workspace:
         self.check_runs_here()
         with self._lock:
-            return Arena(self.manifest, self._runnable_library(), self.constants)
+            return CpuWorkspace(self.manifest, self._runnable_library(), self.constants)
 
     def _runnable_library(self) -> Library:
         return self.library
@@ -67,7 +67,7 @@ class CSourceExecutor(NativeExecutor):
 
     def _link(self, cross_compiler: str | None, options: CompilerOptions) -> bytes:
         content = super()._link(cross_compiler, ["-O2", *split_options(options)])
-        if this_machine.is_for_other_architecture(content, self.manifest.architecture):
+        if this_cpu.is_for_other_architecture(content, self.manifest.architecture):
             raise TargetError(
                 f"an archive for the c target is for this {self.manifest.architecture} machine, and "
                 f"{find_compiler(cross_compiler)[0]} compiles for another; use an llvm target with -mtriple, "
@@ -78,13 +78,13 @@ class CSourceExecutor(NativeExecutor):
 
 def _check_cpu(manifest: Manifest) -> None:
     """Refuse code that would end the process with an illegal instruction."""
-    if not this_machine.is_native(manifest.architecture):
+    if not this_cpu.is_native(manifest.architecture):
         raise TargetError(
             f"the model was compiled for {manifest.architecture} (target {manifest.target!r}) "
-            f"and cannot run on this {this_machine.architecture()} machine"
+            f"and cannot run on this {this_cpu.architecture()} machine"
         )
-    if missing := sorted(set(manifest.cpu_features) - this_machine.features()):
+    if missing := sorted(set(manifest.cpu_features) - this_cpu.features()):
         raise TargetError(
             f"the model was compiled for {manifest.target!r} and needs {', '.join(missing)}, "
-            f"which this CPU ({this_machine.name()}) does not report; compile it again for this machine"
+            f"which this CPU ({this_cpu.name()}) does not report; compile it again for this machine"
         )

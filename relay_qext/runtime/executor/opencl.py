@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.executor.arena import Arena
+from relay_qext.runtime.executor.arena import CpuWorkspace
 from relay_qext.runtime.executor.base import DeviceExecutor, Workspace
 from relay_qext.runtime.manifest import EXACT_DIVISION, Manifest, Slot
 
@@ -45,7 +45,7 @@ class OpenclProgram:
             self.constants = cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, 0, constants)
 
 
-class OpenclWorkspace(Arena):
+class OpenclWorkspace(CpuWorkspace):
     """An arena on the device, mirrored in this process's memory. Only inputs, outputs and state are copied over."""
 
     _library: OpenclProgram

@@ -12,7 +12,7 @@ from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor import board_support
 from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 
 __all__ = ["find_compiler", "link_shared_object", "open_shared_object", "run_compiler", "split_options"]
 
@@ -37,9 +37,9 @@ def find_compiler(cross_compiler: str | None) -> list[str]:
 def link_shared_object(
     library: tvm_runtime.Library, manifest: Manifest, cross_compiler: str | None, options: str | Sequence[str] | None
 ) -> bytes:
-    if not cross_compiler and not this_machine.is_native(manifest.architecture):
+    if not cross_compiler and not this_cpu.is_native(manifest.architecture):
         raise TargetError(
-            f"linking {manifest.architecture} code on this {this_machine.architecture()} machine "
+            f"linking {manifest.architecture} code on this {this_cpu.architecture()} machine "
             f"needs a cross compiler, such as --cross-compiler {manifest.architecture}-linux-gnu-gcc"
         )
     compiler = find_compiler(cross_compiler)

@@ -17,7 +17,7 @@ from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest, Slot, TensorInfo
 from relay_qext.runtime.remote.session import Session
 from relay_qext.runtime.remote.tracker import Address
-from relay_qext.target.this_machine import listed_features
+from relay_qext.target.this_cpu import listed_features
 
 __all__ = ["Board", "RemoteModel", "check_is_for_a_cpu", "last_line"]
 

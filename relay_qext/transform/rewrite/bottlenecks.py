@@ -5,7 +5,7 @@ from relay_qext.graph import Array, Graph, Node, Reshape, originating, producer
 from relay_qext.kernel.convolution.bottleneck import Bottleneck
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
 from relay_qext.kernel.convolution.tiled import TiledConvolution
-from relay_qext.kernel.finishing import Finishing
+from relay_qext.kernel.finishing import FusibleKernel
 
 
 def join_bottlenecks(source: Graph, backend: Backend) -> Graph:
@@ -16,7 +16,7 @@ def join_bottlenecks(source: Graph, backend: Backend) -> Graph:
         value = node.operands[0]
         while len(readers[id(value)]) == 1 and isinstance(producer(value), Reshape):
             value = value.node.operands[0]
-        return value.node if len(readers[id(value)]) == 1 and isinstance(producer(value), Finishing) else None
+        return value.node if len(readers[id(value)]) == 1 and isinstance(producer(value), FusibleKernel) else None
 
     replayed: dict[Node, list[Array]] = {}
 

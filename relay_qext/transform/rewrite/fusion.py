@@ -14,7 +14,7 @@ from relay_qext.codegen import Builder, Value, join
 from relay_qext.graph import Array, Graph, Node, is_constant, originating, producer
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
-from relay_qext.kernel.finishing import Clamp, Finishing, Residual, Step
+from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
 from relay_qext.kernel.movement.insertion import Insertion
 
 
@@ -46,14 +46,14 @@ def _kernel_node(value: Array) -> Node | None:
     """The node that computes the value, if its kernel has an epilogue and writes a whole tensor of its own."""
     value = value.node.operands[0] if isinstance(producer(value), graph.Reshape) else value
     kernel = producer(value)
-    return value.node if isinstance(kernel, Finishing) and kernel.pitch == kernel.shape[3] else None
+    return value.node if isinstance(kernel, FusibleKernel) and kernel.pitch == kernel.shape[3] else None
 
 
 def _fused(node: Node, operands: list[Array], candidate: Node, position: int) -> Array:
     """The node's result from the candidate's kernel, which computes the operand at `position`, or else None."""
     kernel, result = candidate.operation, node.results[0]
     others = operands[:position] + operands[position + 1 :]
-    assert isinstance(kernel, Finishing)
+    assert isinstance(kernel, FusibleKernel)
     if result.size != operands[position].size:
         return None
     with originating(candidate.origin):
@@ -66,12 +66,12 @@ def _fused(node: Node, operands: list[Array], candidate: Node, position: int) ->
         return kernel.followed_by(step, result.dtype.name)(*candidate.operands, *extras).reshape(result.shape)
 
 
-def _is_bias(other: Array, outputs: Array, kernel: Finishing) -> bool:
+def _is_bias(other: Array, outputs: Array, kernel: FusibleKernel) -> bool:
     along_channels = is_constant(other) and other.shape[-1:] == (other.size,) == outputs.shape[-1:] == kernel.shape[3:]
     return along_channels and other.dtype == "float32" and not kernel.steps and not kernel.filters.dot.in_order
 
 
-def _as_step(node: Node, others: list[Array], position: int) -> Step | None:
+def _as_step(node: Node, others: list[Array], position: int) -> FusedStep | None:
     operation, result = node.operation, node.results[0]
     if isinstance(operation, Lookup):
         return operation.step
@@ -100,7 +100,7 @@ def _joined_in_place(node: Node, parts: list[Array], producers: list[Node | None
     assert isinstance(node.operation, graph.Concatenate)
     kernels = [candidate.operation if candidate else None for candidate in producers]
     placed = [
-        isinstance(kernel, Finishing) and kernel.can_write_in_place and kernel.shape[3] == part.shape[-1]
+        isinstance(kernel, FusibleKernel) and kernel.can_write_strips and kernel.shape[3] == part.shape[-1]
         for kernel, part in zip(kernels, parts, strict=True)
     ]
     if node.operation.axis != result.ndim - 1 or not any(placed):
@@ -109,7 +109,7 @@ def _joined_in_place(node: Node, parts: list[Array], producers: list[Node | None
     whole: list[Array] = []  # the result so far, once there is one
     for index in sorted(range(len(parts)), key=lambda index: getattr(parts[index], "serial", 0)):
         candidate, kernel = producers[index], kernels[index]
-        if candidate and isinstance(kernel, Finishing) and placed[index]:
+        if candidate and isinstance(kernel, FusibleKernel) and placed[index]:
             with originating(candidate.origin):
                 whole = [kernel.writing_into(pitch, starts[index], bool(whole))(*candidate.operands, *whole)]
         else:

@@ -7,7 +7,7 @@ from relay_qext.backend import Backend
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.graph import Array, Graph, Node, Reshape, Tensor, TensorType, as_tuple, originating
 from relay_qext.kernel.machine import Machine
-from relay_qext.kernel.strips import Strips
+from relay_qext.kernel.strips import StripChain
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Budget:
 
 
 def run_in_strips(source: Graph, backend: Backend) -> Graph:
-    """Replace each chain of kernels that can be cut alike, and that holds a large tensor, by one `Strips`."""
+    """Replace each chain of kernels that can be cut alike, and that holds a large tensor, by one `StripChain`."""
     readers, budget = source.consumers(), _Budget.of(backend.machine)
     values: dict[int, Array] = {}
     chain: _Chain | None = None
@@ -96,7 +96,7 @@ class _Chain:
         return True
 
     def fuse(self, readers: dict[int, list[Node | None]], values: dict[int, Array]) -> bool:
-        """Record the chain's `Strips` and note its results in `values`, unless no large tensor would be spared."""
+        """Record the chain's `StripChain` and note its results in `values`, unless no large tensor would be spared."""
         members = set(self.nodes)
         leaving = [node.results[0] for node in self.nodes if not members.issuperset(readers[id(node.results[0])])]
         stored = {id(self.roots[id(tensor)]): self.roots[id(tensor)] for tensor in leaving}
@@ -117,7 +117,7 @@ class _Chain:
         for node, (kernel, cuts) in self.parts[count].items():
             strips[id(node.results[0])] = kernel.record(*map(strip_of, node.operands, cuts))
         body = Graph(tuple(flat for _, flat in inputs.values()), tuple(strips[key] for key in stored))
-        fused = Strips(body, count, [is_cut for _, is_cut in inputs], tuple(root.type for root in stored.values()))
+        fused = StripChain(body, count, [is_cut for _, is_cut in inputs], tuple(root.type for root in stored.values()))
         with originating(widest.origin):
             results = dict(zip(stored, fused.record(*(operand for operand, _ in inputs.values())), strict=True))
             values.update({id(x): results[id(self.roots[id(x)])].reshape(x.shape) for x in leaving})

@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext import op
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, is_constant
-from relay_qext.host.stock_names import integers
+from relay_qext.host.stock_common import integers
 from relay_qext.op.arguments import require
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import ACTIVATIONS, OutputStage

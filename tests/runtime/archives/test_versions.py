@@ -9,7 +9,7 @@ import pytest
 import relay_qext as qext
 from relay_qext.runtime import TensorInfo, tvm_runtime
 from relay_qext.runtime.archive import VERSION
-from relay_qext.target import this_machine
+from relay_qext.target import this_cpu
 from tests.runtime.archives import DEVICES, archive_path, assert_gives_the_interpreters_results
 
 pytestmark = pytest.mark.parametrize("version", range(1, VERSION + 1))
@@ -28,7 +28,7 @@ def test_it_is_read_on_any_machine(archive):
 
 
 @pytest.mark.skipif(
-    (sys.platform, this_machine.architecture()) != ("linux", "x86_64"), reason="the code is for x86-64 Linux"
+    (sys.platform, this_cpu.architecture()) != ("linux", "x86_64"), reason="the code is for x86-64 Linux"
 )
 def test_it_gives_the_interpreters_results(archive, version):
     model = qext.load(archive)

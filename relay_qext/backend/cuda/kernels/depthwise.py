@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.backend.cuda.builder import CudaBuilder, external
-from relay_qext.backend.cuda.kernels.finishing import GridFinishing, within
+from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, within
 from relay_qext.backend.cuda.kernels.tiling import OUTPUT_INSTRUCTIONS
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.codegen import Index, Pointer, Value
@@ -22,7 +22,7 @@ _THREAD_INSTRUCTIONS = 60  # for a thread to find its position
 _TOLERATED_EXCESS = 2  # a kernel may need this many times the budget of registers before it is refused
 
 
-class GridDepthwise(GridFinishing):
+class GridDepthwise(GridFusibleKernel):
     """A thread computes a run of channels, for `columns` adjacent pixels in each row of a band."""
 
     def __init__(self, window: Window, filters: Filters) -> None:

@@ -9,7 +9,7 @@ from relay_qext.backend.cuda.builder import CudaBuilder, GridKernel
 from relay_qext.codegen import Index, Pointer, Value
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.finishing import Finishing, Output, Residual, Step
+from relay_qext.kernel.finishing import FusedStep, FusibleKernel, Output, Residual
 from relay_qext.kernel.window import Window
 
 Limit = tuple[Index, int]  # an index that must lie in [0, limit)
@@ -28,7 +28,7 @@ def within(builder: CudaBuilder, *limits: Limit) -> AbstractContextManager[None]
     return nullcontext() if test is None else builder.when(test)
 
 
-class GridFinishing(GridKernel, Finishing):
+class GridFusibleKernel(GridKernel, FusibleKernel):
     """Each thread finishes `run` adjacent channels of some pixels."""
 
     run: int
@@ -42,7 +42,7 @@ class GridFinishing(GridKernel, Finishing):
         self.multiply_adds = self.pixels * filters.weights.size
 
     @property
-    def can_write_in_place(self) -> bool:
+    def can_write_strips(self) -> bool:
         return False
 
     def entries(self, builder: CudaBuilder, table: Pointer, channel: Index) -> Pointer:
@@ -61,7 +61,7 @@ class GridFinishing(GridKernel, Finishing):
     ) -> None:
         """Store the run that begins at `channel` of `pixel`, without any channels past the layer's last."""
         first = pixel * self.pitch + channel
-        steps: list[tuple[Step, Pointer]] = []
+        steps: list[tuple[FusedStep, Pointer]] = []
         for step, extra in self.output(operands, result).steps:
             if isinstance(step, Residual):  # its run is read into registers first, by wide loads
                 residual = builder.registers(extra.dtype, self.run)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_qext.backend.cuda.builder import WARP, CudaBuilder
-from relay_qext.backend.cuda.kernels.finishing import GridFinishing, Limit, within
+from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, Limit, within
 from relay_qext.backend.cuda.kernels.tiling import CHANNELS, DEPTH, PIXELS, WarpTile, choose_tile
 from relay_qext.codegen import Index, Pointer, Value
 from relay_qext.codegen.index import flatten, unflatten
@@ -46,7 +46,7 @@ class Thread:
     data_sums: Pointer  # sum(x), for the weight offset
 
 
-class TensorCoreProduct(GridFinishing):
+class TensorCoreProduct(GridFusibleKernel):
     """A fragment is one instruction's weights, and a block is its pixels.
 
     Weights of 9 bits use sum(x * w) = sum(x * (w - offset)) + offset * sum(x). The last sum is a product with ones.
