@@ -11,6 +11,7 @@ from relay_qext.errors import (
     InputError,
     ModelError,
     OperatorError,
+    RunError,
     TargetError,
     UnsupportedError,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "ModelError",
     "OperatorError",
     "Report",
+    "RunError",
     "TargetError",
     "TensorInfo",
     "UnsupportedError",

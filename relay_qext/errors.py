@@ -1,6 +1,15 @@
 """The errors that the package raises on purpose."""
 
-__all__ = ["ArchiveError", "Error", "InputError", "ModelError", "OperatorError", "TargetError", "UnsupportedError"]
+__all__ = [
+    "ArchiveError",
+    "Error",
+    "InputError",
+    "ModelError",
+    "OperatorError",
+    "RunError",
+    "TargetError",
+    "UnsupportedError",
+]
 
 
 class Error(Exception):
@@ -25,6 +34,10 @@ class TargetError(Error):
 
 class InputError(Error):
     """The arrays, names or shapes given do not fit the model."""
+
+
+class RunError(Error):
+    """A layer met a value that has no result, such as an index out of range. The model works on the next call."""
 
 
 class ArchiveError(Error):
