@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.frontend.admission import check_tensor
 from relay_qext.frontend.reader import ModelSource, read_model
 from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES
 from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
@@ -96,6 +97,7 @@ def declare_inputs(subgraph: SubgraphRecord, shapes: Shapes, dtypes: Mapping[str
 
 
 def _input_type(tensor: TensorRecord, shapes: Shapes, dtypes: Mapping[str, str]) -> TensorType:
+    check_tensor(tensor)
     name = quoted(tensor.name)
     if tensor.dtype not in DTYPES:
         raise UnsupportedError(f"input {name} has the unsupported type {tensor.dtype}")

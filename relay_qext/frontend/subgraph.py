@@ -8,6 +8,7 @@ import numpy as np
 
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.frontend.admission import admit, check_subgraph
 from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.constants import as_real
@@ -20,11 +21,9 @@ from relay_qext.frontend.reader.limits import (
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
-from relay_qext.frontend.table import BUILTIN_TABLE, find_entry
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.graph.names import printable
 
-_ACCELERATORS = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U"}
 # The graph's type for each of the file's types that it lacks.
 _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64": "float32"}
 
@@ -36,11 +35,14 @@ class Conversion:
         self.model = model
         self.state = State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty
+        self._main: tuple[SubgraphRecord, Sequence[Array]] | None = None  # the outermost subgraph, and its inputs
         self._remaining_operators = MAX_CONVERTED_OPERATORS
         self._computed_bytes = 0  # the total size of the constants computed at compile time
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
         """The value of every tensor that the subgraph reads or writes."""
+        check_subgraph(subgraph)
+        self._main = self._main or (subgraph, inputs)
         if len(inputs) != len(subgraph.inputs):
             raise ModelError(f"subgraph {subgraph.index} takes {len(subgraph.inputs)} inputs, got {len(inputs)}")
         self._remaining_operators -= len(subgraph.operators) + 1
@@ -52,7 +54,9 @@ class Conversion:
         values.update(zip(subgraph.inputs, inputs, strict=True))
 
         def value_of(tensor: TensorRecord) -> Array:
-            return self.state.variable(tensor) if tensor.is_variable else values[tensor]
+            if tensor.is_variable:
+                return self.state.variable(tensor)
+            return values[tensor] if tensor in values else _stand_in(tensor)  # its reader will be refused
 
         for operator in subgraph.operators:
             operands = tuple(None if tensor is None else value_of(tensor) for tensor in operator.inputs)
@@ -96,7 +100,8 @@ class Conversion:
             # After an unsupported operator, shapes come from stand-ins and may be wrong, so a misfit proves nothing.
             if not self.unsupported:
                 place = f"operator {operator.index} ({operator.name}, {quoted(first_tensor_name(operator))})"
-                raise ModelError(f"{place}: {error}") from None
+                hint = _free_shapes_hint(operator, *self._main) if self._main else ""
+                raise ModelError(f"{place}: {error}{hint}") from None
         return [_stand_in(output) for output in operator.outputs]
 
     def _within_limits(self, results: Sequence[Array], layer: Layer) -> Sequence[Array]:
@@ -126,15 +131,13 @@ def label(operator: OperatorRecord) -> str:
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
-    entry = find_entry(layer.record)
-    if entry is None:
-        raise UnsupportedError(_why_no_converter(layer.record))
-    for index in range(entry.required_inputs):
-        layer.tensor(index)
-    if entry.types and (dtype := layer.tensor(entry.data_input).dtype) not in entry.types:
-        raise UnsupportedError(f"{dtype} input")
+    entry = admit(layer)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
         results = as_tuple(entry.convert(layer))
+    for result in results:
+        if not isinstance(result, Tensor | np.ndarray | np.generic):
+            returned = "None" if result is None else f"a {type(result).__name__}"
+            raise ModelError(f"its converter must return a tensor or array for each output, but returned {returned}")
     if len(results) != len(layer.record.outputs):
         raise ModelError(f"it gives {len(results)} outputs, but the file lists {len(layer.record.outputs)}")
     for result, output in zip(results, layer.record.outputs, strict=True):
@@ -143,13 +146,20 @@ def _convert(layer: Layer) -> Sequence[Array]:
     return results
 
 
-def _why_no_converter(operator: OperatorRecord) -> str:
-    """Empty where the operator's name says enough."""
-    if operator.name in _ACCELERATORS:
-        return f"compiled for {_ACCELERATORS[operator.name]}; use the file it was compiled from"
-    if operator.is_custom and operator.name in BUILTIN_TABLE:
-        return "a custom operator, not the builtin one of this name"
-    return ""
+def _free_shapes_hint(operator: OperatorRecord, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> str:
+    """Name the inputs with a free dimension that the operator depends on. A file gives such a dimension the size 1."""
+    if operator not in subgraph.operators:  # The operator that calls its subgraph gives the hint.
+        return ""
+    sources = set(operator.inputs)
+    for earlier in reversed(subgraph.operators[: operator.index]):
+        if not sources.isdisjoint(earlier.outputs):
+            sources.update(earlier.inputs)
+    free = [
+        f"input {quoted(tensor.name)} is {list(tensor.shape_signature)}, here {list(value.shape)}"
+        for tensor, value in zip(subgraph.inputs, inputs, strict=True)
+        if tensor in sources and -1 in tensor.shape_signature
+    ]
+    return f"; {' and '.join(free)}: set the free sizes with --input-shapes, or shape_dict in Python" if free else ""
 
 
 def _stand_in(tensor: TensorRecord) -> Tensor:

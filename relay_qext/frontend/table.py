@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import OperatorRecord
 from relay_qext.frontend.reader.schema import builtin_names
+from relay_qext.frontend.reader.versions import newest_version
 from relay_qext.graph import Array
 
 # Returns the layer's output, or a list if it has several.
@@ -21,6 +22,8 @@ class Entry:
     data_input: int
     required_inputs: int
     note: str
+    formats: tuple[str, ...]
+    version: int
 
 
 BUILTIN_TABLE: dict[str, Entry] = {}
@@ -28,20 +31,31 @@ CUSTOM_TABLE: dict[str, Entry] = {}
 
 
 def converts(
-    *names: str, custom: bool = False, types: str = "", inputs: int = 1, data_input: int = 0, note: str = ""
+    *names: str,
+    custom: bool = False,
+    types: str = "",
+    inputs: int = 1,
+    data_input: int = 0,
+    note: str = "",
+    formats: str = "",
+    version: int | None = None,
 ) -> Callable[[Converter], Converter]:
     """Register a function as the converter of these TFLite operators, in place of any that they had.
 
     `names` are the schema's names of builtin operators, or with `custom` the codes of custom operators.
     `inputs` is how many leading inputs a layer must have. `types` lists, with spaces between them, the types that
     input number `data_input` may have; by default it may have any. `note` goes into the docs' list of operators.
+    `formats` lists those of "blockwise", "int2" and "uint4" that the inputs may have, besides any in `types`.
+    `version` is the newest version of the operator that the converter knows. By default that is LiteRT 2.4.1's for a
+    builtin operator, and 1 for a custom one.
     """
     _check_names(names, custom)
     table = CUSTOM_TABLE if custom else BUILTIN_TABLE
 
     def register(convert: Converter) -> Converter:
         for name in names:
-            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note)
+            newest = version or (1 if custom else newest_version(name))
+            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note, tuple(formats.split()), newest)
         return convert
 
     return register

@@ -215,10 +215,10 @@ def test_absent_table_gives_zeros_and_empty_table_gives_defaults():
     assert options_of("RESHAPE", None) == {"new_shape": ()}
 
 
-def test_table_of_another_operator_is_ignored():
-    model = build_model(Op("ADD", [vector(), vector()], vector(), {"fused_activation_function": "RELU"}))
+def test_empty_table_of_another_operator_counts_as_absent():
+    model = build_model(Op("ADD", [vector(), vector()], vector(), {}))
     model.operatorCodes = [schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.SUB)]
-    assert first_operator(pack(model)).options["fused_activation_function"] == "NONE"
+    assert first_operator(pack(model)).options == {"fused_activation_function": "NONE", "pot_scale_int16": False}
 
 
 def test_any_schema_field_can_be_looked_up():
@@ -259,6 +259,6 @@ def test_real_model_agrees_with_literts_schema(path):
             stored = expected.buffers[table.tensors[tensor.index].buffer].data
             if tensor.data is not None and stored is not None and not table.tensors[tensor.index].sparsity:
                 assert (
-                    tensor.dtype in ("int4", "string")
+                    tensor.dtype in ("int2", "int4", "uint4", "string")
                     or tensor.data.tobytes() == stored[: tensor.data.nbytes].tobytes()
                 )

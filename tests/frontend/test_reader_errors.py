@@ -8,8 +8,10 @@ import zipfile
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import limits, read_model
 from tests.support.cases.dense import dense
 from tests.support.model_builder import Graph, Op, Tensor, build_model, pack, serialize
@@ -121,7 +123,6 @@ def altered(model, part, fields):
         ("operator", {"inputs": [3, 1, 2]}, "cycle"),
         ("operator", {"outputs": [1]}, "writes tensor 1 .* already has a value"),
         ("operator", {"opcodeIndex": 5}, "operator code index 5 is out of range"),
-        ("options", {"fusedActivationFunction": 77}, "fused_activation_function has the unknown value 77"),
         ("input", {"shape": [2, -5]}, "negative dimension"),
         ("weights", {"buffer": 9}, "buffer index 9 is out of range"),
         ("weights", {"shape": [3, 6]}, r"two\\nlines.*too short.*need 18 bytes, got 15"),
@@ -142,6 +143,17 @@ def test_broken_model(part, fields, cause):
     ("part", "fields", "cause"),
     [
         ("model", {"version": 4}, "schema version 4"),
+        ("model", {"metadata": [schema.MetadataT("COMPRESSION_METADATA", 1)]}, "compressed for TFLite Micro"),
+        ("options", {"fusedActivationFunction": 77}, "fused_activation_function has the unknown value 77"),
+        ("operator", {"builtinOptionsType": 250}, "options are of the unknown type 250"),
+        ("options", {"quantSpec": list(flexbuffers.Dumps({"spec": "future"}))}, "FULLY_CONNECTED.*spec 'future'"),
+        ("options", {"quantSpec": [1]}, "quant_spec"),
+        ("weights", {"externalBuffer": 1}, r"two\\nlines.*separate file"),
+        ("weights", {"type": schema.TensorType.FLOAT8_E5M2}, "is float8_e5m2"),
+        ("weights", {"type": schema.TensorType.UINT4}, "is uint4"),
+        ("quantization", {"detailsType": schema.QuantizationDetails.CustomQuantization}, "custom quantization"),
+        ("quantization", {"detailsType": schema.QuantizationDetails.MultiAxisQuantization}, "multi-axis"),
+        ("quantization", {"detailsType": 9}, "unknown kind 9"),
         ("input", {"type": 99}, "type 99 is unknown"),
         ("input", {"shape": [2**20, 2**20]}, "bytes, and the limit is"),
         ("input", {"shape": [0, 2**30, 2**30, 2**30]}, "bytes, and the limit is"),
@@ -150,7 +162,8 @@ def test_broken_model(part, fields, cause):
     ],
 )
 def test_unsupported_model(part, fields, cause):
-    assert_refused(altered(dense_model(), part, fields), cause, UnsupportedError)
+    with pytest.raises(UnsupportedError, match=cause):
+        convert_file(read_model(altered(dense_model(), part, fields)))
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
                 context.state.variable(tensor)
                 keys[tensor] = None
         for operator in subgraph.operators:
-            if operator.name == "ASSIGN_VARIABLE":  # its handle is not known yet, so it may write any resource
+            if operator.builtin == "ASSIGN_VARIABLE":  # its handle is not known yet, so it may write any resource
                 keys |= dict.fromkeys(key for key in context.state.values if isinstance(key, int))
             pending += set(called_subgraphs(operator)) - seen
             seen.update(pending)

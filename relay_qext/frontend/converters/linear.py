@@ -30,6 +30,7 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     "FULLY_CONNECTED",
     types="float32 int8 uint8 int16",
     inputs=2,
+    formats="int2",
     note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; as "
     "in the interpreter, a dynamic-range weight of -128 counts as 128 beside a negative input, in whole blocks of 16; "
     "an input that does not divide into rows is refused, where the interpreter drops the remainder",
@@ -131,7 +132,11 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
 
 
 @converts(
-    "EMBEDDING_LOOKUP", inputs=2, data_input=1, note="also dynamic-range; an index outside the table is clamped to it"
+    "EMBEDDING_LOOKUP",
+    inputs=2,
+    data_input=1,
+    formats="int2",
+    note="also dynamic-range; an index outside the table is clamped to it",
 )
 def embedding_lookup(layer: Layer) -> Array:
     indices, table = layer.inputs[:2]

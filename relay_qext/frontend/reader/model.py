@@ -2,11 +2,13 @@
 
 import struct
 from contextlib import nullcontext
+from dataclasses import replace
 
 import tflite
 from flatbuffers.number_types import Int32Flags
 
 from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.reader.fields import check_known_fields, scalar_field
 from relay_qext.frontend.reader.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
 from relay_qext.frontend.reader.options import read_builtin_options, read_custom_options
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
@@ -17,13 +19,15 @@ from relay_qext.frontend.reader.validation import check_calls, check_data_flow, 
 
 _SCHEMA_VERSION = 3
 _OMITTED = -1  # the tensor index of an optional input that is left out
-_BUILTIN_CODE_SLOT = 10  # where an OperatorCode's vtable lists its 32-bit code
+_BUILTIN_CODE = 3  # the field of OperatorCode that holds the 32-bit code
+_COMPRESSION = "COMPRESSION_METADATA"
 
 
 def read_model(source: ModelSource) -> ModelFile:
     """Read a model from a path, a bytes-like object or a `tflite.Model`.
 
     Raises ModelError for a broken file, and UnsupportedError for one that is past a limit.
+    A tensor, operator or subgraph that cannot be supported only gets the reason in its record: nothing may use it.
     Whether each operator's operands suit it is left to its type rule.
     """
     content = read_content(source)
@@ -44,6 +48,9 @@ class _ModelReader:
     def read(self) -> ModelFile:
         if self._model.Version() != _SCHEMA_VERSION:
             raise UnsupportedError(f"the model has schema version {self._model.Version()}, not {_SCHEMA_VERSION}")
+        with located("the model"):
+            check_known_fields(self._model._tab, "Model")
+        self._check_metadata()
         tables = self._subgraph_tables()
         subgraphs = []
         for index, table in enumerate(tables):
@@ -51,6 +58,15 @@ class _ModelReader:
                 subgraphs.append(self._subgraph(table, index))
         check_calls(subgraphs)
         return ModelFile(tuple(subgraphs), self._signatures(), self._content)
+
+    def _check_metadata(self) -> None:
+        """Metadata changes no result, except for TFLite Micro's, which makes buffers hold indices into tables."""
+        self._check_count("metadata entries", self._model.MetadataLength(), MAX_TENSORS)
+        for index in range(self._model.MetadataLength()):
+            if self._budget.text(self._model.Metadata(index).Name()) == _COMPRESSION:
+                raise UnsupportedError(
+                    f"the model's weights are compressed for TFLite Micro ({_COMPRESSION}); use the original file"
+                )
 
     def _subgraph_tables(self) -> list[tflite.SubGraph]:
         """The subgraphs, once their sizes are known to be within the limits."""
@@ -96,6 +112,10 @@ class _ModelReader:
             self._operator(operator, position, tensors, computed) for position, operator in enumerate(operator_tables)
         )
         subgraph = SubgraphRecord(index, self._budget.text(table.Name()), tensors, inputs, outputs, operators)
+        try:
+            check_known_fields(table._tab, "SubGraph")
+        except UnsupportedError as error:
+            subgraph = replace(subgraph, unsupported=str(error))
         check_data_flow(subgraph)
         return subgraph
 
@@ -111,15 +131,33 @@ class _ModelReader:
             ]
             outputs = _tensors_at(tensors, self._budget.vector(table.OutputsAsNumpy()))
             intermediates = _tensors_at(tensors, self._budget.vector(table.IntermediatesAsNumpy()))
-            if is_custom:
-                raw_options = self._raw_options(table)
-                options = read_custom_options(raw_options, self._budget)
-            else:
-                raw_options = b""
-                options = read_builtin_options(table, name, self._budget)
+            code = self._model.OperatorCodes(table.OpcodeIndex())
+            raw_options = self._raw_options(table) if is_custom else b""
+            try:
+                check_known_fields(code._tab, "OperatorCode")
+                check_known_fields(table._tab, "Operator")
+                if is_custom:
+                    _check_custom(table, inputs, computed)
+                    options = read_custom_options(raw_options, self._budget)
+                else:
+                    options = read_builtin_options(table, name, self._budget)
+                unsupported = ""
+            except UnsupportedError as error:
+                options, unsupported = {}, str(error)
         if name == "RESHAPE" and not is_custom and len(inputs) == 2 and _is_placeholder_shape(inputs[1], computed):
             inputs[1] = None
-        return OperatorRecord(index, name, is_custom, tuple(inputs), outputs, intermediates, options, raw_options)
+        return OperatorRecord(
+            index,
+            name,
+            is_custom,
+            tuple(inputs),
+            outputs,
+            intermediates,
+            options,
+            raw_options,
+            code.Version(),
+            unsupported,
+        )
 
     def _operator_name(self, code_index: int) -> tuple[str, bool]:
         """The name, and whether it is a custom code."""
@@ -127,7 +165,7 @@ class _ModelReader:
         table = self._model.OperatorCodes(code_index)
         # The code has two fields. Old files have only the one-byte field, and new files cap that at 127, so the larger
         # value is right. The 32-bit field is read directly, since `BuiltinCode()` may return the other one.
-        wide_code = table._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+        wide_code = scalar_field(table._tab, _BUILTIN_CODE, Int32Flags)
         code = max(wide_code, table.DeprecatedBuiltinCode())
         if code == tflite.BuiltinOperator.CUSTOM:
             return self._budget.text(table.CustomCode()) or "CUSTOM", True
@@ -142,6 +180,15 @@ class _ModelReader:
         return b""
 
 
+def _check_custom(table: tflite.Operator, inputs: list[TensorRecord | None], computed: set[int]) -> None:
+    if table.CustomOptionsFormat() != tflite.CustomOptionsFormat.FLEXBUFFERS:
+        raise UnsupportedError(f"its options have the unknown format {table.CustomOptionsFormat()}")
+    for tensor in filter(None, inputs):
+        if tensor.data is None and not (tensor.index in computed or tensor.is_variable or tensor.unsupported):
+            # An accelerator's operator lists its scratch memory as an input.
+            raise UnsupportedError(f"it reads {quoted(tensor.name)}, which has no data and which nothing writes")
+
+
 def _tensor_at(tensors: tuple[TensorRecord, ...], index: int) -> TensorRecord:
     check_index("tensor", index, len(tensors))
     return tensors[index]
@@ -153,4 +200,6 @@ def _tensors_at(tensors: tuple[TensorRecord, ...], indices: tuple[int, ...]) -> 
 
 def _is_placeholder_shape(tensor: TensorRecord | None, computed: set[int]) -> bool:
     """Old files give RESHAPE a second input that has no value. The interpreter ignores it, unless it is a vector."""
-    return tensor is not None and tensor.data is None and tensor.index not in computed and len(tensor.shape) != 1
+    if tensor is None or tensor.unsupported:
+        return False
+    return tensor.data is None and tensor.index not in computed and len(tensor.shape) != 1

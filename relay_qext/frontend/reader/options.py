@@ -8,10 +8,14 @@ from typing import Any
 
 import tflite
 from flatbuffers import flexbuffers
+from flatbuffers.number_types import Uint8Flags
+from flatbuffers.table import Table
 
-from relay_qext.errors import ModelError
+from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.reader.fields import check_known_fields, first_stored_field, vector_field
 from relay_qext.frontend.reader.limits import Budget
-from relay_qext.frontend.reader.schema import dtype_name, enum_names
+from relay_qext.frontend.reader.schema import dtype_name, enum_names, options_names
+from relay_qext.frontend.reader.validation import quoted
 
 # The generated accessors return bare integers and bytes. The next three tables say which fields are enumerations,
 # tensor types and strings.
@@ -58,6 +62,7 @@ _TABLES = {
     if name != "NONE"
 }
 _MAX_CUSTOM_NESTING = 8
+_QUANT_SPEC = 5  # a field of FullyConnectedOptions that is newer than the `tflite` package
 
 
 class _BuiltinOptions(dict[str, Any]):
@@ -73,22 +78,47 @@ class _BuiltinOptions(dict[str, Any]):
 def read_builtin_options(operator: tflite.Operator, name: str, budget: Budget) -> Mapping[str, Any]:
     """The fields of the operator's table, with enumerations by name and vectors as tuples.
 
-    Where the table is absent or is another operator's, the interpreter uses zeros and not the schema's defaults.
+    Where the table is absent, the interpreter uses zeros and not the schema's defaults.
     """
     table = _TABLES.get(_TABLE_OF_OPERATOR.get(name, name).replace("_", "").upper() + "OPTIONS")
+    stored = _stored_table(operator, table.__name__ if table else None, budget)
     if table is None:
         return _BuiltinOptions()
     accessors = _accessors(table)
-    stored = None
-    if enum_names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType()) == table.__name__:
-        stored = operator.BuiltinOptions()
-    elif enum_names(tflite.BuiltinOptions2).get(operator.BuiltinOptions2Type()) == table.__name__:
-        stored = operator.BuiltinOptions2()
     if stored is None:
         return _BuiltinOptions({field: _zero(field, accessor) for field, accessor in accessors.items()})
     view = table()
     view.Init(stored.Bytes, stored.Pos)
     return _BuiltinOptions({field: _read_field(view, field, accessor, budget) for field, accessor in accessors.items()})
+
+
+def _stored_table(operator: tflite.Operator, expected: str | None, budget: Budget) -> Table | None:
+    """The operator's own table, from either union. Another operator's is refused, unless it holds nothing."""
+    own = None
+    for union, kind, stored in (
+        (tflite.BuiltinOptions2, operator.BuiltinOptions2Type(), operator.BuiltinOptions2()),
+        (tflite.BuiltinOptions, operator.BuiltinOptionsType(), operator.BuiltinOptions()),
+    ):
+        if kind == union.NONE or stored is None:
+            continue
+        name = options_names(union).get(kind)
+        if name is None:
+            raise UnsupportedError(f"its options are of the unknown type {kind}")
+        if name == expected:
+            check_known_fields(stored, name)
+            own = stored
+        elif first_stored_field(stored) is not None:
+            raise UnsupportedError(f"its options are {name}, but it takes {expected or 'none'}")
+    if own is not None and expected == "FullyConnectedOptions":
+        _refuse_quantization_spec(vector_field(own, _QUANT_SPEC, Uint8Flags).tobytes(), budget)
+    return own
+
+
+def _refuse_quantization_spec(content: bytes, budget: Budget) -> None:
+    """A spec names an arithmetic that replaces the standard one."""
+    if content:
+        spec = str(read_custom_options(content, budget).get("spec", ""))
+        raise UnsupportedError(f"its quantization spec {quoted(spec)} (quant_spec) is not implemented")
 
 
 def read_custom_options(content: bytes, budget: Budget) -> Mapping[str, Any]:
@@ -139,7 +169,7 @@ def _named(field: str, value: Any) -> Any:
         return value
     names = enum_names(_ENUM_FIELDS[field])
     if value not in names:
-        raise ModelError(f"the option {field} has the unknown value {value}")
+        raise UnsupportedError(f"the option {field} has the unknown value {value}")
     return names[value]
 
 

@@ -10,6 +10,16 @@ from relay_qext.quant.parameters import Quantization
 
 
 @dataclass(frozen=True, eq=False)
+class BlockQuantization:
+    """real = scale * (value - zero point), with one of each for every block. Both arrays have the tensor's rank."""
+
+    block_shape: tuple[int, ...]
+    scales: NDArray[Any] = field(repr=False)
+    zero_points: NDArray[Any] | None = field(repr=False)  # None stands for zeros
+    has_block_shape: bool  # whether the file gives a shape, or only a size along the last axis; their kernels differ
+
+
+@dataclass(frozen=True, eq=False)
 class TensorRecord:
     """One tensor of a subgraph, in which its name is unique.
 
@@ -27,6 +37,8 @@ class TensorRecord:
     data: NDArray[Any] | None = field(repr=False)
     is_variable: bool
     is_sparse: bool = False  # whether the file stores it sparsely; `data` is dense either way
+    blocks: BlockQuantization | None = None  # in place of `quantization`
+    unsupported: str = ""  # why it cannot be used. That stops only a conversion that reaches it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,13 @@ class OperatorRecord:
     intermediates: tuple[TensorRecord, ...]
     options: Mapping[str, Any]
     raw_options: bytes = field(default=b"", repr=False)  # a custom operator's options, as the file stores them
+    version: int = 1
+    unsupported: str = ""  # why no converter may take it. That stops only a conversion that reaches it.
+
+    @property
+    def builtin(self) -> str:
+        """The name to match on: empty for a custom operator, whose code may be any text, even a builtin's name."""
+        return "" if self.is_custom else self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +72,7 @@ class SubgraphRecord:
     inputs: tuple[TensorRecord, ...]
     outputs: tuple[TensorRecord, ...]
     operators: tuple[OperatorRecord, ...] = field(repr=False)
+    unsupported: str = ""  # why it cannot be converted
 
 
 @dataclass(frozen=True, eq=False)

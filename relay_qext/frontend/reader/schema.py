@@ -7,6 +7,7 @@ import tflite
 from relay_qext.errors import UnsupportedError
 
 _NEWER_OPERATORS = {209: "STABLEHLO_CASE"}
+_NEWER_OPTIONS = {tflite.BuiltinOptions2: {23: "StablehloCaseOptions"}}
 _NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 
 
@@ -22,6 +23,12 @@ def builtin_name(code: int) -> str:
 
 def builtin_names() -> list[str]:
     return [*enum_names(tflite.BuiltinOperator).values(), *_NEWER_OPERATORS.values()]
+
+
+@cache
+def options_names(union: type) -> dict[int, str]:
+    """The tables in one of the two unions of options."""
+    return enum_names(union) | _NEWER_OPTIONS.get(union, {})
 
 
 def dtype_name(code: int) -> str:

@@ -12,7 +12,8 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from relay_qext.errors import ModelError
+from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.reader.fields import check_known_fields
 from relay_qext.frontend.reader.limits import Budget
 
 _INDEX_VECTORS = {
@@ -26,6 +27,7 @@ def stored_positions(
     sparsity: tflite.SparsityParameters, shape: tuple[int, ...], capacity: int, budget: Budget
 ) -> NDArray[np.int64]:
     """The position in the flattened dense tensor of each stored value, of which there are at most `capacity`."""
+    check_known_fields(sparsity._tab, "SparsityParameters")
     order = budget.vector(sparsity.TraversalOrderAsNumpy())
     block_map = budget.vector(sparsity.BlockMapAsNumpy())
     rank = len(shape)
@@ -34,6 +36,10 @@ def stored_positions(
     if sorted(order) != list(range(rank + len(block_map))) or sparsity.DimMetadataLength() != len(order):
         raise ModelError(f"its sparse traversal order does not fit its shape {shape}")
     levels = {dimension: sparsity.DimMetadata(level) for level, dimension in enumerate(order)}
+    for level in levels.values():
+        check_known_fields(level._tab, "DimensionMetadata")
+        if level.Format() not in (tflite.DimensionType.DENSE, tflite.DimensionType.SPARSE_CSR):
+            raise UnsupportedError(f"a sparse dimension has the unknown format {level.Format()}")
 
     extents = list(shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]

@@ -1,6 +1,7 @@
 """Read and check the tensors of one subgraph."""
 
 from collections.abc import Set
+from dataclasses import replace
 
 import numpy as np
 import tflite
@@ -8,7 +9,9 @@ from flatbuffers.number_types import Uint32Flags
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
+from relay_qext.frontend.reader.blocks import blockwise_details, read_blocks
 from relay_qext.frontend.reader.constants import array_bytes, decode_constant
+from relay_qext.frontend.reader.fields import check_known_fields, scalar_field
 from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget, check_limit
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.reader.schema import dtype_name
@@ -16,7 +19,7 @@ from relay_qext.frontend.reader.validation import check_index, located, quoted
 from relay_qext.quant.parameters import Quantization
 
 _NO_BYTES = np.zeros(0, np.uint8)
-_EXTERNAL_BUFFER_SLOT = 24  # a field that is newer than the `tflite` package
+_EXTERNAL_BUFFER = 10  # a field of Tensor that is newer than the `tflite` package
 
 
 class TensorReader:
@@ -34,10 +37,26 @@ class TensorReader:
         records = []
         for index, (table, name) in enumerate(zip(tables, names, strict=True)):
             with located(f"tensor {index} ({quoted(name)})"):
-                records.append(self._read(table, index, name, index in computed))
-        return tuple(records)
+                try:
+                    records.append(self._read(table, index, name, index in computed))
+                except UnsupportedError as error:
+                    records.append(
+                        TensorRecord(index, name, (), (), "unknown", None, None, False, unsupported=str(error))
+                    )
+        return tuple(self._with_blocks(record, table, records) for record, table in zip(records, tables, strict=True))
+
+    def _with_blocks(self, record: TensorRecord, table: tflite.Tensor, records: list[TensorRecord]) -> TensorRecord:
+        """Add what the details of its quantization say. They refer to other tensors, so all are read first."""
+        if record.unsupported:
+            return record
+        try:
+            details = blockwise_details(table.Quantization())
+            return replace(record, blocks=read_blocks(details, record, records, self._budget)) if details else record
+        except UnsupportedError as error:
+            return replace(record, unsupported=str(error))
 
     def _read(self, table: tflite.Tensor, index: int, name: str, is_computed: bool) -> TensorRecord:
+        check_known_fields(table._tab, "Tensor")
         dtype = dtype_name(table.Type())
         shape = self._budget.vector(table.ShapeAsNumpy())
         check_limit("it", len(shape), "dimensions", MAX_RANK)
@@ -49,7 +68,7 @@ class TensorReader:
         if len(signature) != len(shape):
             signature = shape
 
-        if table._tab.GetSlot(_EXTERNAL_BUFFER_SLOT, 0, Uint32Flags):
+        if scalar_field(table._tab, _EXTERNAL_BUFFER, Uint32Flags):
             raise UnsupportedError("its data is in a separate file; convert the model with its weights inside it")
         stored = self._buffer(table.Buffer())
         is_variable = bool(table.IsVariable())
@@ -67,6 +86,7 @@ class TensorReader:
             return _NO_BYTES
         check_index("buffer", index, self._model.BuffersLength())
         buffer = self._model.Buffers(index)
+        check_known_fields(buffer._tab, "Buffer")
         if not buffer.DataIsNone():
             return np.asarray(buffer.DataAsNumpy())
         if buffer.Offset() <= 1:  # TFLite's converter writes 1 as a placeholder.
@@ -80,10 +100,8 @@ class TensorReader:
         return self._content[offset : offset + size]
 
     def _quantization(self, table: tflite.QuantizationParameters | None, shape: tuple[int, ...]) -> Quantization | None:
-        if table is None:
+        if table is None or table.DetailsType():  # Details take the place of the other fields.
             return None
-        if table.DetailsType() > tflite.QuantizationDetails.CustomQuantization:
-            raise UnsupportedError("blockwise and multi-axis quantization are not supported")
         scales = self._budget.vector(table.ScaleAsNumpy())
         if not scales:
             return None

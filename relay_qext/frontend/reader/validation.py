@@ -9,6 +9,8 @@ from relay_qext.frontend.reader.limits import MAX_SUBGRAPH_NESTING, check_limit
 from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
 
 _MAX_QUOTED_LENGTH = 80
+_OUTPUT_COUNT_FIELDS = ("num", "num_splits")
+_OUTPUT_TYPE_FIELDS = ("out_type", "output_type")
 
 
 def quoted(name: str) -> str:
@@ -31,12 +33,15 @@ def check_index(kind: str, index: int, count: int) -> None:
 
 
 def check_data_flow(subgraph: SubgraphRecord) -> None:
-    """Every tensor gets one value, before it is read. Operators run in the file's order, so this excludes cycles."""
+    """Every tensor gets one value, before it is read. Operators run in the file's order, so this excludes cycles.
+
+    What is unsupported is left out, since a conversion that reaches it has a better error to give.
+    """
     defined = {tensor for tensor in subgraph.tensors if tensor.data is not None or tensor.is_variable}
     defined.update(subgraph.inputs)
     for operator in subgraph.operators:
         for tensor in operator.inputs:
-            if tensor is not None and tensor not in defined:
+            if tensor is not None and tensor not in defined and not (tensor.unsupported or operator.unsupported):
                 reason = _why_undefined(tensor, subgraph)
                 raise ModelError(f"{_describe_operator(operator)} reads {_describe_tensor(tensor)}, {reason}")
         for tensor in operator.outputs:
@@ -45,8 +50,19 @@ def check_data_flow(subgraph: SubgraphRecord) -> None:
                 raise ModelError(f"{writer} writes {_describe_tensor(tensor)}, which already has a value")
             defined.add(tensor)
     for tensor in subgraph.outputs:
-        if tensor not in defined:
+        if tensor not in defined and not tensor.unsupported:
             raise ModelError(f"an output is {_describe_tensor(tensor)}, {_why_undefined(tensor, subgraph)}")
+
+
+def check_repeated_options(operator: OperatorRecord) -> None:
+    """Some options repeat what the outputs say. Converters go by the outputs, so the two must agree."""
+    options, outputs = operator.options, operator.outputs
+    for field in _OUTPUT_COUNT_FIELDS:
+        if options.get(field) and options[field] != len(outputs):
+            raise ModelError(f"its option {field} is {options[field]}, but it has {len(outputs)} outputs")
+    for field in _OUTPUT_TYPE_FIELDS:
+        if outputs and options.get(field, "float32") not in ("float32", outputs[0].dtype):  # float32 means unset
+            raise ModelError(f"its option {field} is {options[field]}, but its output is {outputs[0].dtype}")
 
 
 def called_subgraphs(operator: OperatorRecord) -> list[int]:
