@@ -25,6 +25,7 @@ class Context(Protocol):
     model: ModelFile
     state: State
     unsupported: dict[OperatorRecord, str]
+    runtime_faults: dict[OperatorRecord, str]
 
     def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]: ...
 
@@ -101,6 +102,13 @@ class Layer:
         values = self.context.state.values
         record = self.tensor(index)
         values[record] = value.reshape(values[record].shape)
+
+    def note_runtime_fault(self, fault: str) -> None:
+        """Say in one sentence what the runtime's kernel gets wrong in this layer, which we compute as declared.
+
+        `verify` quotes the sentence if the two results differ.
+        """
+        self.context.runtime_faults.setdefault(self.record, fault)
 
     def quantized(self, index: int) -> ScaleAndZeroPoint:
         return scale_and_zero_point(self.tensor(index))

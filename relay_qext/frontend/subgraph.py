@@ -36,6 +36,7 @@ class Conversion:
         self.state = State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty
         self._main: tuple[SubgraphRecord, Sequence[Array]] | None = None  # the outermost subgraph, and its inputs
+        self.runtime_faults: dict[OperatorRecord, str] = {}  # see `Layer.note_runtime_fault`
         self._remaining_operators = MAX_CONVERTED_OPERATORS
         self._computed_bytes = 0  # the total size of the constants computed at compile time
 
