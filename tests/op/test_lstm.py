@@ -6,8 +6,9 @@ import pytest
 import relay_qext as qext
 from relay_qext.quant import gates
 from tests.support.cases import draw
-from tests.support.cases.lstm import lstm
+from tests.support.cases.lstm import lstm, with_8_bit_gates
 from tests.support.cases.recurrent import bidirectional_lstm, float_lstm, rnn, svdf
+from tests.support.evaluation import evaluator
 from tests.support.exactness import assert_runs_like_interpreter, assert_same, assert_three_ways, seeded_feeds
 from tests.support.hosts import constant, module_of, operator_names, stock_build
 from tests.support.model_builder import Graph, Tensor, serialize
@@ -235,3 +236,12 @@ ERRORS = [
 def test_errors_name_the_cause(layer, message):
     with pytest.raises(qext.Error, match=message):
         qext.frontend.from_tflite(serialize(layer))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_8_bit_gates_over_many_steps(seed):
+    rng = np.random.default_rng(seed)
+    clips = {"cell_clip": rng.choice([0, 0.5, 3]), "projection_clip": rng.choice([0, 0.5])}
+    sizes = (seed % 3 + 1, 1, 7, (1, 2, 19, 150)[seed % 4])
+    content = serialize(with_8_bit_gates(rng, cifg=seed % 2, peephole=seed > 4, widen=seed > 2, sizes=sizes, **clips))
+    assert_runs_like_interpreter(evaluator(content), content, seeded_feeds(content, 12))

@@ -111,7 +111,7 @@ class Lstm(Operator, name="lstm"):
         input_gate = sigmoid(gate_sum(INPUT, cell)) if INPUT in gates else ONE - forget_gate
         update = shift_ties_away(input_gate * tanh(gate_sum(CELL, cell)), 30 + self.cell_exponent)
         kept = shift_ties_away(forget_gate * cell, 15)
-        new_cell = _clipped(saturate(kept + update, 15), self.cell_limit).astype(np.int16)
+        new_cell = clipped(saturate(kept + update, 15), self.cell_limit).astype(np.int16)
         cell = new_cell.astype(np.int32)
         product = sigmoid(gate_sum(OUTPUT, cell)) * tanh(cell, 15 + self.cell_exponent)
         return self._output(operands, rescale(product, float32_ratio(2.0**-30, 1, self.hidden.scale))), new_cell
@@ -146,12 +146,12 @@ class Lstm(Operator, name="lstm"):
         offset = self.hidden.zero_point * np.sum(weights, axis=1, dtype=np.int32)
         project = rescaled_product(weights, 0, ratio, "int32", offset if bias is None else bias + offset)
         projected = project(saturate(hidden - self.hidden.zero_point, 7).astype(np.int8))
-        return _clipped(saturate(projected + self.state.zero_point, 7), self.projection_limit).astype(np.int8)
+        return clipped(saturate(projected + self.state.zero_point, 7), self.projection_limit).astype(np.int8)
 
 
 def _joined(operands: Operands, group: Mapping[int, int]) -> Array:
     return np.concatenate([operands[group[gate]] for gate in gates_of(operands)])
 
 
-def _clipped(value: Array, limit: int) -> Array:
+def clipped(value: Array, limit: int) -> Array:
     return np.clip(value, -limit, limit) if limit else value

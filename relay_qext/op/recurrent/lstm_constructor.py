@@ -100,8 +100,8 @@ def lstm(
         hidden,
         cell_scale,
         tuple(sum_scales),
-        _quantized_clip(cell_clip, cell_scale, 32767),
-        _quantized_clip(projection_clip, output_scale, 127),
+        quantized_clip(cell_clip, cell_scale, 32767),
+        quantized_clip(projection_clip, output_scale, 127),
         bool(time_major),
         bool(textbook_peephole),
     )(*operands.values())
@@ -117,7 +117,7 @@ def _read_scale(value: Any, what: str) -> float:
     return read_quantization(value, 0).scale
 
 
-def _quantized_clip(clip: float, scale: float, most: int) -> int:
+def quantized_clip(clip: float, scale: float, most: int) -> int:
     require(clip >= 0, f"a clip must not be negative, got {clip}")
     with np.errstate(all="ignore"):
         return int(np.minimum(np.float32(clip) / np.float32(scale), most)) if clip else 0

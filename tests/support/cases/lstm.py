@@ -72,6 +72,22 @@ def lstm(
     return Op(code, inputs[:input_count], y, options, [*gate_sums, hidden][:intermediate_count])
 
 
+def with_8_bit_gates(rng, **keywords):
+    layer = lstm(rng, "step", projection=True, norm=True, cell_exponent=-15, **keywords)
+    bias = layer.inputs[_PROJECTION_BIAS]
+    bias.data, bias.scale = bias.data * 256, bias.scale / 256  # the hidden value has 16 bits
+    layer.intermediates = [
+        tensor
+        for _ in range(4)
+        for tensor in (
+            Tensor("int16", (0,), 2.0**-12 * rng.uniform(0.8, 2)),
+            random_tensor(rng, "int8", (0,), 3),
+            random_tensor(rng, "int8", (0,), 2),
+        )
+    ]
+    return layer
+
+
 def _vector(reals, largest=32767):
     scale = np.abs(reals).max() / largest
     return Tensor("int16", reals.shape, scale, data=np.round(reals / scale))
@@ -105,6 +121,8 @@ _FULL = ("peephole", "projection", "norm")
 CASES = {
     **dict(_every_combination()),
     "seq_time_major_peephole_ties": _case("time", "peephole", peephole_max=3, cell_exponent=-12),
+    "step_8_bit_gates": partial(with_8_bit_gates, cifg=True),
+    "step_8_bit_gates_both_clips": partial(with_8_bit_gates, peephole=True, cell_clip=0.7, projection_clip=0.4),
     "step_cell_clip_20_inputs": _case("step", cell_clip=0.6, input_count=20),
     "step_full_both_clips": _case("step", *_FULL, cell_clip=0.8, projection_clip=0.4),
     "seq_time_major_full_both_clips": _case("time", *_FULL, cell_clip=0.8, projection_clip=0.4),

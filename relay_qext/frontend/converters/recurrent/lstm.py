@@ -23,11 +23,13 @@ from relay_qext.frontend.converters.recurrent.recurrence import (
 from relay_qext.frontend.layer import Layer, scale_and_zero_point
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType
-from relay_qext.op.arguments import require
+from relay_qext.op.arguments import read_quantization, require
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.float_cells import ABSENT, FloatLstm
 from relay_qext.op.recurrent.floats import dequantized
+from relay_qext.op.recurrent.lstm_constructor import quantized_clip
 from relay_qext.op.recurrent.lstm_operands import INTEGER_TYPES, OUTPUT, LstmSizes, LstmTypes, gates_of
+from relay_qext.op.recurrent.narrow_lstm import CELL_SCALE, NarrowLstm
 
 _STATES = (slot.OUTPUT_STATE, slot.CELL_STATE)
 # For each pass of a bidirectional layer: the input that fills each slot, and the first of its auxiliary weights.
@@ -42,9 +44,10 @@ _AUXILIARY_INPUT = 39
     "LSTM",
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     types="int8 uint8 float32",
-    note="With float32 input, weights may be int8. uint8 is for the BASIC kernel. Refused, since the interpreter "
-    "leaves them undefined: in int8, a cell scale outside 2^-15 to 2^-9, a peephole with more outputs than units, and "
-    "8-bit gates (12 intermediates); in float32, no activation. int16 input is refused, as by the interpreter.",
+    note="With float32 input, weights may be int8. uint8 is for the BASIC kernel. LSTM may have 8-bit gates "
+    "(12 intermediates). Refused, since the interpreter "
+    "leaves them undefined: in int8, a cell scale outside 2^-15 to 2^-9 and a peephole with more outputs than "
+    "units; in float32, no activation. int16 input is refused, as by the interpreter.",
 )
 def lstm(layer: Layer) -> Array:
     if layer.options["kernel_type"] == "BASIC":
@@ -124,9 +127,9 @@ class _Pass:
 def _run_integer(one_pass: _Pass, data: Array) -> Array:
     layer = one_pass.layer
     intermediates = layer.record.intermediates
-    if len(intermediates) == 12:
-        raise UnsupportedError("8-bit gates")
     states = one_pass.checked_states(data, INTEGER_TYPES)
+    if len(intermediates) == 12 and layer.name == "LSTM":
+        return _run_with_8_bit_gates(one_pass, states)
     require(len(intermediates) == 5, f"it must have 5 intermediate tensors, got {len(intermediates)}")
 
     def values(group: Mapping[int, int]) -> list[Array]:
@@ -166,6 +169,26 @@ def _run_integer(one_pass: _Pass, data: Array) -> Array:
         **keywords,
     )
     return one_pass.finish(*results)
+
+
+def _run_with_8_bit_gates(one_pass: _Pass, states: list[Array]) -> Array:
+    layer = one_pass.layer
+    cell_scale, cell_clip = one_pass.scale(slot.CELL_STATE), layer.options["cell_clip"]
+    require(cell_scale == CELL_SCALE, f"with 8-bit gates the cell state's scale must be 2^-15, got {cell_scale}")
+    scaled = {*slot.INPUT_WEIGHTS.values(), *slot.RECURRENT_WEIGHTS.values(), *slot.NORM_WEIGHTS.values()}
+    scaled.add(slot.PROJECTION_WEIGHTS)
+    cell = NarrowLstm(
+        tuple(one_pass.indices),
+        tuple((one_pass.scale(number) or 0.0) if number in scaled else 0.0 for number in range(len(slot.ROLES))),
+        read_quantization(*layer.quantized(slot.DATA)),
+        read_quantization(*layer.quantized(slot.OUTPUT_STATE)),
+        tuple(read_quantization(*scale_and_zero_point(tensor)) for tensor in layer.record.intermediates),
+        quantized_clip(cell_clip, CELL_SCALE, 32767) if cell_clip < 1 else 0,
+        quantized_clip(layer.options["proj_clip"], layer.quantized_output()[0], 127),
+    )
+    operands = {number: one_pass.value(number) for number in one_pass.indices} | dict(zip(_STATES, states, strict=True))
+    output, cell_state = cell(*operands.values())
+    return one_pass.finish(output, output, cell_state)
 
 
 def _run_float(one_pass: _Pass, direction: Direction, first_auxiliary: int = 0) -> Array:
