@@ -24,9 +24,9 @@ except (RuntimeError, ValueError):
 """
 
 
-def run_reference(model_bytes, feeds):
+def run_reference(model_bytes, feeds, resolver=OpResolverType.BUILTIN_REF):
     """Invoke the first subgraph once per list of inputs, carrying state along, and return a list of outputs each."""
-    interpreter = Interpreter(model_content=model_bytes, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter = Interpreter(model_content=model_bytes, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
     results = []
     for feed in feeds:

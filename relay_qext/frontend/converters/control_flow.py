@@ -1,4 +1,4 @@
-"""WHILE and IF. Their subgraphs become functions, and the state that they change is passed along with the tensors."""
+"""WHILE, IF and CASE. Their subgraphs become functions, and the state that they change is passed with the tensors."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from relay_qext.errors import Error, ModelError, UnsupportedError
 from relay_qext.frontend.layer import Context, Layer
+from relay_qext.frontend.reader.limits import check_limit
 from relay_qext.frontend.reader.validation import called_subgraphs
 from relay_qext.frontend.state import Key
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, branch, is_constant, while_loop
+
+_MOST_BRANCHES = 32  # of a CASE, each of which is nested in the one before
 
 
 class _LoopSubgraphs(NamedTuple):
@@ -21,21 +24,19 @@ class _LoopSubgraphs(NamedTuple):
 
 @converts("IF", note="both branches give the same shapes")
 def conditional(layer: Layer) -> Array:
-    context = layer.context
-    then_index, else_index = layer.options["then_subgraph_index"], layer.options["else_subgraph_index"]
-    keys = _changed_state(context, (then_index, else_index))
-    before = dict(context.state.values)
+    return _first_that_holds(
+        layer, layer.inputs[:1], [layer.options[f"{side}_subgraph_index"] for side in ("then", "else")]
+    )
 
-    def convert_branch(index: int) -> list[Array]:
-        """The subgraph's outputs, followed by the state that either branch may change."""
-        context.state.values = dict(before)
-        return [*context.call(index, layer.inputs[1:]), *(context.state.values[key] for key in keys)]
 
-    names = _names(context, (then_index, else_index))
-    results = branch(layer.inputs[0], lambda: convert_branch(then_index), lambda: convert_branch(else_index), names)
-    count = len(results) - len(keys)
-    context.state.values = before | dict(zip(keys, results[count:], strict=True))
-    return results[:count]
+@converts("STABLEHLO_CASE", types="int32", note="all branches give the same shapes")
+def case(layer: Layer) -> Array:
+    """An index outside the list of branches chooses the last."""
+    index, branches = layer.inputs[0], layer.options["branch_subgraph_indices"]
+    if index.size != 1 or not branches:
+        raise ModelError(f"it needs one index and at least one branch, got {index.size} and {len(branches)}")
+    check_limit("it", len(branches), "branches", _MOST_BRANCHES)
+    return _first_that_holds(layer, [index == number for number in range(len(branches) - 1)], branches)
 
 
 @converts("WHILE", inputs=0, note="unrolled if shapes depend on the round; the number of rounds must then be constant")
@@ -73,6 +74,29 @@ def loop(layer: Layer) -> Array:
 @converts("STABLEHLO_COMPOSITE", inputs=0, note="its decomposition is compiled in its place")
 def composite(layer: Layer) -> Array:
     return layer.context.call(layer.options["decomposition_subgraph_index"], layer.inputs)
+
+
+def _first_that_holds(layer: Layer, conditions: Sequence[Array], subgraphs: Sequence[int]) -> Array:
+    """Run the subgraph of the first true condition on the layer's other inputs. The last subgraph has no condition."""
+    context = layer.context
+    keys = _changed_state(context, subgraphs)
+    before = dict(context.state.values)
+
+    def convert_branch(position: int) -> list[Array]:
+        """The subgraph's outputs, followed by the state that any branch may change."""
+        context.state.values = dict(before)
+        return [*context.call(subgraphs[position], layer.inputs[1:]), *(context.state.values[key] for key in keys)]
+
+    def convert_from(position: int) -> Sequence[Array]:
+        if position == len(conditions):
+            return convert_branch(position)
+        names = _names(context, (subgraphs[position], subgraphs[position + 1]))
+        return branch(conditions[position], lambda: convert_branch(position), lambda: convert_from(position + 1), names)
+
+    results = convert_from(0)
+    count = len(results) - len(keys)
+    context.state.values = before | dict(zip(keys, results[count:], strict=True))
+    return results[:count]
 
 
 def _as_loop(context: Context, subgraphs: _LoopSubgraphs, inputs: Sequence[Array], keys: list[Key]) -> list[Array]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tflite
 from flatbuffers import flexbuffers
-from flatbuffers.number_types import Uint8Flags
+from flatbuffers.number_types import Int32Flags, Uint8Flags
 from flatbuffers.table import Table
 
 from relay_qext.errors import UnsupportedError
@@ -80,6 +80,10 @@ def read_builtin_options(operator: tflite.Operator, name: str, budget: Budget) -
 
     Where the table is absent, the interpreter uses zeros and not the schema's defaults.
     """
+    if name == "STABLEHLO_CASE":  # its table is newer than the `tflite` package
+        stored = _stored_table(operator, "StablehloCaseOptions", budget)
+        branches = () if stored is None else budget.vector(vector_field(stored, 0, Int32Flags))
+        return _BuiltinOptions(branch_subgraph_indices=branches)
     table = _TABLES.get(_TABLE_OF_OPERATOR.get(name, name).replace("_", "").upper() + "OPTIONS")
     stored = _stored_table(operator, table.__name__ if table else None, budget)
     if table is None:

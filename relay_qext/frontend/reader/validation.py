@@ -69,7 +69,8 @@ def called_subgraphs(operator: OperatorRecord) -> list[int]:
     """The indices of the subgraphs that an operator runs."""
     if operator.is_custom:
         return []
-    return [index for field, index in operator.options.items() if field.endswith(("subgraph", "subgraph_index"))]
+    single = [index for field, index in operator.options.items() if field.endswith(("subgraph", "subgraph_index"))]
+    return [*single, *operator.options.get("branch_subgraph_indices", ())]
 
 
 def check_calls(subgraphs: Sequence[SubgraphRecord]) -> None:

@@ -21,7 +21,7 @@ Widths = Sequence[tuple[int, int]]
 @moves("PAD", "PADV2", inputs=2, note="without a value, quantized tensors are padded with the output's zero point")
 def pad(layer: Layer) -> Array:
     data = layer.inputs[0]
-    fill = real_zero(layer) if layer.optional(2) is None else _fill_value(layer, 2)
+    fill = real_zero(layer) if layer.optional(2) is None else fill_value(layer, 2)
     return padded(data, integer_pairs(layer, 1, data.ndim, "paddings"), fill)
 
 
@@ -46,12 +46,13 @@ def mirror_pad(layer: Layer) -> Array:
 
 @moves("DILATE", inputs=3)
 def dilate(layer: Layer) -> Array:
+    return dilated(layer.inputs[0], layer.integers(1, "dilations"), fill_value(layer, 2))
+
+
+def dilated(data: Array, factors: Sequence[int], fill: Array) -> Array:
     """Put `factor - 1` fill values after each element, and drop those after the last."""
-    data = layer.inputs[0]
-    factors = layer.integers(1, "dilations")
-    fill = _fill_value(layer, 2)
     if len(factors) != data.ndim or min(factors, default=1) < 1:
-        raise ModelError(f"{list(data.shape)} needs {data.ndim} positive dilations, got {factors}")
+        raise ModelError(f"{list(data.shape)} needs {data.ndim} positive dilations, got {list(factors)}")
     for axis, factor in enumerate(factors):
         shape = data.shape
         if factor > 1 and shape[axis] > 1:
@@ -91,7 +92,7 @@ def _padded_shape(data: Array, widths: Widths) -> tuple[int, ...]:
     return checked_shape([size + sum(pair) for size, pair in zip(data.shape, widths, strict=True)], data.dtype)
 
 
-def _fill_value(layer: Layer, index: int) -> Array:
+def fill_value(layer: Layer, index: int) -> Array:
     fill, dtype = layer.inputs[index], layer.inputs[0].dtype
     if fill.size != 1 or fill.dtype != dtype:
         raise ModelError(f"it pads with one {dtype} value, got {TensorType.of(fill)}")

@@ -1,0 +1,1 @@
+"""The StableHLO operators that the interpreter runs. Those that call subgraphs are in `control_flow`."""
