@@ -1,12 +1,10 @@
 """Choosing the best scores and boxes."""
 
-from typing import Any
-
 import numpy as np
 
 from relay_qext import op
-from relay_qext.errors import ModelError
 from relay_qext.frontend.converters.movement.moving import checked_shape, one_integer
+from relay_qext.frontend.converters.operands import number_option
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array
@@ -41,13 +39,13 @@ def detection_postprocess(layer: Layer) -> Array:
     detection = DetectionPostprocess(
         scores=None if scores.dtype == "float32" else read_quantization(*layer.quantized(1)),
         scales=tuple(_real_option(layer, f"{side}_scale") for side in "yxhw"),
-        classes=int(_option(layer, "num_classes")),
-        detections=int(_option(layer, "max_detections")),
-        classes_per_detection=int(_option(layer, "max_classes_per_detection")),
-        detections_per_class=int(_option(layer, "detections_per_class", 100)),
+        classes=int(number_option(layer, "num_classes")),
+        detections=int(number_option(layer, "max_detections")),
+        classes_per_detection=int(number_option(layer, "max_classes_per_detection")),
+        detections_per_class=int(number_option(layer, "detections_per_class", 100)),
         score_threshold=_real_option(layer, "nms_score_threshold"),
         overlap_threshold=_real_option(layer, "nms_iou_threshold"),
-        regular=bool(_option(layer, "use_regular_nms")),
+        regular=bool(number_option(layer, "use_regular_nms")),
     )
     checked_shape((detection.detections, max(4 * detection.classes_per_detection, detection.classes)), np.float32)
     return detection(real(0), scores, real(2))
@@ -69,14 +67,7 @@ def non_max_suppression(layer: Layer) -> Array:
     return (positions, found) if sigma is None else (positions, scores, found)
 
 
-def _option(layer: Layer, name: str, default: int = 0) -> Any:
-    value = layer.options.get(name)
-    if value is not None and not (isinstance(value, int | float) and abs(value) < 2**31):
-        raise ModelError(f"its option {name} must be a number, got {value!r:.40}")
-    return default if value is None else value
-
-
 def _real_option(layer: Layer, name: str) -> float:
     value = layer.options.get(name)
     with np.errstate(over="ignore"):
-        return float(np.float32(value if isinstance(value, float) else _option(layer, name)))
+        return float(np.float32(value if isinstance(value, float) else number_option(layer, name)))

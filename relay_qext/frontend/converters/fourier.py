@@ -28,11 +28,11 @@ def real_fourier_transform(layer: Layer) -> Array:
     checked_shape((batch, height, width), np.float64)
     if not batch:
         return np.zeros((*data.shape[:-2], height, width // 2 + 1, 2), np.float32)
-    block = next((size for size in _BLOCK_SIZES if batch % size == 0), batch)
+    block = block_size(batch)
     images = data.reshape(batch // block, block, *data.shape[-2:])[:, :, :height, :width].transpose(0, 3, 2, 1)
     images = np.pad(images, [(0, 0), (0, width - images.shape[1]), (0, height - images.shape[2]), (0, 0)])
-    rows = _transform(images.astype(np.float64), None)
-    columns = _transform(*(part.transpose(0, 2, 1, 3) for part in rows))
+    rows = transform(images.astype(np.float64), None)
+    columns = transform(*(part.transpose(0, 2, 1, 3) for part in rows))
     spectrum = np.stack([part.astype(np.float32).transpose(0, 3, 1, 2) for part in columns], -1)
     return spectrum.reshape(*data.shape[:-2], height, width // 2 + 1, 2)
 
@@ -48,7 +48,12 @@ def complex_magnitude(layer: Layer) -> Array:
     return np.sqrt(real * real + imaginary * imaginary).astype(np.float32)
 
 
-def _transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
+def block_size(batch: int) -> int:
+    """How many sequences to transform side by side."""
+    return next((size for size in _BLOCK_SIZES if batch % size == 0), batch)
+
+
+def transform(real: Array, imaginary: Array | None) -> tuple[Array, Array]:
     """The radix-2 Fourier transform along the second axis.
 
     Each step joins the transforms of a sequence's even and odd elements, of length n, into one of length 2n:

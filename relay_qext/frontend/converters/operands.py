@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 from relay_qext.errors import ModelError
 from relay_qext.frontend.layer import Layer
@@ -17,6 +18,14 @@ def same_typed(layer: Layer, *indices: int) -> list[Array]:
     if len(set(dtypes)) > 1:
         raise ModelError(f"its inputs must have one type, got {' and '.join(dtypes)}")
     return [layer.inputs[index] for index in indices]
+
+
+def number_option(layer: Layer, name: str, default: int = 0) -> Any:
+    """A number from a custom operator's flexbuffer map."""
+    value = layer.options.get(name)
+    if value is not None and not (isinstance(value, int | float) and abs(value) < 2**31):
+        raise ModelError(f"its option {name} must be a number, got {value!r:.40}")
+    return default if value is None else value
 
 
 def through_float32(convert: Converter) -> Converter:
