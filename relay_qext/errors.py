@@ -13,7 +13,7 @@ __all__ = [
 
 
 class Error(Exception):
-    """The base of every recognised error. The command line prints it and exits with 4."""
+    """The base of every recognised error. The command line prints it and exits with 4, or 1 for a RunError."""
 
 
 class ModelError(Error):

@@ -56,6 +56,7 @@ class Backend(ABC):
     machine = Machine(SCALAR)
     capabilities = Capability(0)  # they decide which rewrites run
     needs_c_compiler = False  # to save an archive
+    can_be_interrupted = False  # whether running code sees what the caller writes into its arena
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -103,4 +104,7 @@ class Backend(ABC):
             states=program.states,
             steps=tuple(step.description for step in program.steps),
             launches=tuple(launches),
+            status=program.status,
+            failures=program.failures,
+            work_limit=program.work_limit,
         )

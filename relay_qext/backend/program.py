@@ -46,3 +46,6 @@ class Program:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     states: tuple[Slot, ...]
+    status: Slot | None = None  # these three are as in the manifest
+    failures: tuple[str, ...] = ()
+    work_limit: Slot | None = None

@@ -54,6 +54,14 @@ class Pointer:
             return ~self.view("int8").load(lanes).equals(0)
         return Value(nodes.BufferLoad(self.memory.buffer(self.dtype), [self._lane_indices(lanes)]), self.dtype, lanes)
 
+    def load_volatile(self) -> Value:
+        """Read memory that another thread may write. TIR has no such load, so this is LLVM's volatile copy."""
+        copy = self.builder._frames[-1].allocate(self.dtype, 1)
+        value = nodes.BufferLoad(copy, [integer(0)])
+        arguments = [nodes.address_of(value), self.address(), integer(size_of(self.dtype)), nodes.const(True, "bool")]
+        self.builder.append(statements.llvm_statement("llvm.memcpy", arguments))
+        return Value(value, self.dtype)
+
     def gather(self, offsets: Value) -> Value:
         """A vector of the elements at these int32 offsets, one for each lane."""
         positions = offsets + self.builder.value(self.offset).broadcast(offsets.lanes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from relay_qext.codegen import Builder, Pointer, group_into_nests
+from relay_qext.codegen import Builder, Kernel, Pointer, group_into_nests
 from relay_qext.codegen.inline import ControlKernel, InlinedGraph
 from relay_qext.graph import Array, Control, Graph, Node, Operation
 from relay_qext.graph.registered import RegisteredOperation
@@ -53,8 +53,9 @@ def _lower_portably(graph: Graph) -> Graph:
     return lower_to_kernels(expand(graph), vectorizes=False, lower_body=_lower_portably)
 
 
-def has_control(graph: Graph) -> bool:
-    return any(isinstance(node.operation, Control) for node in graph.nodes())
+def needs_portable_code(graph: Graph) -> bool:
+    """Whether the graph holds something that stock operators cannot express."""
+    return any(isinstance(node.operation, Control | Kernel) for node in graph.nodes())
 
 
 class PortableCode:

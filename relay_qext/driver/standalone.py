@@ -33,7 +33,7 @@ def compile_standalone(
     """`name` is the prefix of the files, functions and macros. Only the `c` target needs a C compiler."""
     _check_name(name)
     backend = backend_for(options.target)
-    select_kernels = transform.SelectKernels(backend, threads=False, progress=options.progress)
+    select_kernels = transform.SelectKernels(backend, threads=False, interruptible=False, progress=options.progress)
     module = select_kernels(prepare_module(source, options))
     program = plan_program(module)
     request = StandaloneRequest(name, compiler, compiler_options)

@@ -1,7 +1,7 @@
 """What a converter sees of one TFLite operator."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -24,6 +24,7 @@ class Context(Protocol):
 
     model: ModelFile
     state: State
+    check_numbers: Iterator[int]
     unsupported: dict[OperatorRecord, str]
     runtime_faults: dict[OperatorRecord, str]
 

@@ -1,7 +1,8 @@
 """Converts the operators of a subgraph, in order, and gathers all that is unsupported into one error."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -33,6 +34,7 @@ class Conversion:
 
     def __init__(self, model: ModelFile, input_names: set[str]) -> None:
         self.model = model
+        self.check_numbers: Iterator[int] = itertools.count()
         self.state = State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty
         self._main: tuple[SubgraphRecord, Sequence[Array]] | None = None  # the outermost subgraph, and its inputs

@@ -1,6 +1,6 @@
 """The project's own graph: typed tensors, and primitives that every host has as stock operators. It needs no TVM."""
 
-from relay_qext.graph.control import Branch, Control, Scan, While, branch, scan, while_loop
+from relay_qext.graph.control import Branch, Control, Scan, While, branch, is_conditional, scan, while_loop
 from relay_qext.graph.core import (
     DTYPES,
     Array,
@@ -72,6 +72,7 @@ __all__ = [
     "branch",
     "broadcast_shape",
     "identity",
+    "is_conditional",
     "is_constant",
     "multiply_rows",
     "normalize_axis",

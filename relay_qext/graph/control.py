@@ -1,6 +1,7 @@
 """Loops and branches, as operations that hold graphs. Every tensor keeps its shape from one round to the next."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from relay_qext.errors import OperatorError, UnsupportedError
 from relay_qext.graph.core import Array, Graph, Operation, Tensor, TensorType, as_tuple, is_constant
 
 Function = Callable[..., Array]
+
+_is_enclosed: ContextVar[bool] = ContextVar("enclosed", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,13 +96,22 @@ def branch(
     return as_tuple(Branch(graphs, names)(condition, *outer))
 
 
+def is_conditional() -> bool:
+    """Whether the nodes now being made lie in a loop or a branch, so that a run may never reach them."""
+    return _is_enclosed.get()
+
+
 def _enclose(functions: Sequence[Function], types: Sequence[TensorType]) -> tuple[tuple[Graph, ...], list[Tensor]]:
     """Trace functions into closed graphs: a tensor that one captures from outside becomes a further input of them all.
 
     Also returns those captured tensors, which are told from the inner ones by their earlier serial numbers.
     """
     boundary = Tensor(TensorType((), "bool")).serial
-    traced = [Graph.trace(function, *types) for function in functions]
+    token = _is_enclosed.set(True)
+    try:
+        traced = [Graph.trace(function, *types) for function in functions]
+    finally:
+        _is_enclosed.reset(token)
     outer: dict[int, Tensor] = {}
     pending, seen = [output for graph in traced for output in graph.outputs], set()
     while pending:

@@ -203,6 +203,11 @@ def producer(value: Array) -> Any:
     return value.node.operation if isinstance(value, Tensor) and value.node else None
 
 
+def current_origin() -> str:
+    """The layer whose nodes are being made."""
+    return _current_origin.get()
+
+
 @contextmanager
 def originating(layer: str) -> Iterator[None]:
     """Label the nodes made inside with the layer that they compute."""

@@ -15,6 +15,7 @@ class RegisteredOperation(Operation, LayoutRules):
 
     name: ClassVar[str]
     arity: ClassVar[int | None]  # None: any number of operands, passed as one tuple
+    survives_canonicalize: ClassVar[bool] = False  # if so, only a build lowers it
 
     def encode(self) -> str:
         raise NotImplementedError
@@ -26,6 +27,10 @@ class RegisteredOperation(Operation, LayoutRules):
     def canonicalize(self, *operands: Any, **_: Any) -> Array:
         """The definition, in primitives."""
         raise NotImplementedError
+
+    def result_range(self, *operands: Any) -> tuple[int, int] | None:
+        """The least and greatest value of an integer result, where the canonical form does not show them."""
+        return None
 
 
 @lru_cache(maxsize=256)

@@ -206,6 +206,12 @@ class Statements(Protocol):
 
     def llvm_intrinsic(self, dtype: str, name: str, arguments: Sequence[Tir]) -> Tir: ...
 
+    def llvm_statement(self, name: str, arguments: Sequence[Any]) -> Any:
+        """A call of an LLVM intrinsic for its effect."""
+
+    def assertion(self, condition: Any, message: str) -> Any:
+        """Ends a packed function with an error unless the condition holds."""
+
     def private_function(self, parameters: Sequence[Tir], body: Tir) -> Tir:
         """A function that returns a status, that LLVM does not inline, and whose pointers do not alias."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.codegen.lowering import PortableCode, expand, has_control
+from relay_qext.codegen.lowering import PortableCode, expand, needs_portable_code
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Graph, Tensor, TensorType, as_tuple
 from relay_qext.graph.layouts import LayoutRules
@@ -40,7 +40,7 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
         graph = expand(Graph(tuple(operands[index] for index in variable_indices), results))
         arguments = [arguments[index] for index in variable_indices]
         result_type = infer(parameters, types)
-        if has_control(graph):
+        if needs_portable_code(graph):
             return writer.call_portable(name, PortableCode(graph), arguments, result_type)
         return write_expression(safeguarded(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
 

@@ -21,6 +21,9 @@ class TopK(Operator, name="top_k"):
         require(data.rank and 0 <= self.count <= data.shape[-1], f"cannot take {self.count} from the rows of {data}")
         return TensorType((*data.shape[:-1], self.count), "int32")
 
+    def result_range(self, *operands: Array) -> tuple[int, int]:
+        return 0, operands[0].shape[-1] - 1
+
     def canonicalize(self, data: Array) -> Array:
         """Cut each row into about sqrt(size) blocks, and keep the best remaining element of each: its leader.
 

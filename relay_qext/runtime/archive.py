@@ -26,7 +26,7 @@ from relay_qext.runtime.manifest import Launch, Manifest, Slot, Step, TensorInfo
 __all__ = ["Archive", "read_archive", "write_archive", "write_tar"]
 
 FORMAT = "relay_qext"
-VERSION = 1
+VERSION = 2
 
 _MEMBERS = {"mod.json", "mod.params", *(executor.code_member for executor in EXECUTORS.values())}
 _TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
@@ -150,6 +150,9 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         steps=tuple(Step(**step) for step in fields["steps"]),
         launches=tuple(map(_decode_launch, fields.get("launches", ()))),
         device_features=tuple(map(str, fields.get("device_features", ()))),
+        status=_decode_slot(fields["status"]) if fields.get("status") else None,
+        failures=tuple(map(str, fields.get("failures", ()))),
+        work_limit=_decode_slot(fields["work_limit"]) if fields.get("work_limit") else None,
     )
 
 
@@ -170,7 +173,10 @@ def _check_bounds(manifest: Manifest, constants_bytes: int, expected_constants_b
         raise ValueError(f"mod.params has {constants_bytes} bytes instead of {expected_constants_bytes}")
     if not executor_for(manifest).runs_on_cpu and len(manifest.launches) != len(manifest.steps):
         raise ValueError(f"it has {len(manifest.launches)} launches for {len(manifest.steps)} steps")
-    for slot in (*manifest.inputs, *manifest.outputs, *manifest.states):
+    words = [slot for slot in (manifest.status, manifest.work_limit) if slot]
+    if any((slot.tensor.shape, slot.tensor.dtype) != ((), "int32") for slot in words):
+        raise ValueError("its status and its work limit must each be one int32")
+    for slot in (*manifest.inputs, *manifest.outputs, *manifest.states, *words):
         tensor = slot.tensor
         dtype = np.dtype(tensor.dtype)
         if dtype.kind not in "biufc" or any(not isinstance(extent, int) or extent < 0 for extent in tensor.shape):

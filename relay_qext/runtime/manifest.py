@@ -8,6 +8,10 @@ The library exports two TVM functions over flat uint8 tensors, both aligned to 6
 The arena is one block of memory that holds the inputs, outputs, state and every intermediate tensor.
 A run may overwrite the inputs, and leaves the new state in place.
 
+A model that can fail has a `status`, which is 0 after a good run. After any other, the outputs mean nothing and the
+state is as it was before. Loops end with the status `UNFINISHED` once their work passes the `work_limit`, unless that
+is 0.
+
 For OpenCL and CUDA the code is the source of kernels over the same two buffers, and a run is the `launches`, in order.
 """
 
@@ -17,9 +21,11 @@ __all__ = [
     "ARENA",
     "CONSTANTS",
     "EXACT_DIVISION",
+    "FIRST_FAILURE",
     "RUN_FUNCTION",
     "STEP_FUNCTION",
     "TENSOR_CORES",
+    "UNFINISHED",
     "Launch",
     "Manifest",
     "Slot",
@@ -33,6 +39,10 @@ STEP_FUNCTION = "qext_run_step"
 # The buffers into which an argument of a launch may point.
 ARENA = "arena"
 CONSTANTS = "constants"
+
+# Values of the status. 1 is left out, since a standalone library returns it for an unusable arena.
+UNFINISHED = -1
+FIRST_FAILURE = 2
 
 # Device features that are not OpenCL extensions. Error messages quote them.
 EXACT_DIVISION = "correctly rounded float32 division"
@@ -96,6 +106,9 @@ class Manifest:
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...] = ()  # on a device, one for each step
     device_features: tuple[str, ...] = ()  # what the code needs: OpenCL extensions, EXACT_DIVISION, TENSOR_CORES
+    status: Slot | None = None  # one int32
+    failures: tuple[str, ...] = ()  # the layer and the cause, for each status from FIRST_FAILURE on
+    work_limit: Slot | None = None  # one int32, which the code only reads
 
     @property
     def kind(self) -> str:

@@ -45,6 +45,8 @@ class Model:
 
         Each input must have exactly the model's dtype and shape. Its memory layout and byte order are free.
         A CUDA model also takes DLPack tensors on its GPU, and then returns CuPy arrays.
+
+        Raises RunError where a layer has no result, as for an index out of range. The state is then as it was.
         """
         if by_name or len(arrays) != self._input_count:
             arrays = self._put_in_order(arrays, by_name)

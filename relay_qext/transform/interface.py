@@ -16,17 +16,27 @@ _ATTRIBUTE = "qext.interface"
 
 @dataclass(frozen=True)
 class Interface:
-    """`main` takes the inputs and then the states, and returns the outputs and then the new states."""
+    """`main` takes the inputs and then the states, and returns the outputs and then the new states.
+
+    `SelectKernels` may add a status as the last output, and a limit on the work of loops as the last input.
+    """
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     states: tuple[TensorInfo, ...] = ()
     initial_values: tuple[NDArray[Any], ...] = ()
+    failures: tuple[str, ...] = ()  # the message of each code that the status may hold
+    has_work_limit: bool = False
+
+    @property
+    def has_status(self) -> bool:
+        return bool(self.failures) or self.has_work_limit
 
     def as_attributes(self) -> dict[str, str]:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
         values = [value.tolist() if np.unique(value).size > 1 else _only_value(value) for value in self.initial_values]
-        return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values})}
+        status = {"failures": self.failures, "has_work_limit": self.has_work_limit} if self.has_status else {}
+        return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values} | status)}
 
     @classmethod
     def of(cls, graph: Graph) -> "Interface":
@@ -43,7 +53,9 @@ class Interface:
             return plain
         values = zip(states, stored["initial_values"], strict=True)
         initial = tuple(np.broadcast_to(np.array(value, state.dtype), state.shape) for state, value in values)
-        return cls(inputs, outputs, states, initial)
+        return cls(
+            inputs, outputs, states, initial, tuple(stored.get("failures", ())), stored.get("has_work_limit", False)
+        )
 
 
 def recorded_output_names(module: Any) -> list[str]:

@@ -15,21 +15,26 @@ from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, module_pass
 from relay_qext.transform.rewrite.table import rewrite_into_kernels
+from relay_qext.transform.status import with_status
 
 Progress = Callable[[str, int, int], None]
 
 
-def SelectKernels(target: Any = None, *, threads: bool = True, progress: Progress | None = None) -> Pass:
+def SelectKernels(
+    target: Any = None, *, threads: bool = True, interruptible: bool = True, progress: Progress | None = None
+) -> Pass:
     """Turn `main` into calls of TIR functions, whose constant operands are packed for them.
 
     At `opt_level` 0, or with the pass `qext.TunedKernels` disabled, every operator takes its canonical form.
-    `threads` lets large layers use TVM's thread pool. `progress` is called with a stage, a count and a total.
+    `threads` lets large layers use TVM's thread pool, and `interruptible` lets Ctrl-C end loops on a CPU.
+    `progress` is called with a stage, a count and a total.
     """
     backend = backend_for(target)
 
     def select(module: Module) -> Module:
         graph = read_module(module)
         graph.attributes |= Interface.of(graph).as_attributes()
+        graph = with_status(graph, interruptible and backend.can_be_interrupted)
         return _FunctionWriter(backend, threads, progress).write(rewrite_into_kernels(graph, backend))
 
     return module_pass("SelectKernels", select)

@@ -47,13 +47,6 @@ def test_a_reshape_saved_at_batch_1_runs_a_batch():
         qext.compile(content, shape_dict={"x": (1, 6, 4)})
 
 
-def test_indices_outside_a_tensor_stay_inside_it():
-    x, indices = Tensor("int32", (3,)), Tensor("int32", (3, 1))
-    layers = [layer("GATHER_ND", x, indices), Op("SCATTER_ND", [indices, x, constant([2])], x.like())]
-    gathered, scattered = qext.compile(serialize(layers)).run(np.int32([5, 6, 7]), np.int32([[-9], [1], [2**31 - 1]]))
-    assert (gathered.tolist(), scattered.tolist()) == ([5, 6, 7], [0, 6])
-
-
 def test_a_huge_result_is_refused_before_it_is_made():
     with pytest.raises(qext.UnsupportedError, match="too large"):
         qext.compile(serialize(layer("TILE", constant([[1, 2]]), [2**20, 2**20])))

@@ -42,7 +42,7 @@ def altered(archive, folder, members=(), **fields):
 def test_an_archive_is_a_plain_tar_of_three_files(chain_archive):
     members = members_of(chain_archive)
     assert list(members) == ["mod.so", "mod.json", "mod.params"]
-    assert json.loads(members["mod.json"]).items() >= {"format": "relay_qext", "version": 1}.items()
+    assert json.loads(members["mod.json"]).items() >= {"format": "relay_qext", "version": 2}.items()
 
 
 def test_a_loaded_model_is_the_saved_one_and_can_be_saved_again(chain_model, chain_archive, tmp_path, monkeypatch):
@@ -83,7 +83,7 @@ print(HAS_COMPILER, "ai_edge_litert" in sys.modules, output.tolist())
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"version": 2}, ArchiveError, "format version 2, and this release reads up to version 1"),
+        ({"version": 3}, ArchiveError, "format version 3, and this release reads up to version 2"),
         ({"format": None}, ArchiveError, "not written by relay_qext"),
         ({"host": "relay" if tvm_runtime.NAME == "relax" else "relax"}, ArchiveError, "was compiled with TVM 0"),
         ({"architecture": "mips"}, TargetError, "compiled for mips"),

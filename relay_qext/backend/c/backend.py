@@ -13,6 +13,7 @@ from relay_qext.graph import Node
 from relay_qext.host.dialect import statements
 from relay_qext.runtime.executor import CSourceExecutor, Executor
 from relay_qext.runtime.executor.shared_object import find_compiler
+from relay_qext.runtime.manifest import RUN_FUNCTION
 
 
 class CBackend(CpuBackend):
@@ -26,7 +27,9 @@ class CBackend(CpuBackend):
         return CSourceExecutor(linked.manifest, linked.constants, library)
 
     def standalone_source(self, functions: Any, dump: Dump) -> str:
-        return print_module({variable.name_hint: function for variable, function in functions.functions.items()})
+        by_name = {str(variable.name_hint): function for variable, function in functions.functions.items()}
+        entry = by_name.pop(RUN_FUNCTION)  # C needs it after the kernels, and a module may list it anywhere
+        return print_module(by_name | {RUN_FUNCTION: entry})
 
     def standalone_files(
         self, header: dict[str, bytes], source: str, program: Program, request: StandaloneRequest

@@ -184,6 +184,10 @@ class Printer:
             return self.names[first]
         if name == "if_then_else":
             return self._choice(*node.args)
+        if name == "call_llvm_intrin":  # `Pointer.load_volatile` writes the only one that this target meets
+            target, source, size, _ = list(node.args)[-4:]
+            word = f"int{8 * int(size)}_t"
+            return f"(*({word} *){self._expression(target)} = *(volatile {word} *){self._expression(source)})"
         if name == "large_uint_imm":
             return literal(int(first) + (int(node.args[1]) << 32), _dtype(node))
         arguments, dtype = [self._expression(argument) for argument in node.args], _dtype(node)

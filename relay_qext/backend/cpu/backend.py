@@ -28,6 +28,7 @@ _RUNTIME_CALL = re.compile(r"TVMBackend(AllocWorkspace|ParallelLaunch)|= malloc\
 
 class CpuBackend(Backend):
     needs_c_compiler = True
+    can_be_interrupted = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -23,6 +23,9 @@ def write_source(name: str, code: str, program: Program) -> str:
         if size := byte_count(slot.tensor):
             lines.append(f"  memcpy((uint8_t *)arena + {slot.offset}, inputs[{index}], {size});")
     lines.append(f"  int status = tir_{RUN_FUNCTION}(arena, (uint8_t *)constants);")
+    if program.status:
+        lines.append(f"  int32_t failure;\n  memcpy(&failure, (uint8_t *)arena + {program.status.offset}, 4);")
+        lines.append("  if (failure) return failure;")
     for index, slot in enumerate(program.outputs):
         if size := byte_count(slot.tensor):
             lines.append(f"  memcpy(outputs[{index}], (uint8_t *)arena + {slot.offset}, {size});")

@@ -72,6 +72,13 @@ def _interface(name: str, program: Program) -> Iterator[str]:
     yield base
     yield from _transfers("inputs", program.inputs)
     yield f"  %status = call i32 @{RUN_FUNCTION}(i8* %arena, i8* %constants)"
+    if program.status:
+        yield f"  %failure.bytes = getelementptr i8, i8* %arena, i32 {program.status.offset}"
+        yield "  %failure.word = bitcast i8* %failure.bytes to i32*"
+        yield "  %failure = load i32, i32* %failure.word"
+        yield "  %failed = icmp ne i32 %failure, 0"
+        yield "  br i1 %failed, label %fail, label %succeed"
+        yield "fail:\n  ret i32 %failure\nsucceed:"
     yield from _transfers("outputs", program.outputs)
     yield "  ret i32 %status\n}\n"
 

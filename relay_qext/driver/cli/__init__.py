@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from relay_qext.driver.cli import compile, handover, inspect, run, verify
 from relay_qext.driver.cli.terminal import discard_output, print_error
-from relay_qext.errors import Error, UnsupportedError
+from relay_qext.errors import Error, RunError, UnsupportedError
 from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 __all__ = ["main"]
@@ -17,6 +17,7 @@ _COMMANDS = {"compile": compile, "run": run, "verify": verify, "inspect": inspec
 _REFUSED_COMMANDS = {"tune": "the kernels need no tuning"}
 
 # Exit codes. The last two are what a shell reports for SIGINT and SIGPIPE.
+_FAILED_RUN = 1
 _USAGE_ERROR = 2
 _ERROR = 4
 _INTERRUPTED = 130
@@ -24,7 +25,7 @@ _BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code: 0, 1 where `verify` finds a difference, 2 for usage, 4 for an error."""
+    """Run one command and return its exit code: 0, 1 for a difference or a failed run, 2 for usage, 4 for an error."""
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(request.code or 0)
     except Error as error:
         print_error(str(error))
-        return _ERROR
+        return _FAILED_RUN if isinstance(error, RunError) else _ERROR
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:

@@ -6,6 +6,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.checks import checked_indices
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
     bias_of,
@@ -131,18 +132,13 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 
 
-@converts(
-    "EMBEDDING_LOOKUP",
-    inputs=2,
-    data_input=1,
-    formats="int2",
-    note="also dynamic-range; an index outside the table is clamped to it",
-)
+@converts("EMBEDDING_LOOKUP", inputs=2, data_input=1, formats="int2", note="also dynamic-range")
 def embedding_lookup(layer: Layer) -> Array:
     indices, table = layer.inputs[:2]
     check_dtype(indices.dtype.name, ("int32",), "the indices")
     check_rank(TensorType.of(indices), 1, "the indices")
     require(table.ndim >= 2, f"the table must have rank 2 or more, got {list(table.shape)}")
+    indices = checked_indices(layer, indices, table.shape[0])
     if table.dtype.kind not in "biuf":
         raise UnsupportedError(f"a {layer.tensor(1).dtype} table")
     if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:

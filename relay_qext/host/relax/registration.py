@@ -9,6 +9,7 @@ from tvm.ir import Op, register_op_attr
 
 from relay_qext.errors import Error, OperatorError
 from relay_qext.graph import TensorType
+from relay_qext.graph.registered import REGISTERED
 from relay_qext.host.relax.expressions import ModuleWriter, from_host_type, to_host_type
 
 _CANONICALIZE = "FQextCanonicalize"  # an attribute that only our operators have
@@ -49,6 +50,7 @@ def register_operator(
     register_op_attr(name, "FInferType", infer_type)
     if lower:
         register_op_attr(name, "FLegalize", legalize)
+    if lower and not REGISTERED[name].survives_canonicalize:
         register_op_attr(name, _CANONICALIZE, legalize)
 
 

@@ -53,6 +53,14 @@ def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
     return tirx.call_llvm_pure_intrin(dtype, name, *arguments)
 
 
+def llvm_statement(name: str, arguments: Sequence[Any]) -> Any:
+    return tirx.Evaluate(tirx.call_llvm_intrin("void", name, *arguments))
+
+
+def assertion(condition: Any, message: str) -> Any:
+    return tirx.AssertStmt(condition, tvm.ir.StringImm("RuntimeError"), [tvm.ir.StringImm(message)])
+
+
 def private_function(parameters: Sequence[Any], body: Any) -> Any:
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), body)

@@ -70,6 +70,14 @@ def llvm_intrinsic(dtype: str, name: str, arguments: Sequence[Any]) -> Any:
     return tir.call_llvm_pure_intrin(dtype, name, tir.const(len(arguments), "uint32"), *arguments)
 
 
+def llvm_statement(name: str, arguments: Sequence[Any]) -> Any:
+    return tir.Evaluate(tir.call_llvm_intrin("void", name, tir.const(len(arguments), "uint32"), *arguments))
+
+
+def assertion(condition: Any, message: str) -> Any:
+    return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
+
+
 def private_function(parameters: Sequence[Any], body: Any) -> Any:
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tir.AttrStmt(tir.const(0), "compute_scope", tir.StringImm("kernel"), body)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor.base import Inference
+from relay_qext.runtime.executor.status import NO_LIMIT, checking, interruptible
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest, Slot
 
@@ -33,11 +34,18 @@ class CpuWorkspace:
         self.execute = self._bind_run(memory)
         is_one_to_one = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
         self.infer = self._prepare_one_to_one() if is_one_to_one else self._prepare_many_to_many()
+        self._work_limit = _word(memory, manifest.work_limit) if manifest.work_limit else None
+        if manifest.status and self._work_limit:
+            self.infer = interruptible(self.infer, manifest, _word(memory, manifest.status), self._work_limit)
+        elif manifest.status:
+            self.infer = checking(self.infer, manifest, _word(memory, manifest.status))
         self.reset()
 
     def store(self, arrays: Sequence[NDArray[Any]]) -> None:
         for view, array in zip(self.inputs, arrays, strict=True):
             view[...] = array
+        if self._work_limit:
+            self._work_limit[0] = NO_LIMIT
 
     def reset(self) -> None:
         for state, slot in zip(self.states, self._manifest.states, strict=True):
@@ -107,6 +115,11 @@ def _aligned_zeros(size: int) -> NDArray[np.uint8]:
     padded = np.zeros(size + tvm_runtime.ALIGNMENT, np.uint8)
     to_next_boundary = -padded.ctypes.data % tvm_runtime.ALIGNMENT
     return ndarray(size, np.uint8, padded, to_next_boundary)
+
+
+def _word(memory: NDArray[np.uint8], slot: Slot) -> memoryview:
+    """An int32 of the arena. Python reads it faster through this than through NumPy."""
+    return memory[slot.offset : slot.offset + 4].data.cast("i")
 
 
 def _view(memory: NDArray[np.uint8], slot: Slot, offset: int) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, TargetError
 from relay_qext.runtime.executor.base import DeviceExecutor, Workspace
+from relay_qext.runtime.executor.status import raise_failure
 from relay_qext.runtime.inputs import check_type, conform, order_inputs
 from relay_qext.runtime.manifest import CONSTANTS, TENSOR_CORES, Launch, Manifest, Slot, TensorInfo
 
@@ -67,6 +68,7 @@ class CudaWorkspace:
             self._inputs = [self._view(slot) for slot in manifest.inputs]
             self._outputs = [self._view(slot) for slot in manifest.outputs]
             self._states = [self._view(slot) for slot in manifest.states]
+            self._status = self._view(manifest.status) if manifest.status else None
             self._launches = [self._bind(launch) for launch in manifest.launches]
             recorder = cupy.cuda.Stream(non_blocking=True)
             recorder.begin_capture()
@@ -92,11 +94,16 @@ class CudaWorkspace:
                 )
 
     def infer(self, arrays: Sequence[Any]) -> list[Any]:
-        """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed."""
+        """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed.
+
+        A model with checks waits for its status all the same.
+        """
         arrays = order_inputs(self._tensors, arrays)
         with self._queue("run the model") as stream:
             has_gpu_input = self._send(arrays, stream)
             self._graph.launch(stream)
+            if self._status is not None:
+                raise_failure(self._manifest, int(self._status.get()))
             if not has_gpu_input:
                 return [output.get() for output in self._outputs]
             copies = [self._cupy.ndarray(output.shape, output.dtype) for output in self._outputs]

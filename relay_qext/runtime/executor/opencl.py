@@ -71,7 +71,7 @@ class OpenclWorkspace(CpuWorkspace):
                 global_size, local_size = (launch.groups * launch.group_size,), (launch.group_size,)
                 self._launches.append(partial(cl.enqueue_nd_range_kernel, self._queue, kernel, global_size, local_size))
         sent = (*manifest.inputs, *manifest.states)
-        fetched = (*manifest.outputs, *manifest.states)
+        fetched = (*manifest.outputs, *manifest.states, *([manifest.status] if manifest.status else []))
         return partial(self._transfer_and_launch, sent, self._launches, fetched)
 
     def _transfer_and_launch(

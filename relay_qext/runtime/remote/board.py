@@ -13,6 +13,7 @@ from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.archive import Archive
 from relay_qext.runtime.executor import executor_for
 from relay_qext.runtime.executor.board_support import CPU_FUNCTION, CPU_TEXT_BYTES, TIME_FUNCTION
+from relay_qext.runtime.executor.status import raise_failure
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest, Slot, TensorInfo
 from relay_qext.runtime.remote.session import Session
@@ -80,6 +81,8 @@ class RemoteModel:
         self._send(arrays)
         self._run(self._arena, self._constants)
         self._memory = self._arena.numpy()
+        if self.manifest.status:
+            raise_failure(self.manifest, int(self._view(self.manifest.status)))
         return [self._view(slot).copy() for slot in self.manifest.outputs]
 
     def read_state(self) -> dict[str, NDArray[Any]]:

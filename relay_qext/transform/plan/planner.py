@@ -52,6 +52,8 @@ class Planner:
         inputs = list(self._places.values())
         states = inputs[len(interface.inputs) :]
         outputs = self._run(graph, states)
+        if interface.has_work_limit:  # the caller may write it at any time
+            self._use(inputs[len(interface.inputs) - 1])
         arena_bytes = plan(self._blocks)
         input_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.inputs, inputs, strict=False))
         output_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.outputs, outputs, strict=True))
@@ -66,7 +68,12 @@ class Planner:
             )
 
         steps = tuple(replace(step, arguments=tuple(place.address for place in places)) for step, places in self._steps)
-        return Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
+        program = Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
+        if interface.has_status:
+            program = replace(program, outputs=output_slots[:-1], status=output_slots[-1], failures=interface.failures)
+        if interface.has_work_limit:
+            program = replace(program, inputs=input_slots[:-1], work_limit=input_slots[-1])
+        return program
 
     def _packed_constants(self) -> NDArray[np.uint8]:
         packed = np.zeros(max(self._constant_bytes, aligned(1)), np.uint8)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from relay_qext.frontend.converters.checks import checked, checked_divisor
 from relay_qext.frontend.converters.operands import is_quantized, quantizations, same_typed, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -58,7 +59,7 @@ def multiply(layer: Layer) -> Array:
     "DIV",
     types="float32 int8 uint8 int16 int32",
     inputs=2,
-    note="an integer divisor of 0 counts as one step; very small quantized quotients overflow as in the interpreter; "
+    note="very small quantized quotients overflow as in the interpreter; "
     "8 and 16-bit operands without scales are refused, where it gives zeros",
 )
 def divide(layer: Layer) -> Array:
@@ -66,9 +67,10 @@ def divide(layer: Layer) -> Array:
     if lhs.dtype == "float32":
         return _activated(lhs / rhs, layer)
     if lhs.dtype == "int32":
-        return _activated(divide_truncating(*_with_positive_divisor(lhs, rhs)).astype(np.int32), layer)
+        quotient = divide_truncating(*_with_positive_divisor(lhs, checked_divisor(layer, rhs)))
+        return _activated(np.minimum(quotient, 2**31 - 1).astype(np.int32), layer)  # -2^31 / -1 saturates
     left, right, output = quantizations(layer, 2)
-    return binary.Divide(left, right, output, layer.activation)(lhs, rhs)
+    return binary.Divide(left, right, output, layer.activation)(lhs, checked_divisor(layer, rhs, right.zero_points[0]))
 
 
 @converts("SQUARED_DIFFERENCE", types="float32 int8 int32", inputs=2)
@@ -94,10 +96,13 @@ def extreme(layer: Layer) -> Array:
     "FLOOR_MOD",
     types="float32 int8 int16 int32 int64",
     inputs=2,
-    note="an integer divisor of 0 gives the dividend",
 )
 def floor_division(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
+    if layer.name == "FLOOR_DIV" or rhs.dtype != "float32":
+        rhs = checked_divisor(layer, rhs)
+        if layer.name == "FLOOR_MOD" and is_constant(rhs) and (rhs > 0).all():
+            return np.remainder(lhs, rhs)  # its range is plain to see, which spares later layers their checks
     if lhs.dtype != "float32":
         quotient = np.floor_divide(*_with_positive_divisor(lhs, rhs)).astype(lhs.dtype)
         return quotient if layer.name == "FLOOR_DIV" else lhs - quotient * rhs
@@ -107,12 +112,14 @@ def floor_division(layer: Layer) -> Array:
     return (quotient if layer.name == "FLOOR_DIV" else dividend - quotient * divisor).astype(np.float32)
 
 
-@converts("POW", types="float32 int32", inputs=2, note="int32 takes a negative exponent as 0; overflow is undefined")
+@converts("POW", types="float32 int32", inputs=2, note="int32 overflow is undefined")
 def power(layer: Layer) -> Array:
     """Integer exponents, and float ones that are small whole constants, are applied by repeated squaring."""
     base, exponent = same_typed(layer, 0, 1)
     if base.dtype == "float32" and not (is_constant(exponent) and np.isin(exponent, range(16)).all()):
         return np.power(base, exponent)
+    if base.dtype == "int32":
+        exponent = checked(layer, exponent, exponent >= 0, "an integer's exponent is negative")
     exponent = np.maximum(exponent.astype(np.int32), 0)
     # Only 0, 1 and -1 have higher powers that fit int32, and for them only the exponent's parity matters.
     exponent = np.minimum(exponent, 30 + (exponent & 1))

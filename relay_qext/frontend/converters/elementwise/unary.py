@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from relay_qext.frontend.converters.checks import checked
 from relay_qext.frontend.converters.operands import is_quantized, quantizations, through_float32
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -29,12 +30,19 @@ _FLOAT: dict[str, Callable[[Array], Array]] = {
 
 @converts("CEIL", "COS", "SIN", "SQUARE", types="float32")
 @converts("FLOOR", "ROUND", types="float32 float16")
-@converts("EXP", "LOG", types=_SIGNED)
-@converts("SQRT", "RSQRT", types=_SIGNED, note="a negative quantized value counts as 0")
+@converts("EXP", "LOG", "SQRT", "RSQRT", types=_SIGNED)
 @through_float32
 def function(layer: Layer) -> Array:
     data = layer.inputs[0]
-    return _FLOAT[layer.name](data) if data.dtype == "float32" else _QUANTIZED[layer.name](*quantizations(layer))(data)
+    if data.dtype == "float32":
+        return _FLOAT[layer.name](data)
+    source, output = quantizations(layer)
+    if layer.name in ("SQRT", "RSQRT"):
+        # SQRT tests the real value, and RSQRT the stored one.
+        sign = int(np.sign(np.nan_to_num(source.scales[0]))) if layer.name == "SQRT" else 1
+        steps = data.astype(np.int32) - source.zero_points[0]
+        data = checked(layer, data, steps * sign >= 0, "the square root of a negative value")
+    return _QUANTIZED[layer.name](source, output)(data)
 
 
 @converts("ABS", types=f"{_SIGNED} int32")

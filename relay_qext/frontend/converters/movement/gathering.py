@@ -5,15 +5,14 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
+from relay_qext.frontend.converters.checks import checked_coordinates, checked_indices
 from relay_qext.frontend.converters.movement.moving import checked_shape, clamped, index_input, moves
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.graph import Array, is_constant, normalize_axis, row_major_strides, take
-
-_CLAMPED = "an index outside the tensor, which stops the interpreter, reads its edge"
+from relay_qext.graph import Array, normalize_axis, row_major_strides, take
 
 
-@moves("GATHER", inputs=2, note=_CLAMPED)
+@moves("GATHER", inputs=2)
 def gather(layer: Layer) -> Array:
     data, indices = layer.inputs[0], index_input(layer, 1, "indices")
     axis = normalize_axis(layer.options["axis"], data.ndim)
@@ -26,23 +25,23 @@ def gather(layer: Layer) -> Array:
     batch = math.prod(data.shape[:shared])
     outer = math.prod(data.shape[shared:axis])
     extent = data.shape[axis]
+    indices = checked_indices(layer, indices, extent)
     if batch == 1:
-        return take(data, clamped(indices, extent) if is_constant(indices) else indices, axis).reshape(shape)
+        return take(data, indices, axis).reshape(shape)
     starts = np.arange(batch * outer, dtype=np.int32).reshape(batch, outer, 1) * extent
     rows = starts + clamped(indices, extent).reshape(batch, 1, math.prod(indices.shape[shared:]))
     return take(data.reshape(batch * outer * extent, *data.shape[axis + 1 :]), rows).reshape(shape)
 
 
-@moves("GATHER_ND", inputs=2, note=_CLAMPED)
+@moves("GATHER_ND", inputs=2)
 def gather_nd(layer: Layer) -> Array:
     data, indices = layer.inputs[0], index_input(layer, 1, "indices")
     if not indices.ndim or indices.shape[-1] > data.ndim:
         raise ModelError(f"indices of shape {list(indices.shape)} do not fit {list(data.shape)}")
     indexed, rest = data.shape[: indices.shape[-1]], data.shape[indices.shape[-1] :]
     checked_shape(indices.shape[:-1] + rest, data.dtype)
-    rows = flat_positions(indices, indexed)
-    row_count = math.prod(indexed)
-    return take(data.reshape(row_count, *rest), clamped(rows, row_count) if is_constant(rows) else rows)
+    indices = checked_coordinates(layer, indices, indexed)
+    return take(data.reshape(math.prod(indexed), *rest), flat_positions(indices, indexed))
 
 
 @converts("WHERE", note="of a constant")
@@ -62,7 +61,7 @@ def unique(layer: Layer) -> Array:
 
 
 def flat_positions(coordinates: Array, shape: tuple[int, ...]) -> Array:
-    """Row-major positions, from coordinates along the last axis. The interpreter checks only the position's range."""
+    """Row-major positions, from coordinates along the last axis."""
     positions = np.zeros(coordinates.shape[:-1], coordinates.dtype)
     for axis, stride in enumerate(row_major_strides(shape)):
         term = coordinates[..., axis] * stride

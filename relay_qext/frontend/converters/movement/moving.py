@@ -14,7 +14,7 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import Converter, converts
-from relay_qext.graph import DTYPES, Array, as_tuple, is_constant
+from relay_qext.graph import DTYPES, Array, as_tuple
 
 
 def moves(*names: str, **entry: Any) -> Callable[[Converter], Converter]:
@@ -63,9 +63,7 @@ def index_input(layer: Layer, index: int, what: str) -> Array:
 
 
 def clamped(positions: Array, limit: Any) -> Array:
-    """Clamp positions to [0, limit), as int32. A constant one outside that range is an error."""
-    if is_constant(positions) and (outside := (positions < 0) | (positions >= limit)).any():
-        raise ModelError(f"the index {positions[outside][0]} is out of range for size {np.array(limit).tolist()}")
+    """Clamp positions to [0, limit), as int32."""
     return np.clip(positions, 0, np.asarray(limit, positions.dtype) - 1).astype(np.int32)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
+from relay_qext.frontend.converters.checks import checked
 from relay_qext.frontend.converters.movement.moving import checked_shape, clamped, index_input, integer_pairs, moves
 from relay_qext.frontend.converters.movement.padding import padded, real_zero
 from relay_qext.frontend.layer import Layer
@@ -26,7 +27,7 @@ def reverse(layer: Layer) -> Array:
     return data[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(data.ndim))]
 
 
-@moves("REVERSE_SEQUENCE", inputs=2, note="lengths that depend on the input are clamped to the axis")
+@moves("REVERSE_SEQUENCE", inputs=2, note="a negative length reverses nothing")
 def reverse_sequence(layer: Layer) -> Array:
     data, lengths = layer.inputs[0], index_input(layer, 1, "lengths")
     batch_axis, time_axis = (normalize_axis(layer.options[name], data.ndim) for name in ("batch_dim", "seq_dim"))
@@ -35,6 +36,7 @@ def reverse_sequence(layer: Layer) -> Array:
         raise ModelError(f"it needs two axes and {batch} lengths, got {batch_axis}, {time_axis} and {lengths.size}")
     order = [batch_axis, time_axis, *(axis for axis in range(data.ndim) if axis not in (batch_axis, time_axis))]
     moved = data.transpose(order)
+    lengths = checked(layer, lengths, lengths <= steps, f"a length is above the {steps} steps of the sequence")
     lengths = clamped(lengths, steps + 1).reshape(batch, 1)
     times = np.arange(steps, dtype=np.int32)
     starts = np.arange(batch, dtype=np.int32)[:, None] * steps

@@ -5,17 +5,17 @@ import math
 import numpy as np
 
 from relay_qext.errors import ModelError
+from relay_qext.frontend.converters.checks import checked, checked_coordinates
 from relay_qext.frontend.converters.movement.gathering import flat_positions
 from relay_qext.frontend.converters.movement.moving import checked_shape, index_input, moves, one_integer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Scatter, TensorType, identity, is_constant
 
-_SKIPPED = "an index outside the result is skipped"
 _SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "multiply", "MIN": "minimum", "MAX": "maximum"}
 
 
-@converts("SCATTER_ND", types="bool int8 uint8 int32 int64 float32", inputs=3, data_input=1, note=_SKIPPED)
+@converts("SCATTER_ND", types="bool int8 uint8 int32 int64 float32", inputs=3, data_input=1)
 def scatter_nd(layer: Layer) -> Array:
     """Updates to the same position are added, without regard to their scale or zero point."""
     indices, updates = index_input(layer, 0, "indices"), layer.inputs[1]
@@ -24,11 +24,11 @@ def scatter_nd(layer: Layer) -> Array:
     if depth > len(shape) or updates.shape != indices.shape[:-1] + shape[depth:]:
         raise ModelError(f"indices {list(indices.shape)} and updates {list(updates.shape)} do not fit {list(shape)}")
     function = "maximum" if updates.dtype == bool else "add"
-    positions = flat_positions(indices, shape[:depth])
+    positions = flat_positions(checked_coordinates(layer, indices, shape[:depth]), shape[:depth])
     return _scatter(function, updates.dtype.type(0), math.prod(shape[:depth]), positions, updates, shape)
 
 
-@moves("SPARSE_TO_DENSE", inputs=4, data_input=2, note=_SKIPPED)
+@moves("SPARSE_TO_DENSE", inputs=4, data_input=2)
 def sparse_to_dense(layer: Layer) -> Array:
     indices = index_input(layer, 0, "indices")
     values, default = layer.inputs[2:4]
@@ -38,6 +38,7 @@ def sparse_to_dense(layer: Layer) -> Array:
         raise ModelError(f"indices {list(indices.shape)} and values {list(values.shape)} do not fit {list(shape)}")
     if default.size != 1 or default.dtype != values.dtype:
         raise ModelError(f"its default must be one {values.dtype} value, got {TensorType.of(default)}")
+    indices = checked_coordinates(layer, indices, shape)
     updates = np.broadcast_to(values, indices.shape[:1])
     return _scatter("replace", default.reshape(()), math.prod(shape), flat_positions(indices, shape), updates, shape)
 
@@ -50,7 +51,12 @@ def segment_sum(layer: Layer) -> Array:
     return _reduce_segments(layer, "add", max(segments, default=-1) + 1)
 
 
-@converts(*(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_FUNCTIONS), types="int32 float32", inputs=3, note=_SKIPPED)
+@converts(
+    *(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_FUNCTIONS),
+    types="int32 float32",
+    inputs=3,
+    note="an element of a negative segment is left out",
+)
 def unsorted_segments(layer: Layer) -> Array:
     function = _SEGMENT_FUNCTIONS[layer.name.removeprefix("UNSORTED_SEGMENT_")]
     return _reduce_segments(layer, function, one_integer(layer, 2, "number of segments"))
@@ -61,6 +67,7 @@ def _reduce_segments(layer: Layer, function: str, count: int) -> Array:
     if data.shape[: segments.ndim] != segments.shape:
         raise ModelError(f"segments of shape {list(segments.shape)} do not fit {list(data.shape)}")
     shape = checked_shape((count, *data.shape[segments.ndim :]), data.dtype)
+    segments = checked(layer, segments, segments < count, f"a segment is out of range for {count} segments")
     return _scatter(function, data.dtype.type(identity(function, data.dtype.name)), count, segments, data, shape)
 
 

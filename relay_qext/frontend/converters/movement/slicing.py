@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.converters.checks import checked
 from relay_qext.frontend.converters.movement.moving import index_input, moves, positions_along, slice_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, is_constant, producer, take
@@ -13,7 +14,7 @@ from relay_qext.graph import Array, Concatenate, TensorType, is_constant, produc
 _SIZE_UNKNOWN = "the size of its result depends on the model's input"
 
 
-@moves("SLICE", inputs=3, note="`begin` may depend on the input; positions outside the tensor then read its edge")
+@moves("SLICE", inputs=3, note="`begin` may depend on the input")
 def slice_box(layer: Layer) -> Array:
     data = layer.inputs[0]
     starts = _entries(layer, 1, "begin")
@@ -27,7 +28,10 @@ def slice_box(layer: Layer) -> Array:
         size = extent - least if size == -1 else size
         if least < 0 or size < 0 or least + size > extent:
             raise ModelError(f"cannot take {size} elements from position {least} of axis {axis}, which has {extent}")
-        data = _take_strided(data, axis, 0 if size == extent else start, size, 1)
+        if size == extent and not is_constant(start):  # it can only be 0, so nothing need move
+            data = checked(layer, data, start == 0, _outside(axis, extent))
+        else:
+            data = _take_strided(layer, data, axis, start, size, 1)
     return data
 
 
@@ -74,7 +78,7 @@ def strided_slice(layer: Layer) -> Array:
                 stop = None if entry in masked("end") else stops[entry]
                 count = _count(start, stop, stride, extent, layer.options["offset"])
                 shape.append(count)
-            data = _take_strided(data, axis, start, count, stride)
+            data = _take_strided(layer, data, axis, start, count, stride)
             axis += 1
     return data.reshape([*shape, *data.shape[axis:]])
 
@@ -134,11 +138,18 @@ def _count(start: Any, stop: Any, stride: int, extent: int, is_offset: bool) -> 
     return len(range(start, end if stop is None else _bound(stop, extent, stride), stride))
 
 
-def _take_strided(data: Array, axis: int, start: Any, count: int, stride: int) -> Array:
+def _outside(axis: int, extent: int) -> str:
+    return f"the slice reaches outside axis {axis}, which has {extent}"
+
+
+def _take_strided(layer: Layer, data: Array, axis: int, start: Any, count: int, stride: int) -> Array:
     """`count` elements from `start`, `stride` apart."""
     extent = data.shape[axis]
     if not is_constant(start):
         steps = np.arange(count, dtype=np.int32) * stride
+        ends = [0, (count - 1) * stride]
+        if count:
+            start = checked(layer, start, (start >= -min(ends)) & (start < extent - max(ends)), _outside(axis, extent))
         return take(data, np.clip(start, -1, extent).astype(np.int32) + steps, axis)
     kept: Sequence[int] = range(start, start + count * stride, stride)
     if kept and not (0 <= kept[0] < extent and 0 <= kept[-1] < extent):
