@@ -6,7 +6,7 @@ and `inline` puts several kernels, a loop or a branch into one function. `machin
 """
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, rounded
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, rounded
 from relay_qext.codegen.grouping import PRIMITIVES, group_into_nests
 from relay_qext.codegen.index import Index, Offset
 from relay_qext.codegen.kernel import Kernel, Part, alias_offset
@@ -23,6 +23,7 @@ __all__ = [
     "Pointer",
     "Value",
     "Variable",
+    "accumulate",
     "alias_offset",
     "group_into_nests",
     "intrinsic",

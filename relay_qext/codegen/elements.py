@@ -70,6 +70,12 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
+def accumulate(function: str, total: Value, term: Value) -> Value:
+    """One step of a reduction. A minimum or maximum gives its second operand if either is NaN, so that is the total."""
+    skips_nan = function in ("minimum", "maximum") and total.dtype.startswith("float")
+    return SCALAR_FUNCTIONS[function](term, total) if skips_nan else SCALAR_FUNCTIONS[function](total, term)
+
+
 @dataclass(frozen=True)
 class Reduction:
     """A reduction: `function` over `term(position, step)` for every step of `steps`."""
@@ -188,7 +194,7 @@ class Elements:
         total = self.builder.variable(Value.constant(graph.identity(reduction.function, dtype), dtype))
         with self.builder.nest(reduction.steps) as step:
             term = self.builder.bind(reduction.term(self.scope(), position, step))
-            total.assign(SCALAR_FUNCTIONS[reduction.function](total.value, term))
+            total.assign(accumulate(reduction.function, total.value, term))
         return total.value
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:
@@ -213,6 +219,10 @@ class Elements:
     @_element.register
     def _cast(self, operation: graph.Cast, operands: Sequence[Array], position: Position) -> Value:
         return self.at(operands[0], position).astype(operation.dtype)
+
+    @_element.register
+    def _reinterpret(self, operation: graph.Reinterpret, operands: Sequence[Array], position: Position) -> Value:
+        return self.at(operands[0], position).view(operation.dtype)
 
     @_element.register
     def _broadcast_to(self, operation: graph.Broadcast, operands: Sequence[Array], position: Position) -> Value:

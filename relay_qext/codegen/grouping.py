@@ -154,7 +154,9 @@ def _heaviest_origin(body: Graph) -> str:
 
 
 def _is_uniform(constant: Array) -> bool:
-    return bool((constant == constant.flat[0]).all() and np.isfinite(constant.flat[0]))
+    first = constant.flat[0]
+    is_uniform = (constant == first) & (np.signbit(constant) == np.signbit(first))  # 0 equals -0
+    return bool(is_uniform.all() and np.isfinite(first))
 
 
 def _narrowed(constant: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Reduction, reduction_of
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Reduction, accumulate, reduction_of
 from relay_qext.codegen.index import flatten
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.codegen.parts import graph_part
@@ -100,7 +100,7 @@ class LoopNest(Kernel):
             with builder.nest(reduction.steps) as step, builder.nest(shape[last:]) as column:
                 total = target + flatten(row + column, shape)
                 term = builder.bind(reduction.term(elements.scope(), row + column, step))
-                total.store(SCALAR_FUNCTIONS[reduction.function](total.load(), term))
+                total.store(accumulate(reduction.function, total.load(), term))
 
 
 def _scalar_operations(node: Node) -> int:

@@ -14,6 +14,7 @@ from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.subgraph import Conversion
 from relay_qext.graph import DTYPES, Graph, Tensor, TensorType
 from relay_qext.graph.names import name_in_module
+from relay_qext.host.safeguards import nan_safe
 from relay_qext.host.writer import write_module
 from relay_qext.transform.interface import Interface, describe
 from relay_qext.transform.passes import Module, within_memory
@@ -36,7 +37,7 @@ def from_tflite(
     graph = convert_file(read_model(source), shape_dict, dtype_dict, signature)
     interface = Interface.of(graph)
     initial = zip(interface.states, interface.initial_values, strict=True)
-    return write_module(graph), {name_in_module(state.name): value.copy() for state, value in initial}
+    return write_module(nan_safe(graph)), {name_in_module(state.name): value.copy() for state, value in initial}
 
 
 @within_memory()

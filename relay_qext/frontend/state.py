@@ -35,6 +35,8 @@ class State:
     def variable(self, record: TensorRecord, shape: tuple[int, ...] | None = None) -> Array:
         """A variable tensor's value. Until it is first written, it may take another shape than the file's."""
         declaration = self.declared.get(record)
+        if declaration is None and record in self.values:  # an input, which is not kept between runs
+            return self.values[record]
         is_unwritten = declaration is not None and self.values[record] is declaration.tensor
         if declaration is None or (is_unwritten and shape not in (None, declaration.tensor.shape)):
             if record.dtype not in DTYPES:

@@ -11,6 +11,7 @@ import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.admission import admit, check_subgraph
 from relay_qext.frontend.converters.movement.moving import checked_shape
+from relay_qext.frontend.irregular import check_irregular_quantization
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.constants import as_real
 from relay_qext.frontend.reader.limits import (
@@ -55,6 +56,8 @@ class Conversion:
             )
         values = {tensor: as_real(tensor.data) for tensor in subgraph.tensors if tensor.data is not None}
         values.update(zip(subgraph.inputs, inputs, strict=True))
+        # An input that is marked as a variable may be written, but every run starts from the value that it is given.
+        self.state.values.update({tensor: values[tensor] for tensor in subgraph.inputs if tensor.is_variable})
 
         def value_of(tensor: TensorRecord) -> Array:
             if tensor.is_variable:
@@ -135,6 +138,7 @@ def label(operator: OperatorRecord) -> str:
 
 def _convert(layer: Layer) -> Sequence[Array]:
     entry = admit(layer)
+    check_irregular_quantization(layer)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
         results = as_tuple(entry.convert(layer))
     for result in results:

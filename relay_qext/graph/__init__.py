@@ -15,7 +15,7 @@ from relay_qext.graph.core import (
     originating,
     producer,
 )
-from relay_qext.graph.elementwise import Cast, Elementwise, broadcast_shape
+from relay_qext.graph.elementwise import Cast, Elementwise, Reinterpret, broadcast_shape
 from relay_qext.graph.movement import (
     Broadcast,
     Concatenate,
@@ -57,6 +57,7 @@ __all__ = [
     "Pad",
     "Pair",
     "Reduce",
+    "Reinterpret",
     "Reshape",
     "ResultType",
     "Scan",

@@ -56,6 +56,14 @@ class Cast(Operation):
         return operand.astype(self.dtype)
 
 
+@dataclass(frozen=True)
+class Reinterpret(Cast):
+    """The same bits as another type of their size. Relax has no such stock operator."""
+
+    def evaluate(self, operand: Array) -> Array:
+        return operand.view(self.dtype)
+
+
 @numpy_rule(np.ndarray.astype)
 def _astype(value: Tensor, dtype: DTypeLike) -> Array:
     name = np.dtype(dtype).name

@@ -26,7 +26,7 @@ def identity(function: str, dtype: str) -> int | float:
 
 @dataclass(frozen=True)
 class Reduce(Operation):
-    """Folds `axes` with add, multiply, minimum or maximum, and keeps them with size 1."""
+    """Folds `axes` with add, multiply, minimum or maximum, and keeps them with size 1. The last two skip NaN."""
 
     function: str
     axes: tuple[int, ...]
@@ -37,7 +37,8 @@ class Reduce(Operation):
 
     def evaluate(self, operand: Array) -> Array:
         start = identity(self.function, operand.dtype.name)
-        return getattr(np, self.function).reduce(operand, self.axes, operand.dtype, keepdims=True, initial=start)
+        function = {"minimum": np.fmin, "maximum": np.fmax}.get(self.function) or getattr(np, self.function)
+        return function.reduce(operand, self.axes, operand.dtype, keepdims=True, initial=start)
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Convolution(Operation):
 
 @dataclass(frozen=True)
 class WindowMaximum(Operation):
-    """The largest element of each window of NHWC data, without padding."""
+    """The largest element of each window of NHWC data, without padding. It skips NaN."""
 
     size: Pair
     strides: Pair
@@ -91,7 +92,8 @@ class WindowMaximum(Operation):
         return TensorType((data.shape[0], *size, data.shape[3]), data.dtype)
 
     def evaluate(self, data: Array) -> Array:
-        return _windows(data, self.size, self.strides, self.dilation).max((4, 5))
+        windows = _windows(data, self.size, self.strides, self.dilation)
+        return Reduce("maximum", (4, 5)).evaluate(windows)[..., 0, 0]
 
 
 def window_positions(extent: tuple[int, ...], size: tuple[int, ...], strides: Pair, dilation: Pair) -> Pair:

@@ -4,10 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.graph import Array, Cast, Elementwise, Graph, Node, Operation, TensorType, is_constant, producer
+from relay_qext.graph import (
+    Array,
+    Cast,
+    Elementwise,
+    Graph,
+    Node,
+    Operation,
+    Reduce,
+    TensorType,
+    WindowMaximum,
+    identity,
+    is_constant,
+    producer,
+)
 
 _PRODUCTS = Elementwise("multiply"), Elementwise("divide")
 _SUMS = Elementwise("add"), Elementwise("subtract")
+_EQUALITIES = Elementwise("equal"), Elementwise("not_equal")
 _LARGEST_REPEATED_EXPRESSION = 24  # operators
 
 
@@ -20,7 +34,54 @@ class Stored(Operation):
 
 
 def safeguarded(graph: Graph) -> Graph:
-    return _with_short_expressions(_with_strict_floats(graph))
+    return _with_short_expressions(_with_strict_floats(nan_safe(graph)))
+
+
+def nan_safe(graph: Graph) -> Graph:
+    """The same graph, in forms that survive the host's assumption that no float is NaN or infinite."""
+
+    def respell(node: Node, operands: list[Array]) -> Array:
+        operation = node.operation
+        if operation == Elementwise("logical_not"):  # the host turns "not less" into "greater or equal"
+            return operation(_stored_once(operands[0]))
+        if not operands or operands[0].dtype.kind != "f":
+            return None
+        if function := _extreme_function(operation):  # the host's reductions do not skip NaN
+            dtype = operands[0].dtype
+            return operation(Elementwise(function)(operands[0], np.array(identity(function, dtype.name), dtype)))
+        if operation in _EQUALITIES or (operation == Elementwise("subtract") and operands[0] is operands[1]):
+            left, right = operands[0], -_stored_once(-operands[1])  # the host folds x == x and x - x
+            if operation == Elementwise("not_equal"):  # and its x != y is false for NaN
+                return np.logical_not(_stored_once(np.equal(left, right)))
+            return operation(left, right)
+        if operation in _PRODUCTS and any(map(_absorbs, operands)):  # it folds x * 0, but only for a scalar 0
+            vectors = [operand.reshape(1) if _absorbs(operand) else operand for operand in operands]
+            return operation(*vectors).reshape(node.results[0].shape)
+        return None
+
+    return graph.rewrite(respell)
+
+
+def without_nan_guard(operation: Reduce | WindowMaximum, operand: Array) -> Array:
+    """A reduction of what `nan_safe` has guarded. Our own reductions skip NaN for free, so they drop the guard."""
+    function = _extreme_function(operation)
+    if function and operand.dtype.kind == "f" and producer(operand) == Elementwise(function):
+        value, bound = operand.node.operands
+        if is_constant(bound) and not bound.ndim and bound == identity(function, bound.dtype.name):
+            return operation(value)
+    return operation(operand)
+
+
+def _extreme_function(operation: Operation) -> str | None:
+    """The function by which an operation reduces, if that is the minimum or the maximum."""
+    if isinstance(operation, Reduce) and operation.function in ("minimum", "maximum"):
+        return operation.function
+    return "maximum" if isinstance(operation, WindowMaximum) else None
+
+
+def _absorbs(factor: Array) -> bool:
+    """Whether a factor or divisor is a scalar constant that makes every finite number 0."""
+    return is_constant(factor) and not factor.ndim and bool(factor == 0 or np.isinf(factor))
 
 
 def _with_strict_floats(graph: Graph) -> Graph:

@@ -8,6 +8,7 @@ import numpy as np
 from relay_qext import graph
 from relay_qext.graph import Array, TensorType
 from relay_qext.graph.elementwise import FUNCTIONS, LOGICAL, UNARY
+from relay_qext.host.safeguards import without_nan_guard
 
 # A reader takes a call's attributes, the result's type and the operands. It gives the result in primitives, or None.
 Reader = Callable[..., Array]
@@ -61,7 +62,7 @@ def _read_max_pool(attributes: Any, result: TensorType, data: Array) -> Array:
     if attributes.layout != "NHWC" or any(integers(attributes.padding)) or attributes.ceil_mode:
         return None
     size, strides, dilation = map(integers, (attributes.pool_size, attributes.strides, attributes.dilation))
-    return graph.WindowMaximum(size, strides, dilation)(data)
+    return without_nan_guard(graph.WindowMaximum(size, strides, dilation), data)
 
 
 def _elementwise_reader(function: str) -> Reader:
@@ -95,7 +96,7 @@ def _reduction_reader(function: str) -> Reader:
             return None
         named = range(value.ndim) if attributes.axis is None else integers(attributes.axis)
         axes = tuple(sorted(axis % value.ndim for axis in named))
-        return graph.Reduce(function, axes)(value).reshape(result.shape) if axes else value
+        return without_nan_guard(graph.Reduce(function, axes), value).reshape(result.shape) if axes else value
 
     return read
 

@@ -40,12 +40,15 @@ class Formula(Protocol):
 class Clamp:
     function: str  # minimum or maximum
     bound: float
+    keeps_nan: bool = False  # whether the bound is the first operand, since NaN gives the second
 
     name = "clamp"
     has_operand = False
 
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
-        return outputs.minimum(self.bound) if self.function == "minimum" else outputs.maximum(self.bound)
+        bound = outputs.like(self.bound)
+        first, second = (bound, outputs) if self.keeps_nan else (outputs, bound)
+        return first.minimum(second) if self.function == "minimum" else first.maximum(second)
 
 
 @dataclass(frozen=True)

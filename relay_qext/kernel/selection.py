@@ -38,6 +38,7 @@ from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Mean
+from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
 from relay_qext.quant.fixed_point import limits
 
@@ -50,7 +51,7 @@ def select(operation: Operation, operands: Sequence[Array], machine: Machine) ->
 
 @select.register
 def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Machine) -> Array:
-    if not has_constant_weights(operands):
+    if not has_constant_weights(operands) or not is_regular(layer, operands):
         return None
     image = as_image(layer, operands)
     prepare = partial(prepare_filters, machine, layer, image.data.dtype.name, operands[2])
@@ -95,7 +96,7 @@ def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine
     if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks:
         return None
     shape, has_rows = blocks
-    if shape[2] == 1:  # rows of one element cannot fill a vector
+    if shape[2] == 1 or not is_regular(layer, operands):  # rows of one element cannot fill a vector
         return None
     dtype, result_type = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
     formula = (

@@ -3,13 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, Pair, TensorType, normalize_axis
 from relay_qext.graph.layouts import permutation as permutation
 from relay_qext.op.registration import constant_value
-from relay_qext.quant.fixed_point import limits
+from relay_qext.op.regularity import check_regularity
 from relay_qext.quant.output_stage import ACTIVATIONS
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import ROUNDINGS
@@ -83,7 +81,7 @@ def check_rank(tensor: TensorType, rank: int, what: str) -> None:
 
 
 def check_quantization(quantization: Quantization, tensor: TensorType, what: str, per_channel: bool = False) -> None:
-    """Per-channel vectors must be as long as their axis, and zero points must lie in the type's range."""
+    """Per-channel vectors must be as long as their axis, and the values must pass `check_regularity`."""
     for values, noun in (quantization.scales, "scale"), (quantization.zero_points, "zero point"):
         if len(values) > 1:
             require(per_channel, f"{what} takes one {noun}, got {len(values)}")
@@ -92,16 +90,13 @@ def check_quantization(quantization: Quantization, tensor: TensorType, what: str
                 len(values) == size,
                 f"{what} takes one {noun}, or {size} for axis {quantization.axis} of {tensor}, got {len(values)}",
             )
-    if np.dtype(tensor.dtype).kind in "iu":
-        low, high = limits(tensor.dtype)
-        for zero_point in min(quantization.zero_points), max(quantization.zero_points):
-            require(low <= zero_point <= high, f"{what} has zero point {zero_point}, outside {tensor.dtype}")
+    check_regularity(quantization, tensor.dtype, what)
 
 
 def check_output(quantization: Quantization, tensor: TensorType, per_channel: bool = False) -> TensorType:
-    """As `check_quantization`, and the scale must not be 0, since results are divided by it. Returns `tensor`."""
+    """As `check_quantization`, for an output, whose scale is a divisor. Returns `tensor`."""
     check_quantization(quantization, tensor, "the output", per_channel)
-    require(min(quantization.scales) > 0, "the output's scale must be positive, got 0")
+    check_regularity(quantization, tensor.dtype, "the output", is_output=True)
     return tensor
 
 

@@ -21,6 +21,7 @@ from relay_qext.op.arguments import (
 from relay_qext.op.layout import Relayout, Spatial, requested_order
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear
 from relay_qext.op.operator import Expression, constructor
+from relay_qext.quant.fixed_point import limits
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ class Conv2D(Windowed, name="conv2d"):
     def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
         dtype, (top, left, bottom, right) = product_dtype(data, weight), self.padding
         image = data.transpose(permutation(self.data_layout, "NHWC"))
+        low, high = limits(data.dtype)
+        if not low <= self.input.zero_point <= high:  # the padding needs a wider type
+            image = image.astype(dtype)
         padded = np.pad(image, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=self.input.zero_point)
         filters = centred(self.filters(weight, image.shape[3]), self.kernel, dtype)
         sums = Convolution(self.strides, self.dilation)(centred(padded, self.input, dtype), filters)

@@ -55,7 +55,8 @@ class Linear(Operator):
     def multipliers(self) -> Array:
         """s_x * s_w / s_y: one number, or one for each output channel."""
         assert self.output is not None
-        return self.input.scale * self.kernel.scale_array(1) / self.output.scale
+        with np.errstate(all="ignore"):
+            return self.input.scale * self.kernel.scale_array(1) / self.output.scale
 
     def checked_result(
         self, shape: tuple[int, ...], channels: int, data: TensorType, weight: TensorType, bias: TensorType
@@ -83,7 +84,12 @@ class Linear(Operator):
         total = (sums + bias.astype(sums.dtype)).astype(self.accumulator_for(data_dtype))
         if self.output is None:
             return total.astype(self.out_dtype or "int32")
-        return self.stage_for(data_dtype)(rescale(total, self.multipliers(), self.rounding_for(data_dtype)))
+        multipliers, rounding = self.multipliers(), self.rounding_for(data_dtype)
+        steps = rescale(total, multipliers, rounding)
+        if rounding == "FLOAT" and not np.isfinite(multipliers).all():
+            # x86 converts an infinity or NaN to the least int32, which a negative zero point then wraps round.
+            steps = np.where(np.isfinite(multipliers), steps, 2**31 if self.output.zero_point < 0 else -(2**31))
+        return self.stage_for(data_dtype)(steps)
 
 
 def product_dtype(data: Array, weight: Array) -> str:

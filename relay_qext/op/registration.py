@@ -14,6 +14,7 @@ from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, layout, registration
 from relay_qext.host.safeguards import safeguarded
 from relay_qext.host.writer import call_registered, write_expression
+from relay_qext.op.regularity import only_regular
 
 
 def register_operator(operation: type[RegisteredOperation], canonical: bool = True) -> None:
@@ -97,5 +98,6 @@ def call_on_host(operation: RegisteredOperation, operands: Sequence[Any]) -> Any
     arguments = [value if is_expression(value) else expressions.constant(np.asarray(value)) for value in operands]
     types = [expressions.type_of(argument) for argument in arguments]
     if all(isinstance(type, TensorType) for type in types):
-        operation.infer(*types)
+        with only_regular():
+            operation.infer(*types)
     return call_registered(operation, arguments)

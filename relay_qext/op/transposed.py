@@ -141,6 +141,8 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
         phases = self._phases(image.shape[1:3], window)
         (top, bottom), (left, right) = phases.padding
         scales, zero_points = self.kernel.scale_array(1), self.kernel.zero_point_array(1)
+        if (zero_points.astype(weight.dtype) != zero_points).any():  # they fill the gaps in the filters
+            weight = weight.astype(np.int16)
         ordinary = Conv2D(**{name: value for name, value in vars(self).items() if name != "output_padding"})
         convolve = replace(
             ordinary,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_qext.graph import Array
+from relay_qext.graph import Array, is_constant
 
 # Abramowitz and Stegun, Handbook of Mathematical Functions, 4.4.49 and 7.1.26.
 _ARCTANGENT = (
@@ -13,6 +13,7 @@ _ARCTANGENT = (
     *(-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257),
 )
 _ERROR_FUNCTION_TAIL = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+_DIGIT_BITS = 28
 
 
 def round_ties_even(value: Array) -> Array:
@@ -42,7 +43,25 @@ def arctangent(y: Array, x: Array) -> Array:
     angle = slope * _polynomial(_ARCTANGENT, slope * slope)
     angle = np.where(height > width, math.pi / 2 - angle, angle)
     angle = np.where(has_sign_bit(x), math.pi - angle, angle)
-    return np.where(has_sign_bit(y), -angle, angle)
+    return np.where(height + width >= 0, np.where(has_sign_bit(y), -angle, angle), np.float32(np.nan))
+
+
+def floor_remainder(dividend: Array, divisor: Array) -> Array:
+    """C's exact `fmod`, plus the divisor where their signs differ.
+
+    This is long division in float64, by digits of 28 bits: a digit times a float32 significand is then exact.
+    """
+    rest, modulus = np.abs(dividend).astype(np.float64), np.abs(divisor).astype(np.float64)
+    least = np.min(modulus, initial=2.0**127, where=modulus > 0) if is_constant(modulus) else 2.0**-149
+    for shift in reversed(range(0, 128 - math.floor(math.log2(least)), _DIGIT_BITS)):
+        unit = modulus * 2.0**shift
+        rest = rest - np.floor(rest / unit) * unit
+    rest = np.where(rest >= modulus, rest - modulus, rest)  # Relay divides by a reciprocal, which may fall short
+    magnitude = rest.astype(np.float32)
+    truncated = np.where(has_sign_bit(dividend), -magnitude, magnitude)
+    truncated = np.where(np.abs(dividend) < np.abs(divisor), dividend, truncated)  # the divisor may be infinite
+    signs_differ = ((truncated < 0) & (divisor > 0)) | ((truncated > 0) & (divisor < 0))
+    return np.where(signs_differ, truncated + divisor, truncated)
 
 
 def has_sign_bit(value: Array) -> Array:

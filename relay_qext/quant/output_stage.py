@@ -51,8 +51,19 @@ class OutputStage:
         return self.clamp(value + self.zero_point)
 
 
+def activate(value: Array, activation: str | None, dtype: str = "float32") -> Array:
+    """A layer's fused activation. Where it sets no bound, the largest float of `dtype` is one. NaN passes."""
+    value = clamp_real(value, activation)
+    if value.dtype != "float32":
+        return value
+    low, high = ACTIVATIONS[activation]
+    largest = np.float32(np.finfo(dtype).max)
+    value = np.maximum(-largest, value) if low is None else value
+    return np.minimum(largest, value) if high is None else value
+
+
 def clamp_real(value: Array, activation: str | None) -> Array:
-    """A fused activation on floats or plain integers."""
+    """An activation's own bounds, on floats or plain integers."""
     low, high = ACTIVATIONS[activation]
     if low is not None:
         value = np.maximum(np.array(int(low)).astype(value.dtype), value)

@@ -34,12 +34,11 @@ class Quantization:
         zero_points = np.ravel(zero_point).tolist()
         if not scales or not zero_points:
             raise OperatorError("a scale or zero point must not be empty")
-        for value in scales:
-            if not (math.isfinite(value) and value >= 0):
-                raise OperatorError(f"a scale must be finite and not negative, got {value}")
         for value in zero_points:
             if not (math.isfinite(value) and value == int(value)):
                 raise OperatorError(f"a zero point must be an integer, got {value}")
+            if not -(2**31) <= value < 2**31:
+                raise OperatorError(f"a zero point must fit int32, got {value}")
         return cls(tuple(scales), tuple(int(value) for value in zero_points), int(axis))
 
     @property
@@ -72,14 +71,14 @@ class Quantization:
         return replace(self, axis=axis)
 
     def _along_axis(self, values: NDArray[Any], rank: int) -> NDArray[Any]:
-        if (values == values[0]).all():
+        if values.size == 1 or (values == values[0]).all():
             return values[:1].reshape(())
         return values.reshape([-1 if axis == self.axis % rank else 1 for axis in range(rank)])
 
 
 def power_of_two(scale: float) -> int | None:
     """n where the scale is 2^n, within the reference kernels' tolerance. Otherwise None."""
-    if not scale > 0:
+    if not 0 < scale < math.inf:
         return None
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

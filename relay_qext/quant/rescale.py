@@ -19,7 +19,8 @@ class Multiplier:
 
     @classmethod
     def of(cls, real: Array) -> "Multiplier":
-        fraction, exponent = np.frexp(np.asarray(real, np.float64))
+        """An infinity or NaN gives 0, which is what the runtimes' conversion leaves in the mantissa's 32 bits."""
+        fraction, exponent = np.frexp(np.where(np.isfinite(real), np.asarray(real, np.float64), 0))
         mantissa = round_ties_away(fraction * 2.0**31)
         carry = mantissa == 1 << 31
         mantissa = np.where(carry, 1 << 30, mantissa)
@@ -71,7 +72,8 @@ def _round_wide(value: Array, real: Array) -> Array:
 
 
 def _round_float(value: Array, real: Array) -> Array:
-    """The float64 product, with ties away from zero."""
+    """The float64 product, with ties away from zero. As in `Multiplier.of`, an infinity or NaN counts as 0."""
+    real = np.where(np.isfinite(real), real, 0)
     return round_ties_away(np.clip(value.astype(np.float64) * real, -(2.0**31), 2.0**31 - 1))
 
 
@@ -99,8 +101,6 @@ ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
 
 def rescale(value: Array, real: Array, rounding: str = "DOUBLE") -> Array:
     """value * real as int64. `real` is a number, or an array that broadcasts against the value."""
-    if not np.isfinite(real).all():
-        raise OperatorError("the scales give no finite multiplier; is an output scale 0?")
     return ROUNDINGS[rounding](value, real)
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "FIRST_FAILURE",
     "RUN_FUNCTION",
     "STEP_FUNCTION",
+    "SUBNORMALS",
     "TENSOR_CORES",
     "UNFINISHED",
     "Launch",
@@ -46,6 +47,7 @@ FIRST_FAILURE = 2
 
 # Device features that are not OpenCL extensions. Error messages quote them.
 EXACT_DIVISION = "correctly rounded float32 division"
+SUBNORMALS = "subnormal float32 values"
 TENSOR_CORES = "the int8 tensor cores of sm_80"
 
 
@@ -105,7 +107,7 @@ class Manifest:
     states: tuple[Slot, ...]
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...] = ()  # on a device, one for each step
-    device_features: tuple[str, ...] = ()  # what the code needs: OpenCL extensions, EXACT_DIVISION, TENSOR_CORES
+    device_features: tuple[str, ...] = ()  # what the code needs: OpenCL extensions, and the features named above
     status: Slot | None = None  # one int32
     failures: tuple[str, ...] = ()  # the layer and the cause, for each status from FIRST_FAILURE on
     work_limit: Slot | None = None  # one int32, which the code only reads

@@ -38,8 +38,7 @@ UNREADABLE = {
     "tensor index 99 is out of range": damaged("operator", inputs=[0, 99, 2]),
     "cycle": damaged("operator", inputs=[3, 1, 2]),
     "too short": damaged("weights", shape=[6, 3, 3, 4]),
-    "scale must be finite.*nan": damaged("quantization", scale=[np.nan]),
-    "not negative": damaged("quantization", scale=[-1]),
+    "zero point must fit int32": damaged("quantization", zeroPoint=[2**31]),
     "2 scales for axis 0": damaged("quantization", scale=[1, 1]),
     "tensor 1 .* in a separate file": with_external_weights(),
 }

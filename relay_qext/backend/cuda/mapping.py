@@ -9,6 +9,7 @@ a loop or a branch        one group of threads, which takes each step together
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from relay_qext import graph
@@ -16,7 +17,7 @@ from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBu
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Position, Reduction, reduction_of
+from relay_qext.codegen.elements import Elements, Position, Reduction, accumulate, reduction_of
 from relay_qext.codegen.index import Index, flatten, unflatten
 from relay_qext.codegen.inline import ControlKernel
 from relay_qext.codegen.kernel import Kernel, Part
@@ -119,7 +120,7 @@ class _WarpElements(Elements):
         builder, reduction, dtype = self.builder, reduction_of(node), node.results[0].dtype.name
         if reduction is None or not _suits_a_warp(reduction):
             return super().compute(node, position)
-        combine, count = SCALAR_FUNCTIONS[reduction.function], math.prod(reduction.steps)
+        combine, count = partial(accumulate, reduction.function), math.prod(reduction.steps)
         total = builder.variable(Value.constant(graph.identity(reduction.function, dtype), dtype))
         with (
             builder.loop(math.ceil(count / WARP)) as turn,

@@ -9,12 +9,12 @@ import tvm
 from relay_qext.backend.base import Backend, Dump, Linked
 from relay_qext.backend.device import functions_of_steps, grid_of
 from relay_qext.backend.opencl.builder import TableBuilder, opencl_function
-from relay_qext.backend.opencl.source import divides_floats, extensions_of, generate_source
+from relay_qext.backend.opencl.source import divides_floats, extensions_of, generate_source, uses_float32
 from relay_qext.backend.program import Program
 from relay_qext.codegen import Kernel
 from relay_qext.graph import Node
 from relay_qext.runtime.executor import Executor, OpenclExecutor
-from relay_qext.runtime.manifest import EXACT_DIVISION, Launch
+from relay_qext.runtime.manifest import EXACT_DIVISION, SUBNORMALS, Launch
 
 _OFFSET = np.dtype("<i4")
 
@@ -41,4 +41,6 @@ class OpenclBackend(Backend):
         features = sorted(extensions_of(source))
         if divides_floats(source):
             features.append(EXACT_DIVISION)
+        if uses_float32(source):
+            features.append(SUBNORMALS)
         return OpenclExecutor(replace(linked.manifest, device_features=tuple(features)), linked.constants, source)

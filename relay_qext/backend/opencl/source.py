@@ -54,6 +54,11 @@ def divides_floats(source: str) -> bool:
     return bool(re.search(r"\b(float_quotient|sqrt)\(", source.removeprefix(_PRELUDE)))
 
 
+def uses_float32(source: str) -> bool:
+    """Whether the program holds a float32 value. OpenCL lets a device flush the subnormal ones to zero."""
+    return bool(re.search(r"\b(as_)?float\b", source))
+
+
 def _call(like: Any, function: str, *arguments: Any) -> Any:
     return nodes.call_pure_extern(statements.dtype_of(like), function, *arguments)
 

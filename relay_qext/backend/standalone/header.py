@@ -95,8 +95,10 @@ def _initializer(values: Iterable[object]) -> str:
 
 
 def _float(number: float) -> str:
-    """Nine digits identify a float32."""
-    return f"{number:.8e}f"
+    """Nine digits identify a float32. The others are quotients, so that the header needs no <math.h>."""
+    if not math.isfinite(number):
+        return f"({0 if math.isnan(number) else np.sign(number):.1f}f / 0.0f)"
+    return f"{number:.8e}f" if number >= 0 else f"({number:.8e}f)"
 
 
 def _string(text: str) -> str:

@@ -142,7 +142,7 @@ def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
         subgraph = context.model.subgraphs[pending.pop()]
         used = [tensor for operator in subgraph.operators for tensor in (*operator.inputs, *operator.outputs)]
         for tensor in filter(None, (*used, *subgraph.outputs)):
-            if tensor.is_variable:
+            if tensor.is_variable and tensor not in subgraph.inputs:
                 context.state.variable(tensor)
                 keys[tensor] = None
         for operator in subgraph.operators:

@@ -16,6 +16,7 @@ from relay_qext.frontend.converters.weights import (
     operand_quantization,
     requantization,
     weight_quantization,
+    with_bias,
 )
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -23,6 +24,7 @@ from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
+from relay_qext.quant.output_stage import ACTIVATIONS
 
 _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 
@@ -51,7 +53,11 @@ def fully_connected(layer: Layer) -> Array:
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
         sums = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))(rows, weight)
-        result = finish_float(layer, sums, bias_of(layer, 2)).reshape(shape)
+        # This kernel activates as the recurrent layers do: infinities stay, and NaN becomes the lower bound.
+        low, high = ACTIVATIONS[layer.activation]
+        result = with_bias(sums, bias_of(layer, 2)).reshape(shape)
+        result = result if low is None else np.maximum(result, low)
+        result = result if high is None else np.minimum(result, high)
         if activation == "SIGN_BIT":
             return (result < 0).astype(np.float32)
         return np.tanh(result) if activation == "TANH" else result

@@ -42,7 +42,7 @@ def l2_normalization(layer: Layer) -> Array:
     normalize_axis(-1, data.ndim)  # refuses a scalar
     if data.dtype != "float32":
         return _quantized(L2Normalize, layer)
-    return data / np.maximum(np.sqrt(np.sum(data * data, -1, keepdims=True)), 1e-6)
+    return data / np.maximum(1e-6, np.sqrt(np.sum(data * data, -1, keepdims=True)))
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION", types="float32", note="channel c sums from c - radius to c + radius - 1")

@@ -1,6 +1,7 @@
 """What the converters of elementwise operators and reductions share."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -53,5 +54,7 @@ def is_quantized(layer: Layer) -> bool:
 
 def quantizations(layer: Layer, inputs: int = 1) -> tuple[Quantization, ...]:
     """The quantization of each of the first `inputs` inputs, followed by that of the output."""
-    pairs = [*map(layer.quantized, range(inputs)), layer.quantized_output()]
+    scale, zero_point = layer.quantized_output()
+    # Python cannot divide by a scale of 0. NaN gives the same multiplier as the infinite quotient would, which is 0.
+    pairs = [*map(layer.quantized, range(inputs)), (scale or math.nan, zero_point)]
     return tuple(Quantization.of(*pair) for pair in pairs)

@@ -59,19 +59,23 @@ def extreme(layer: Layer) -> Array:
 
 @converts("ARG_MAX", "ARG_MIN", types="float32 int8 uint8 int16 int32 bool", inputs=2)
 def position_of_extreme(layer: Layer) -> Array:
-    """The least index that holds the extreme value."""
+    """The least index that holds the extreme value. NaN loses to every number."""
     data, dtype = _ordered(layer.inputs[0]), layer.output.dtype
     check_dtype(dtype, ("int32", "int64"), "the output")
     axis = _only_axis(layer)
     length = data.shape[axis]
     require(length, f"axis {axis} of {list(data.shape)} is empty")
     if layer.name == "ARG_MAX":
-        loses = data < np.max(data, axis, keepdims=True)
+        wins = data >= Reduce("maximum", (axis,))(data)
     else:
-        loses = data > np.min(data, axis, keepdims=True)
+        wins = data <= Reduce("minimum", (axis,))(data)
     indices = np.arange(length, dtype=np.int32).reshape(length, *[1] * (data.ndim - 1 - axis))
-    first = np.min(np.where(loses, np.int32(length), indices), axis)
-    return np.where(first < length, first, 0).astype(dtype)  # index 0 if every element loses
+    if data.dtype.kind != "f":
+        return np.min(np.where(wins, indices, np.int32(length)), axis).astype(dtype)
+    # A reduction starts from the last finite float, so nothing wins among NaNs and infinities beyond that. The first
+    # of those infinities then ranks next, and index 0 last.
+    losers = np.where(data >= -np.inf, indices + length, np.int32(2 * length))
+    return (np.min(np.where(wins, indices, losers), axis) % length).astype(dtype)
 
 
 @converts("CUMSUM", types="float32 int32 int64", inputs=2)

@@ -8,7 +8,7 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.graph import Array
 from relay_qext.op.arguments import check_dtype, require
-from relay_qext.quant.output_stage import ACTIVATIONS
+from relay_qext.quant.output_stage import activate
 
 # How each reference kernel rescales, by kernel and accumulator.
 ROUNDINGS = {
@@ -95,11 +95,14 @@ def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[
 
 
 def finish_float(layer: Layer, sums: Array, bias: Array = None) -> Array:
-    """Add the bias along the last axis, and apply the fused activation."""
+    """Add the bias, and apply the fused activation."""
+    return activate(with_bias(sums, bias), layer.activation)
+
+
+def with_bias(sums: Array, bias: Array) -> Array:
+    """Add the bias, if there is one, along the last axis."""
     if bias is not None:
         check_dtype(bias.dtype.name, ("float32",), "bias")
         require(bias.size == sums.shape[-1], f"bias must have shape [{sums.shape[-1]}], got {list(bias.shape)}")
         sums = sums + bias
-    low, high = ACTIVATIONS[layer.activation]
-    sums = sums if low is None else np.maximum(sums, low)
-    return sums if high is None else np.minimum(sums, high)
+    return sums

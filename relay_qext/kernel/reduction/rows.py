@@ -1,8 +1,9 @@
 """Float reductions along rows. LLVM may not reorder a float sum, so it would leave the plain loop scalar."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from relay_qext.codegen import SCALAR_FUNCTIONS, Builder, Kernel, Part, Pointer, Value
+from relay_qext.codegen import Builder, Kernel, Part, Pointer, Value, accumulate
 from relay_qext.graph import TensorType, identity
 from relay_qext.kernel.loops import fold_lanes
 from relay_qext.kernel.machine import Machine
@@ -28,7 +29,7 @@ class RowFold(Kernel):
         return RowFold(self.machine, self.function, self.rows // count, self.length), [True]
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        combine, lanes, dtype = SCALAR_FUNCTIONS[self.function], self.machine.lanes, operands[0].dtype
+        combine, lanes, dtype = partial(accumulate, self.function), self.machine.lanes, operands[0].dtype
         vectors, rest = divmod(self.length, lanes)
         count = min(_ACCUMULATORS, vectors)
         neutral = Value.constant(identity(self.function, dtype), dtype, lanes)

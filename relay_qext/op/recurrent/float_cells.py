@@ -133,4 +133,5 @@ def _normalized(value: Array) -> Array:
 
 
 def _clipped(value: Array, limit: float) -> Array:
-    return np.clip(value, -limit, limit) if limit > 0 else value
+    # In this order NaN becomes the upper limit, as in the reference.
+    return np.maximum(np.minimum(value, limit), -limit) if limit > 0 else value

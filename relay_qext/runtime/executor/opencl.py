@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import TargetError
 from relay_qext.runtime.executor.arena import CpuWorkspace
 from relay_qext.runtime.executor.base import DeviceExecutor, Workspace
-from relay_qext.runtime.manifest import EXACT_DIVISION, Manifest, Slot
+from relay_qext.runtime.manifest import EXACT_DIVISION, SUBNORMALS, Manifest, Slot
 
 __all__ = ["OpenclExecutor"]
 
@@ -121,4 +121,6 @@ def _features(device: Any) -> set[str]:
     features = set(device.extensions.split())
     if device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         features.add(EXACT_DIVISION)
+    if device.single_fp_config & pyopencl.device_fp_config.DENORM:
+        features.add(SUBNORMALS)
     return features

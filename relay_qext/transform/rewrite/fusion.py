@@ -81,7 +81,7 @@ def _as_step(node: Node, others: list[Array], position: int) -> FusedStep | None
     if not isinstance(operation, graph.Elementwise):
         return None
     if operation.function in ("minimum", "maximum") and is_constant(others[0]) and others[0].size == 1:
-        return Clamp(operation.function, others[0].item())
+        return Clamp(operation.function, others[0].item(), keeps_nan=position == 1 and result.dtype.kind == "f")
     if operation.function == "add" and same_shape and result.dtype == "float32":
         return Residual(_FloatSum(), outputs_are_left=True)
     return None

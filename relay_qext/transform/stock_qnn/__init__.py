@@ -4,6 +4,7 @@ from typing import Any
 
 from relay_qext.errors import OperatorError
 from relay_qext.host.dialect import qnn
+from relay_qext.op.regularity import only_regular
 from relay_qext.transform.passes import Pass, module_pass
 from relay_qext.transform.stock_qnn.rules import RULES
 from relay_qext.transform.stock_qnn.site import Site
@@ -30,6 +31,7 @@ def _translate(call: Any, rewriter: Any) -> Any:
     if site.name not in RULES:
         return None
     try:
-        return site.replacement(RULES[site.name])
+        with only_regular():
+            return site.replacement(RULES[site.name])
     except OperatorError:  # from a rule's own conditions, or from the type rule of one of our operators
         return None

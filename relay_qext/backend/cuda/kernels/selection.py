@@ -15,6 +15,7 @@ from relay_qext.op.arguments import EIGHT_BIT
 from relay_qext.op.binary import Additive, Mul
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
+from relay_qext.op.regularity import is_regular
 
 _NO_GAINS = Needs(weights=2**15)  # leaves no room to scale the weights, which must stay within 8 bits
 
@@ -23,7 +24,7 @@ def select_kernel(operation: Operation, operands: Sequence[Array]) -> Array:
     if isinstance(operation, Additive | Mul) and operands[0].shape == operands[1].shape:
         return select(operation, operands, MACHINE)
     if isinstance(operation, Conv2D | Dense) and operands[0].dtype in EIGHT_BIT and has_constant_weights(operands):
-        return _linear(operation, operands)
+        return _linear(operation, operands) if is_regular(operation, operands) else None
     return None
 
 

@@ -11,9 +11,10 @@ from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, broadcast_shape, is_constant
 from relay_qext.op import binary
 from relay_qext.op.arguments import EIGHT_BIT, require
-from relay_qext.quant.fixed_point import divide_truncating, widen
+from relay_qext.op.floats import FloorRemainder
+from relay_qext.quant.fixed_point import divide_truncating, limits, widen
 from relay_qext.quant.float_functions import arctangent
-from relay_qext.quant.output_stage import ACTIVATIONS, clamp_real
+from relay_qext.quant.output_stage import activate
 from relay_qext.quant.parameters import Quantization, power_of_two
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
@@ -104,12 +105,12 @@ def floor_division(layer: Layer) -> Array:
         if layer.name == "FLOOR_MOD" and is_constant(rhs) and (rhs > 0).all():
             return np.remainder(lhs, rhs)  # its range is plain to see, which spares later layers their checks
     if lhs.dtype != "float32":
-        quotient = np.floor_divide(*_with_positive_divisor(lhs, rhs)).astype(lhs.dtype)
+        quotient = _floor_quotient(lhs, rhs)
         return quotient if layer.name == "FLOOR_DIV" else lhs - quotient * rhs
+    if layer.name == "FLOOR_MOD":
+        return FloorRemainder()(lhs, rhs)
     # A float32 quotient could round up to a whole number.
-    dividend, divisor = lhs.astype(np.float64), rhs.astype(np.float64)
-    quotient = np.floor(dividend / divisor)
-    return (quotient if layer.name == "FLOOR_DIV" else dividend - quotient * divisor).astype(np.float32)
+    return np.floor(lhs.astype(np.float64) / rhs.astype(np.float64)).astype(np.float32)
 
 
 @converts("POW", types="float32 int32", inputs=2, note="int32 overflow is undefined")
@@ -144,6 +145,17 @@ def add_all(layer: Layer) -> Array:
     return functools.reduce(np.add, terms)
 
 
+def _floor_quotient(lhs: Array, rhs: Array) -> Array:
+    """floor(lhs / rhs) of integers. The least int64 has no negative, so as either operand it needs care."""
+    if lhs.dtype != "int64":
+        return np.floor_divide(*_with_positive_divisor(lhs, rhs)).astype(lhs.dtype)
+    magnitude = np.maximum(np.maximum(rhs, -rhs), 1)
+    below = lhs // magnitude
+    above = below + widen(below * magnitude != lhs)
+    by_least = widen(lhs == rhs) - widen(lhs > 0)
+    return np.where(rhs == limits("int64")[0], by_least, np.where(rhs < 0, -above, below))
+
+
 def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
     """An int64 dividend and a positive divisor with the same quotient. A divisor of 0 becomes 1, so nothing traps."""
     dividend, divisor = widen(lhs), widen(rhs)
@@ -151,11 +163,4 @@ def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
 
 
 def _activated(result: Array, layer: Layer) -> Array:
-    """Apply the fused activation. Where it sets no bound, the largest float is one, so infinities become finite."""
-    result = clamp_real(result, layer.activation)
-    low, high = ACTIVATIONS[layer.activation]
-    if result.dtype != "float32":
-        return result
-    largest = np.float32(np.finfo(layer.tensor(0).dtype).max)
-    result = np.maximum(-largest, result) if low is None else result
-    return np.minimum(largest, result) if high is None else result
+    return activate(result, layer.activation, layer.tensor(0).dtype)

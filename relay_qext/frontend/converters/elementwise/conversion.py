@@ -9,7 +9,8 @@ from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import converts
 from relay_qext.graph import DTYPES, Array
 from relay_qext.op.arguments import require
-from relay_qext.quant.bits import reinterpret
+from relay_qext.op.floats import FloatBits
+from relay_qext.quant.bits import regroup_bytes
 from relay_qext.quant.fixed_point import limits, round_ties_away
 
 # For each 4-bit type: the type that holds it, and its least and greatest values.
@@ -71,14 +72,15 @@ def cast(layer: Layer) -> Array:
     return np.where(fits, np.where(fits, np.maximum(data, float(low)), 0).astype(dtype), high)
 
 
-@converts("BITCAST", types=_BITCAST_TYPES, note="a NaN loses its payload")
+@converts("BITCAST", types=_BITCAST_TYPES)
 def bitcast(layer: Layer) -> Array:
     data, dtype = layer.inputs[0], layer.output.dtype
     if dtype not in _BITCAST_TYPES.split():
         raise UnsupportedError(f"{dtype} output")
     if (parts := np.dtype(dtype).itemsize // data.dtype.itemsize) > 1:
         require(data.shape[-1:] == (parts,), f"{dtype} needs a last axis of {parts}, got {list(data.shape)}")
-    return reinterpret(data, dtype)
+    integers = FloatBits()(data) if data.dtype == "float32" else data
+    return FloatBits()(regroup_bytes(integers, "int32")) if dtype == "float32" else regroup_bytes(integers, dtype)
 
 
 def _channel_axis(tensor: TensorRecord) -> int:

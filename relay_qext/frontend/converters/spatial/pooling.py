@@ -53,7 +53,8 @@ def l2_pool(layer: Layer) -> Array:
 
 def _quantization(layer: Layer) -> ScaleAndZeroPoint:
     """The output's quantization. Only a fused activation needs it, so integers without one can be pooled too."""
-    return layer.quantized_output() if layer.output.quantization or layer.activation else (1.0, 0)
+    has_scale = layer.output.quantization and not np.isnan(layer.output.quantization.scales).any()
+    return layer.quantized_output() if has_scale or layer.activation else (1.0, 0)
 
 
 def _window(layer: Layer) -> tuple[Pair, Pair, tuple[Pair, ...]]:
