@@ -30,7 +30,7 @@ from relay_qext.host.safeguards import Stored
 def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
     """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions."""
     writer = expressions.ModuleWriter(functions or {})
-    _define(writer, "main", graph, as_tuple=len(graph.outputs) != 1)
+    _define(writer, None, graph, as_tuple=len(graph.outputs) != 1)
     return writer.finish()
 
 
@@ -68,13 +68,13 @@ def write_expression(
     return expressions.tuple_of(outputs) if as_tuple or len(outputs) != 1 else outputs[0]
 
 
-def _define(writer: ModuleWriter, name: str, graph: Graph, as_tuple: bool) -> Any:
-    """Define a graph as a function, after those that it calls."""
+def _define(writer: ModuleWriter, hint: str | None, graph: Graph, as_tuple: bool) -> Any:
+    """Define a graph as a function, after those that it calls, which may have the same hint. None gives `main`."""
     callees = {node: _define_control(writer, node) for node in graph.nodes() if isinstance(node.operation, Control)}
     parameters = _parameters(graph.inputs)
     types = tuple(map(TensorType.of, graph.outputs))
     return writer.define(
-        name,
+        "main" if hint is None else writer.unused_name(hint),
         parameters,
         types if as_tuple else types[0],
         lambda: write_expression(graph, parameters, writer, callees, as_tuple),
@@ -93,8 +93,8 @@ def _define_control(writer: ModuleWriter, node: Node) -> Any:
 
 def _define_loop(writer: ModuleWriter, loop: Control, parameters: list[Any], types: tuple[TensorType, ...]) -> Any:
     """loop(carried, fixed) = loop(body(carried, fixed), fixed) if condition(carried, fixed) else carried"""
-    condition = _define(writer, writer.unused_name(loop.names[0]), loop.graphs[0], as_tuple=False)
-    body = _define(writer, writer.unused_name(loop.names[1]), loop.graphs[1], as_tuple=True)
+    condition = _define(writer, loop.names[0], loop.graphs[0], as_tuple=False)
+    body = _define(writer, loop.names[1], loop.graphs[1], as_tuple=True)
     carried, fixed = parameters[: len(types)], parameters[len(types) :]
 
     def choice(itself: Any) -> tuple[Any, Any, Any]:
@@ -111,8 +111,8 @@ def _define_loop(writer: ModuleWriter, loop: Control, parameters: list[Any], typ
 
 def _define_branch(writer: ModuleWriter, branch: Control, parameters: list[Any], types: tuple[TensorType, ...]) -> Any:
     """branch(condition, operands) = if_true(operands) if condition else if_false(operands)"""
-    if_true = _define(writer, writer.unused_name(branch.names[0]), branch.graphs[0], as_tuple=True)
-    if_false = _define(writer, writer.unused_name(branch.names[1]), branch.graphs[1], as_tuple=True)
+    if_true = _define(writer, branch.names[0], branch.graphs[0], as_tuple=True)
+    if_false = _define(writer, branch.names[1], branch.graphs[1], as_tuple=True)
     condition, *operands = parameters
 
     def choice(itself: Any) -> tuple[Any, Any, Any]:
