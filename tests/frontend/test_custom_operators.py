@@ -36,6 +36,16 @@ def test_audio(build, keywords):
     assert_runs_like_interpreter(evaluator(content), content)
 
 
+def test_a_sample_rate_of_zero_stops_the_run():
+    layers = mfcc(np.random.default_rng(0), window=8)
+    layers[-1].inputs[1] = Tensor("int32", (1,))
+    content = serialize(layers)
+    model, audio = qext.compile(content), seeded_feeds(content)[0][0]
+    with pytest.raises(qext.Error, match=r"Mfcc.*sample rate"):
+        model.run(audio, np.int32([0]))
+    assert_runs_like_interpreter(model.run, content, [[audio, np.int32([16000])]])
+
+
 def assert_runs_like_xnnpack(run, content, feeds=None):
     feeds = feeds or seeded_feeds(content)
     for feed, expected in zip(feeds, run_reference(content, feeds, OpResolverType.AUTO), strict=True):

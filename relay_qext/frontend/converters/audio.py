@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from relay_qext.frontend.converters.checks import checked
 from relay_qext.frontend.converters.fourier import block_size, transform
 from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.converters.operands import number_option
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.graph import Array, TensorType, is_constant, multiply_rows, take
+from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_rank, require
 
 _LEAST_ENERGY = 1e-12  # keeps the logarithm of an empty band finite
@@ -50,7 +51,7 @@ def cepstral_coefficients(layer: Layer) -> Array:
     power, rate = layer.inputs[:2]
     check_rank(TensorType.of(power), 3, "the spectrogram")
     require(rate.size == 1 and rate.dtype == np.int32, f"the sample rate must be one int32, got {TensorType.of(rate)}")
-    require(not is_constant(rate) or rate.item() > 0, "the sample rate must be positive")
+    rate = checked(layer, rate, rate > 0, "the sample rate is not positive")
     names = "lower_frequency_limit", "upper_frequency_limit", "filterbank_channel_count", "dct_coefficient_count"
     lower, upper, bands, count = (int(number_option(layer, name)) for name in names)
     bins = power.shape[2]
