@@ -11,6 +11,7 @@ from relay_qext.backend import backend_for
 from relay_qext.driver.disabled_passes import check_required_passes
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import Shapes, convert_file
+from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
@@ -25,7 +26,7 @@ class CompileOptions:
     target: Any = None
     shape_dict: Shapes | None = None
     signature: str | None = None
-    inner_tensors: bool = False  # also return every tensor that a layer computes, after the model's own outputs
+    inner_tensors: Exposure | None = None  # also return every tensor that a layer computes
     desired_layouts: Mapping[str, Sequence[str]] | None = None
     progress: Progress | None = None
     dump: Callable[[str, str], None] | None = None  # called with one of `dump_formats`, and the code in it

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.frontend.admission import check_tensor
+from relay_qext.frontend.exposure import ExposingConversion, Exposure
 from relay_qext.frontend.reader import ModelSource, read_model
 from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES
 from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.subgraph import Conversion
-from relay_qext.graph import DTYPES, Graph, Tensor, TensorType
+from relay_qext.graph import DTYPES, Array, Graph, Tensor, TensorType
 from relay_qext.graph.names import name_in_module
 from relay_qext.host.safeguards import nan_safe
 from relay_qext.host.writer import write_module
@@ -46,27 +47,62 @@ def convert_file(
     shape_dict: Shapes | None = None,
     dtype_dict: Mapping[str, str] | None = None,
     signature: str | None = None,
-    inner_tensors: bool = False,
+    exposure: Exposure | None = None,
 ) -> Graph:
-    """The graph of one signature. With `inner_tensors`, every other computed tensor is an output too, listed last."""
+    """The graph of one signature, or the one that `exposure` asks for."""
     subgraph = select_subgraph(model, signature)
+    if exposure and exposure.subgraph is not None:
+        return _exposed_graph(model, model.subgraphs[exposure.subgraph], exposure.arguments, exposure)
     inputs = declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
+    if exposure:
+        return _exposed_graph(model, subgraph, inputs, exposure)
     conversion = Conversion(model, {tensor.name for tensor in inputs})
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
-    outputs = list(subgraph.outputs)
-    if inner_tensors:
-        computed = [tensor for operator in subgraph.operators for tensor in operator.outputs]
-        outputs += [
-            tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)
-        ]
+    outputs = [(tensor, values[tensor]) for tensor in subgraph.outputs]
+    return _assemble(conversion, list(zip(subgraph.inputs, inputs, strict=True)), outputs)
+
+
+def trace_conversion(model: ModelFile, shape_dict: Shapes | None, signature: str | None) -> ExposingConversion:
+    """Convert a signature, only for what the conversion learns on the way."""
+    subgraph = select_subgraph(model, signature)
+    inputs = declare_inputs(subgraph, shape_dict or {}, {})
+    conversion = ExposingConversion(model, {tensor.name for tensor in inputs}, subgraph, frozenset())
+    conversion.convert(subgraph, inputs)
+    return conversion
+
+
+def _exposed_graph(model: ModelFile, subgraph: SubgraphRecord, arguments: Sequence[Array], exposure: Exposure) -> Graph:
+    bound = [
+        (tensor, Tensor(argument.type, name=tensor.name) if isinstance(argument, Tensor) else argument)
+        for tensor, argument in zip(subgraph.inputs, arguments, strict=True)
+    ]
+    conversion = ExposingConversion(model, {tensor.name for tensor in subgraph.inputs}, subgraph, exposure.cut)
+    if exposure.subgraph is not None:
+        conversion.initialize_variables()
+    values = conversion.convert(subgraph, [value for _, value in bound]) | conversion.computed
+    conversion.raise_unsupported()
+    computed = [tensor for operator in subgraph.operators for tensor in operator.outputs]
+    inner = [tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)]
+    inputs = [(tensor, value) for tensor, value in bound if isinstance(value, Tensor)]
+    outputs = [(tensor, values[tensor]) for tensor in (*subgraph.outputs, *inner)]
+    return _assemble(conversion, inputs, outputs, conversion.added_inputs)
+
+
+def _assemble(
+    conversion: Conversion,
+    inputs: Sequence[tuple[TensorRecord, Tensor]],
+    outputs: Sequence[tuple[TensorRecord, Array]],
+    added_inputs: Sequence[Tensor] = (),
+) -> Graph:
+    """The graph between these inputs and outputs, with the state after each."""
     states = conversion.state.declared
     interface = Interface(
-        tuple(
-            describe(tensor.name, value, tensor.quantization)
-            for tensor, value in zip(subgraph.inputs, inputs, strict=True)
+        (
+            *(describe(tensor.name, value, tensor.quantization) for tensor, value in inputs),
+            *(describe(value.name, value) for value in added_inputs),
         ),
-        tuple(describe(tensor.name, values[tensor], tensor.quantization) for tensor in outputs),
+        tuple(describe(tensor.name, value, tensor.quantization) for tensor, value in outputs),
         tuple(
             describe(state.tensor.name, state.tensor, getattr(key, "quantization", None))
             for key, state in states.items()
@@ -74,8 +110,8 @@ def convert_file(
         tuple(state.initial for state in states.values()),
     )
     return Graph(
-        (*inputs, *(state.tensor for state in states.values())),
-        (*(values[tensor] for tensor in outputs), *conversion.state.final_values()),
+        (*(value for _, value in inputs), *added_inputs, *(state.tensor for state in states.values())),
+        (*(value for _, value in outputs), *conversion.state.final_values()),
         interface.as_attributes(),
     )
 

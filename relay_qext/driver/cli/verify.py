@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs", type=flags.integer_from_one, default=4, metavar="N", help="invocations in a row (default: 4)"
     )
-    flags.add_model_flags(parser)
+    flags.add_model_flags(parser, default_signature="all of them")
     rpc.add_flags(parser)
     flags.add_cross_compiler_flags(parser, links_for="the servers")
 
@@ -46,10 +46,10 @@ def execute(arguments: argparse.Namespace) -> int:
         raise argparse.ArgumentTypeError("--cross-compiler links for a board, so it needs --rpc-tracker and --rpc-key")
 
     from relay_qext.backend import backend_for
-    from relay_qext.driver.verify.reference import require_interpreter
+    from relay_qext.driver.verify.comparison import ORACLE
 
     # A missing interpreter or a bad target would fail every model, so report it once, before the first.
-    require_interpreter()
+    ORACLE.require()
     backend_for(target)
 
     def start(path: str) -> _Outcome:

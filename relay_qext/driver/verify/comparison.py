@@ -1,24 +1,30 @@
-"""`verify`: run two builds of a model beside the interpreter, and find the first tensor that differs."""
+"""`verify`: compile each signature of a model, ask the oracle, and report what the judge finds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from relay_qext.driver.compiler import CompileOptions, compile_with
-from relay_qext.driver.verify.inputs import Invocation, given_invocations, seeded_invocations
-from relay_qext.driver.verify.mismatch import find_mismatch
-from relay_qext.driver.verify.reference import NoReferenceError, Tensors, require_interpreter, run_reference
-from relay_qext.driver.verify.report import Difference, Report
-from relay_qext.driver.verify.state import find_state_tensors
-from relay_qext.driver.verify.tolerance import find_tolerances
+from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, given_invocations
+from relay_qext.driver.verify.judging import Judge, Place
+from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, StoppedError
+from relay_qext.driver.verify.reference import ReferenceKernels
+from relay_qext.driver.verify.report import Report
+from relay_qext.driver.verify.scope import Answer, Scope, Subject, build_scope, find_writers
+from relay_qext.driver.verify.signatures import options_by_signature
 from relay_qext.errors import InputError
+from relay_qext.frontend.converter import select_subgraph
+from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
-from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.source import ModelSource
+from relay_qext.frontend.reader.validation import located
+from relay_qext.frontend.subgraph import first_tensor_name
 from relay_qext.runtime import Model
-from relay_qext.runtime.remote import RemoteModel
 
-__all__ = ["Check", "prepare_check", "verify"]
+__all__ = ["ORACLE", "Check", "prepare_check", "verify"]
+
+ORACLE: Oracle = ReferenceKernels()
 
 
 def verify(
@@ -35,33 +41,54 @@ def verify(
 
     Without `inputs`, it makes `runs` invocations in a row from `seed`. `inputs` is one invocation (an array, a dict by
     name, or a list with an array for each input) or a list of several. A model with state repeats a single one.
+    Every signature is checked, unless `signature` picks one.
     """
     options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature)
     return prepare_check(source, options, inputs=inputs, seed=seed, runs=runs).run()
 
 
 @dataclass(frozen=True)
+class _SignatureCheck:
+    subject: Subject
+    key: str | None  # by which a report names it; None if the file has no other
+    ordinary: Model
+    answers: list[Answer]
+    scope: Scope
+
+
+def _from_the_start(model: Model) -> Model:
+    model.reset()
+    return model
+
+
+@dataclass(frozen=True)
 class Check:
-    """A model's builds and the interpreter's answers: all that is left is to run the builds."""
+    """A model's builds and the oracle's answers: all that is left is to run the builds."""
 
     _report: Report
-    _comparison: "_Comparison | None" = None  # None where the interpreter gave no answer
-    builds: tuple[Model, ...] = ()  # the build that exposes inner tensors, if there are any; then the ordinary one
+    _signatures: tuple[_SignatureCheck, ...] = ()  # those for which the oracle gave answers
 
-    def run(self, place: Callable[[Model], Model | RemoteModel] = lambda model: model) -> Report:
+    @property
+    def builds(self) -> list[Model]:
+        exposed = [scope.build for signature in self._signatures for scope in signature.scope.walk()]
+        return list(dict.fromkeys([*exposed, *(signature.ordinary for signature in self._signatures)]))
+
+    def run(self, place: Place = _from_the_start) -> Report:
         """`place` returns what runs in a build's stead, such as its copy on a board, in its initial state."""
-        if (comparison := self._comparison) is None:
-            return self._report
-        exposed, ordinary = self.builds[0], self.builds[-1]
-        difference = comparison.first_difference(place(exposed))
-        if not difference and ordinary is not exposed:
-            difference = comparison.first_difference(place(ordinary))
+        report = self._report
+        for signature in self._signatures:
+            judge, scope = Judge(signature.subject, place), signature.scope
+            tolerances = [each.tolerances[tensor] for each in scope.walk() for tensor in judge.compared_tensors(each)]
+            report = replace(
+                report,
+                tensors=report.tensors + len(tolerances),
+                inexact_tensors=report.inexact_tensors + sum(tolerance > 0 for tolerance in tolerances),
+                notes=(*report.notes, *_notes(signature)),
+            )
+            difference = judge.judge_layers(scope) or judge.judge_ordinary(scope, signature.ordinary, signature.answers)
             if difference:
-                cause = "every layer agrees when built apart, so the cause is fusion or reuse of memory"
-                difference = replace(difference, detail=f"{difference.detail}; {cause}")
-        compared = [tensor for tensor in comparison.visible_tensors(exposed) if tensor in comparison.references[0]]
-        inexact = sum(comparison.tolerances[tensor] > 0 for tensor in compared)
-        return replace(self._report, tensors=len(compared), inexact_tensors=inexact, difference=difference)
+                return replace(report, difference=replace(difference, signature=signature.key), no_reference=None)
+        return report
 
 
 def prepare_check(
@@ -69,90 +96,98 @@ def prepare_check(
 ) -> Check:
     if runs < 1 or seed < 0:
         raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
-    require_interpreter()
+    ORACLE.require()
     file = read_model(source)
-    ordinary = compile_with(file.content, options)
-    if runs_here:
-        ordinary.executor.check_runs_here()
-    subgraph = file.subgraphs[0 if options.signature is None else file.signatures[options.signature]]
-    if inputs is None:
-        invocations = seeded_invocations(ordinary, subgraph, seed, runs)
-    else:
-        invocations = given_invocations(ordinary, inputs, runs)
-    others = tuple(key for key, index in file.signatures.items() if index != subgraph.index)
-    report = Report(ordinary.manifest.target, len(invocations), other_signatures=others)
+    selected = options_by_signature(file, options)
+    ordinaries = []
+    for each in selected:
+        with located(f"signature {each.signature!r}") if len(selected) > 1 else nullcontext():
+            ordinaries.append(compile_with(file.content, each))
+        if runs_here:
+            ordinaries[-1].executor.check_runs_here()
+    given = _share_out(inputs, ordinaries, runs)
 
-    states = find_state_tensors(file, subgraph)
-    writers = _find_writers(subgraph)
-    options.announce("running the interpreter")
-    try:
-        references = run_reference(file.content, subgraph, invocations, writers)
-    except NoReferenceError as reason:
-        return Check(replace(report, no_reference=str(reason)))
-
-    # Exposing a tensor forbids fusing across it and reusing its memory, so the build that users get is checked too.
-    has_inner_tensors = any(
-        tensor not in subgraph.outputs for operator in subgraph.operators for tensor in operator.outputs
+    checked = {select_subgraph(file, each.signature).index for each in selected}
+    report = Report(
+        ordinaries[0].manifest.target,
+        runs=len(next(filter(None, given), range(runs))),
+        signatures=tuple(file.signatures) if len(selected) > 1 else (),
+        other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
     )
-    exposed = [compile_with(file.content, replace(options, inner_tensors=True))] if has_inner_tensors else []
-    comparison = _Comparison(subgraph, writers, states, find_tolerances(file), invocations, references)
-    return Check(report, comparison, (*exposed, ordinary))
+    signatures = []
+    for each, ordinary, invocations in zip(selected, ordinaries, given, strict=True):
+
+        def build(exposure: Exposure, options: CompileOptions = each) -> Model:
+            return compile_with(file.content, replace(options, inner_tensors=exposure))
+
+        subject, key = Subject(file, each, ORACLE, build), each.signature if len(selected) > 1 else None
+        if inputs is not None and invocations is None:
+            report = replace(report, notes=(*report.notes, f"{_prefix(key)}the inputs do not fit, so they are made up"))
+        options.announce("running the interpreter")
+        try:
+            answers = _ask(subject, ordinary, invocations) if invocations else _make_up(subject, ordinary, seed, runs)
+        except NoReferenceError as reason:
+            report = replace(report, no_reference=report.no_reference or f"{_prefix(key)}{reason}")
+            continue
+        finished = [answer for answer in answers if answer.stop is None]
+        scope = build_scope(subject, select_subgraph(file, each.signature), finished, ordinary=ordinary)
+        signatures.append(_SignatureCheck(subject, key, ordinary, answers, scope))
+    return Check(report, tuple(signatures))
 
 
-def _find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:
-    """Every tensor worth comparing, with the operator that writes it, in the order in which they are written."""
-    writers: dict[TensorRecord, OperatorRecord | None] = {}
-    read = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
-    for operator in subgraph.operators:
-        # The interpreter never writes a result of WHILE that nothing reads, so its memory holds anything.
-        results = [tensor for tensor in operator.outputs if operator.name != "WHILE" or tensor in read]
-        states = [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]
-        assigned = filter(None, operator.inputs[1:2]) if operator.name == "ASSIGN_VARIABLE" else ()
-        for tensor in (*states, *assigned, *results):
-            # Reading a handle as an array crashes the interpreter.
-            if tensor.dtype not in ("resource", "variant"):
-                writers.setdefault(tensor, operator)
-    return {tensor: None for tensor in subgraph.outputs if tensor not in writers} | writers
+def _share_out(inputs: Any, models: list[Model], runs: int) -> list[list[Invocation] | None]:
+    """The user's invocations for each signature that they fit, and None for the others. They must fit one."""
+    given: list[list[Invocation] | None] = []
+    misfits = []
+    for model in models:
+        try:
+            given.append(None if inputs is None else given_invocations(model, inputs, runs))
+        except InputError as misfit:
+            given.append(None)
+            misfits.append(misfit)
+    if len(misfits) == len(models):
+        raise misfits[0]
+    return given
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    subgraph: SubgraphRecord
-    writers: dict[TensorRecord, OperatorRecord | None]
-    states: dict[str, TensorRecord]
-    tolerances: dict[TensorRecord, float]
-    invocations: list[Invocation]
-    references: list[Tensors]
+def _ask(subject: Subject, model: Model, invocations: list[Invocation]) -> list[Answer]:
+    subgraph = select_subgraph(subject.file, subject.options.signature)
+    answers = []
+    with subject.oracle.start(subject.file, subgraph, find_writers(subgraph)) as runner:
+        for run, inputs in enumerate(invocations):
+            try:
+                answers.append(Answer(run, inputs, runner(inputs)))
+            except StoppedError as stop:
+                answers.append(Answer(run, inputs, {}, str(stop)))
+                if model.manifest.states:  # a run that stops leaves them half written
+                    break
+    return answers
 
-    def visible_tensors(self, model: Model) -> list[TensorRecord]:
-        """The tensors that a build shows, in the order in which they are written."""
-        visible = set(self._record_of_each_result(model))
-        return [tensor for tensor in self.writers if tensor in visible]
 
-    def first_difference(self, model: Model | RemoteModel) -> Difference | None:
-        records = self._record_of_each_result(model)
-        order = {tensor: position for position, tensor in enumerate(self.writers)}
-        for run, (inputs, expected) in enumerate(zip(self.invocations, self.references, strict=True)):
-            results = zip(records, [*model.run(*inputs), *model.read_state().values()], strict=True)
-            comparable = [(tensor, actual) for tensor, actual in results if tensor is not None and tensor in expected]
-            for tensor, actual in sorted(comparable, key=lambda result: order[result[0]]):
-                if mismatch := find_mismatch(actual, expected[tensor], self.tolerances[tensor], tensor.quantization):
-                    writer = self.writers[tensor]
-                    return Difference(
-                        layer=tensor.name,
-                        operator=writer.name if writer else None,
-                        operator_index=writer.index if writer else None,
-                        run=run,
-                        count=mismatch.values,
-                        size=expected[tensor].size,
-                        largest=mismatch.largest,
-                        detail=mismatch.detail,
-                    )
-        return None
+def _make_up(subject: Subject, model: Model, seed: int, runs: int) -> list[Answer]:
+    """The answers to made-up invocations on which the oracle does not stop."""
+    subgraph = select_subgraph(subject.file, subject.options.signature)
+    for invocations in cautious_invocations(model, subgraph, seed, runs):
+        answers = _ask(subject, model, invocations)
+        stops = [answer.stop for answer in answers if answer.stop is not None]
+        if not stops:
+            return answers
+    raise NoReferenceError(f"the interpreter stops on made-up inputs, so give your own: {stops[0]}")
 
-    def _record_of_each_result(self, model: Model | RemoteModel) -> list[TensorRecord | None]:
-        """The file's tensor, if any, that each of a build's outputs and then each of its states is compared with."""
-        by_name = {tensor.name: tensor for tensor in self.writers}
-        inner = [by_name.get(tensor.name) for tensor in model.outputs[len(self.subgraph.outputs) :]]
-        states = dict.fromkeys(slot.tensor.name for slot in model.manifest.states)
-        return [*self.subgraph.outputs, *inner, *map(self.states.get, states)]
+
+def _notes(signature: _SignatureCheck) -> list[str]:
+    notes = [
+        f"run {answer.run}: the model and the interpreter both stop with an error: {answer.stop}"
+        for answer in signature.answers
+        if answer.stop is not None
+    ]
+    notes += [
+        f"{operator.name} {first_tensor_name(operator)!r} is judged by its results alone: {reason}"
+        for scope in signature.scope.walk()
+        for operator, reason in scope.unseen.items()
+    ]
+    return [_prefix(signature.key) + note for note in notes]
+
+
+def _prefix(key: str | None) -> str:
+    return "" if key is None else f"signature {key!r}: "

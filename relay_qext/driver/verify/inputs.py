@@ -1,6 +1,6 @@
 """The inputs of each invocation: the user's own, or seeded ones that suit what the model does with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, T
 from relay_qext.runtime import Model, TensorInfo
 from relay_qext.runtime.inputs import match_inputs
 
-__all__ = ["Invocation", "given_invocations", "seeded_invocations"]
+__all__ = ["Invocation", "cautious_invocations", "given_invocations", "seeded_invocations"]
 
 Invocation: TypeAlias = tuple[NDArray[Any], ...]
 
@@ -30,8 +30,37 @@ def given_invocations(model: Model, inputs: Any, runs: int) -> list[Invocation]:
 
 
 def seeded_invocations(model: Model, subgraph: SubgraphRecord, seed: int, runs: int) -> list[Invocation]:
+    return _draw_invocations(model, _value_ranges(model, subgraph), seed, runs)
+
+
+def cautious_invocations(model: Model, subgraph: SubgraphRecord, seed: int, runs: int) -> Iterator[list[Invocation]]:
+    """Seeded invocations, and then ever tamer ones for a model that stops on those.
+
+    Positive numbers suit divisors and roots. Then plain integers, which may be indices, shrink to 1 and to 0.
+    """
+    usual = _value_ranges(model, subgraph)
+    positive = [_positive_part(info, *limits) for info, limits in zip(model.inputs, usual, strict=True)]
+    is_plain = [np.dtype(info.dtype).kind in "iu" and info.scale is None for info in model.inputs]
+    attempts = [usual, positive]
+    for value in 1, 0:
+        attempts.append([(value, value) if plain else limits for plain, limits in zip(is_plain, positive, strict=True)])
+    for ranges in dict.fromkeys(map(tuple, attempts)):
+        yield _draw_invocations(model, ranges, seed, runs)
+
+
+def _value_ranges(model: Model, subgraph: SubgraphRecord) -> list[tuple[float, float]]:
+    return [_value_range(info, record, subgraph) for info, record in zip(model.inputs, subgraph.inputs, strict=True)]
+
+
+def _positive_part(info: TensorInfo, low: float, high: float) -> tuple[float, float]:
+    if np.dtype(info.dtype).kind == "b":
+        return low, high
+    first_positive = high / 256 if np.dtype(info.dtype).kind == "f" else np.max(info.zero_point or 0) + 1
+    return min(first_positive, high), high
+
+
+def _draw_invocations(model: Model, ranges: Sequence[tuple[float, float]], seed: int, runs: int) -> list[Invocation]:
     generator = np.random.default_rng(seed)
-    ranges = [_value_range(info, record, subgraph) for info, record in zip(model.inputs, subgraph.inputs, strict=True)]
 
     def draw(run: int) -> Invocation:
         return tuple(
@@ -66,10 +95,7 @@ def _value_range(info: TensorInfo, tensor: TensorRecord, subgraph: SubgraphRecor
     if dtype.kind in "iu" and info.scale is None and dtype.itemsize > 2:
         return _COUNT_RANGE
     if any(operator.name in _POSITIVE_DOMAIN for operator in readers):
-        if dtype.kind == "f":
-            return high / 256, high
-        first_positive = np.max(info.zero_point or 0) + 1
-        return min(first_positive, high), high
+        return _positive_part(info, low, high)
     if dtype.kind == "f":
         for operator in readers:
             if operator.name == "QUANTIZE" and operator.outputs[0].quantization:

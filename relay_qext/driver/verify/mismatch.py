@@ -35,7 +35,7 @@ def find_mismatch(
     # Python's own numbers cannot overflow, and keep every bit of an int64.
     wide_type = object if actual.dtype.kind in "iu" and actual.itemsize == 8 else np.result_type(actual, np.float64)
     gaps = np.abs(actual[differs].astype(wide_type) - expected[differs].astype(wide_type)).astype(np.float64)
-    gaps[np.isnan(gaps)] = math.inf
+    gaps[np.isnan(gaps)] = math.inf  # so no tolerance excuses a NaN or an infinity on one side alone
     position = tuple(np.argwhere(differs)[gaps.argmax()].tolist())
     detail = f"at {list(position)} it is {actual[position]}, and the interpreter's is {expected[position]}"
     if tolerance:

@@ -1,4 +1,4 @@
-"""The interpreter's answer, fetched from a child process, because its kernels abort on models that they dislike."""
+"""LiteRT's reference kernels as an oracle, in a child process, because they abort on models that they dislike."""
 
 import importlib.util
 import os
@@ -6,62 +6,54 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from relay_qext.driver.verify.oracle import NoReferenceError, Runner, StoppedError, Tensors
 from relay_qext.errors import Error
+from relay_qext.frontend.exposure import initializing_operators
 from relay_qext.frontend.reader.constants import as_real
-from relay_qext.frontend.reader.records import SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.runtime.files import scratch_folder
 
-__all__ = ["NoReferenceError", "Tensors", "require_interpreter", "run_reference"]
-
-Tensors: TypeAlias = dict[TensorRecord, NDArray[Any]]
+__all__ = ["ReferenceKernels"]
 
 _PROGRAM = Path(__file__).with_name("interpreter.py")
 _SECONDS_PER_INVOCATION = 300
 
 
-class NoReferenceError(Error):
-    """The interpreter refused the model, died or did not finish."""
+class ReferenceKernels:
+    def require(self) -> None:
+        if importlib.util.find_spec("ai_edge_litert") is None:
+            raise Error(
+                "verify needs the LiteRT interpreter, which is the extra 'verify': pip install ai-edge-litert==2.4.1"
+            )
 
+    @contextmanager
+    def start(self, file: ModelFile, subgraph: SubgraphRecord, wanted: Iterable[TensorRecord]) -> Iterator[Runner]:
+        # A signature runs its own initializers. A called subgraph relies on its caller's.
+        is_signature = subgraph.index in (0, *file.signatures.values())
+        operators = [] if is_signature else initializing_operators(file)
+        initializers = sorted({operator.options["init_subgraph_index"] for operator in operators})
 
-def require_interpreter() -> None:
-    if importlib.util.find_spec("ai_edge_litert") is None:
-        raise Error(
-            "verify needs the LiteRT interpreter, which is the extra 'verify': pip install ai-edge-litert==2.4.1"
-        )
+        def run(inputs: Sequence[NDArray[Any]]) -> Tensors:
+            pairs = zip(subgraph.inputs, inputs, strict=True)
+            answer = ask({tensor.index: np.array(array, order="C") for tensor, array in pairs})
+            for output in subgraph.outputs:
+                if all(output.shape) and output.index not in answer:
+                    raise NoReferenceError(f"the interpreter gives no value for the output {output.name!r}")
+            tensors = {subgraph.tensors[index]: as_real(array) for index, array in answer.items()}
+            return _with_unused_slots_cleared(tensors, subgraph)
 
-
-def run_reference(
-    content: bytes,
-    subgraph: SubgraphRecord,
-    invocations: Sequence[Sequence[NDArray[Any]]],
-    wanted: Iterable[TensorRecord],
-) -> list[Tensors]:
-    """The wanted tensors after each invocation, except for those that the interpreter gives no data."""
-    by_index = {tensor.index: tensor for tensor in wanted}
-    request = {
-        "content": content,
-        "subgraph": subgraph.index,
-        "invocations": [
-            {tensor.index: np.array(array, order="C") for tensor, array in zip(subgraph.inputs, arrays, strict=True)}
-            for arrays in invocations
-        ],
-        "wanted": list(by_index),
-    }
-    answer = _ask_child(request, _SECONDS_PER_INVOCATION * len(invocations))
-    if isinstance(answer, str):
-        raise NoReferenceError(f"the interpreter refuses the model or its inputs: {' '.join(answer.split())}")
-    for output in subgraph.outputs:
-        if all(output.shape) and any(output.index not in tensors for tensors in answer):
-            raise NoReferenceError(f"the interpreter gives no value for the output {output.name!r}")
-    runs = [{by_index[index]: as_real(array) for index, array in tensors.items()} for tensors in answer]
-    return [_with_unused_slots_cleared(tensors, subgraph) for tensors in runs]
+        with _child() as ask:
+            ask((file.content, subgraph.index, initializers, [tensor.index for tensor in wanted]))
+            yield run
 
 
 def _with_unused_slots_cleared(tensors: Tensors, subgraph: SubgraphRecord) -> Tensors:
@@ -79,28 +71,52 @@ def _with_unused_slots_cleared(tensors: Tensors, subgraph: SubgraphRecord) -> Te
     return tensors
 
 
-def _ask_child(request: object, seconds: int) -> Any:
-    with scratch_folder() as folder:
-        request_path, answer_path = folder / "request", folder / "answer"
-        request_path.write_bytes(pickle.dumps(request))
-        try:
-            child = subprocess.run(
-                [sys.executable, "-P", _PROGRAM, request_path, answer_path],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                cwd=folder,  # a core dump is then removed with the rest
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=seconds,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise NoReferenceError(f"the interpreter did not finish in {seconds} seconds") from None
-        if child.returncode:
-            raise NoReferenceError(_describe_death(child.returncode, child.stderr))
-        with answer_path.open("rb") as file:
-            return pickle.load(file)
+@contextmanager
+def _child() -> Iterator[Callable[[object], Any]]:
+    """Start the program, and give a function that sends it a request and returns its answer."""
+    with scratch_folder() as folder, (folder / "log").open("wb") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-P", _PROGRAM],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            cwd=folder,  # a core dump is then removed with the rest
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+        )
+        with child:
+            try:
+                yield lambda request: _ask(child, request, folder / "log")
+            finally:
+                child.kill()
+
+
+def _ask(child: subprocess.Popen[bytes], request: object, log: Path) -> Any:
+    assert child.stdin is not None and child.stdout is not None
+    is_late = threading.Event()
+
+    def give_up() -> None:
+        is_late.set()
+        child.kill()
+
+    timer = threading.Timer(_SECONDS_PER_INVOCATION, give_up)
+    timer.start()
+    try:
+        child.stdin.write(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+        child.stdin.flush()
+        outcome, answer = pickle.load(child.stdout)
+    except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        if is_late.is_set():
+            raise NoReferenceError(f"the interpreter did not finish in {_SECONDS_PER_INVOCATION} seconds") from None
+        with suppress(BrokenPipeError):
+            child.stdin.close()
+        raise NoReferenceError(_describe_death(child.wait(), log.read_text(errors="replace"))) from None
+    finally:
+        timer.cancel()
+    if outcome == "stopped":
+        raise StoppedError(" ".join(answer.split()))
+    if outcome == "refused":
+        raise NoReferenceError(f"the interpreter refuses the model or its inputs: {' '.join(answer.split())}")
+    return answer
 
 
 def _describe_death(status: int, log: str) -> str:

@@ -1,5 +1,6 @@
 """What `verify` found."""
 
+import math
 from dataclasses import dataclass
 
 __all__ = ["Difference", "Report"]
@@ -17,14 +18,28 @@ class Difference:
     size: int
     largest: float  # the largest absolute difference, in the tensor's own units
     detail: str
+    signature: str | None = None  # if the file has several
+    inside: tuple[str, ...] = ()  # the calls that lead to the layer's subgraph, the innermost first
+    interpreter_fault: str | None = None  # how the interpreter departs from what the file declares of this layer
+
+    @classmethod
+    def of_stop(cls, run: int, detail: str) -> "Difference":
+        """One side stopped with an error and the other did not, so there is no tensor to compare."""
+        return cls("", None, None, run, count=0, size=0, largest=math.inf, detail=detail)
 
     def __str__(self) -> str:
         origin = f" ({self.operator}, operator {self.operator_index})" if self.operator else ""
-        return (
-            f"first difference in layer {self.layer!r}{origin}, run {self.run}:\n"
-            f"  {self.count} of {self.size} values differ, by at most {self.largest:g}\n"
-            f"  {self.detail}"
-        )
+        places = [f"layer {self.layer!r}{origin}"] if self.layer else []
+        places += [f"signature {self.signature!r}"] if self.signature is not None else []
+        lines = [f"first difference in {', '.join([*places, f'run {self.run}'])}:"]
+        lines += [f"inside {call}" for call in self.inside]
+        if self.layer:
+            lines.append(f"{self.count} of {self.size} values differ, by at most {self.largest:g}")
+        lines.append(self.detail)
+        if self.interpreter_fault:
+            lines.append(f"the interpreter has a known fault here: {self.interpreter_fault}")
+            lines.append("ours is the result that the file declares")
+        return "\n  ".join(lines)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +52,9 @@ class Report:
     inexact_tensors: int = 0  # those of them that follow float arithmetic, and are held to a tolerance
     difference: Difference | None = None
     no_reference: str | None = None  # why the interpreter gave nothing to compare with
-    other_signatures: tuple[str, ...] = ()  # of the same file, each of which needs a check of its own
+    signatures: tuple[str, ...] = ()  # those that were checked, if the file has several
+    other_signatures: tuple[str, ...] = ()  # those that were not, because one was picked
+    notes: tuple[str, ...] = ()  # such as the runs in which both sides stopped with an error
 
     @property
     def ok(self) -> bool:
@@ -53,9 +70,11 @@ class Report:
             return f"{self.difference}\n  target: {self.target}"
         exact = f"{_counted(self.tensors - self.inexact_tensors, 'tensor')} equal to the interpreter's, byte for byte"
         inexact = f", and {self.inexact_tensors} within the tolerance for floats" if self.inexact_tensors else ""
-        others = ", ".join(map(repr, self.other_signatures))
-        unchecked = f"\n  other signatures, not checked: {others}" if others else ""
-        return f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}{unchecked}"
+        lines = [f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}"]
+        for heading, keys in ("signatures", self.signatures), ("other signatures, not checked", self.other_signatures):
+            if keys:
+                lines.append(f"{heading}: {', '.join(map(repr, keys))}")
+        return "\n  ".join([*lines, *self.notes])
 
 
 def _counted(count: int, noun: str) -> str:

@@ -3,12 +3,13 @@
     EXACT  integer arithmetic, moved or converted floats, and QUANTIZE of those
     FLOAT  float arithmetic, whose order of summation is free
     MIXED  anything after such floats were rounded to integers, where the last bit can move a value a whole step;
-           dynamic-range layers too, which round their float operands inside
+           a dynamic-range layer rounds its operands in this way, and a recurrent one its own state
 
-A tensor has the loosest tolerance of all that flow into it, through state and subgraphs too.
+A tensor has the loosest tolerance of all that flow into it, through state and subgraphs too. Nothing flows from a
+tensor whose readers are fed the oracle's value of it.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import TypeAlias
 
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
@@ -20,7 +21,7 @@ EXACT = 0.0
 FLOAT = 1e-4
 MIXED = 2e-2
 
-_Tolerances: TypeAlias = dict[Hashable, float]  # by tensor, or by a resource variable's container and name
+_Lookup: TypeAlias = Callable[[Hashable], float]  # by tensor, or by a resource variable's container and name
 
 _IGNORE_VALUES = {"RANK", "SHAPE", "ZEROS_LIKE"}
 _ROUND_FLOATS = {"CEIL", "FAKE_QUANT", "FLOOR", "ROUND", "SIGN"}
@@ -35,36 +36,40 @@ _NO_FLOAT_ARITHMETIC = {
 }
 
 
-def find_tolerances(file: ModelFile) -> dict[TensorRecord, float]:
+def find_tolerances(file: ModelFile, fed: Collection[TensorRecord] = ()) -> dict[TensorRecord, float]:
     """The relative error allowed in each tensor of the file."""
-    tolerances: _Tolerances = {}
+    tolerances: dict[Hashable, float] = {}
+
+    def as_read(holder: Hashable) -> float:
+        return EXACT if holder in fed else tolerances.get(holder, EXACT)
+
     operators = [operator for subgraph in file.subgraphs for operator in subgraph.operators]
     # State and loops feed values backwards, so sweep until nothing changes.
     is_settled = False
     while not is_settled:
         is_settled = True
         for operator in operators:
-            for holder, tolerance in _consequences(operator, file, tolerances):
+            for holder, tolerance in _consequences(operator, file, as_read):
                 if tolerance > tolerances.get(holder, EXACT):
                     tolerances[holder] = tolerance
                     is_settled = False
     return {tensor: tolerances.get(tensor, EXACT) for subgraph in file.subgraphs for tensor in subgraph.tensors}
 
 
-def _consequences(operator: OperatorRecord, file: ModelFile, known: _Tolerances) -> Iterator[tuple[Hashable, float]]:
+def _consequences(operator: OperatorRecord, file: ModelFile, known: _Lookup) -> Iterator[tuple[Hashable, float]]:
     """For each tensor or variable that the operator writes, the tolerance that it needs at least."""
     if callees := called_subgraphs(operator):
         for index in callees:
-            yield from ((sink, known.get(source, EXACT)) for source, sink in _call_edges(operator, file, index))
+            yield from ((sink, known(source)) for source, sink in _call_edges(operator, file, index))
         return
     operands = [tensor for tensor in operator.inputs if tensor is not None]
-    inherited = max((known.get(tensor, EXACT) for tensor in operands), default=EXACT)
+    inherited = max((known(tensor) for tensor in operands), default=EXACT)
     if operator.name == "VAR_HANDLE":
         # A handle stands for its variable's contents, and all handles of one name share them.
         handle = operator.outputs[0]
         variable = operator.options["container"], operator.options["shared_name"]
-        yield handle, known.get(variable, EXACT)
-        yield variable, known.get(handle, EXACT)
+        yield handle, known(variable)
+        yield variable, known(handle)
     elif operator.name == "ASSIGN_VARIABLE":
         yield operands[0], inherited
     elif operator.name not in _IGNORE_VALUES:
@@ -83,7 +88,8 @@ def _result_tolerance(
         tensor.quantization and not _is_float(tensor) and tensor.data is not None for tensor in operands
     )
     has_float_activations = any(_is_float(tensor) and tensor.data is None for tensor in operands)
-    return MIXED if has_quantized_weights and has_float_activations else max(inherited, FLOAT)
+    rounds_inexact_floats = inherited > EXACT or any(tensor.is_variable for tensor in operands)
+    return MIXED if has_quantized_weights and has_float_activations and rounds_inexact_floats else max(inherited, FLOAT)
 
 
 def _call_edges(operator: OperatorRecord, file: ModelFile, index: int) -> Iterator[tuple[Hashable, Hashable]]:

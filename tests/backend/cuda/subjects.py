@@ -18,6 +18,7 @@ from relay_qext.backend.cuda.kernels.tiling import WarpTile
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.driver.verify.tolerance import find_tolerances
+from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
 from tests.backend.cuda.trial import Trial
 from tests.support import tiny_models
@@ -52,7 +53,8 @@ def of_model(name, batch, inner_tensors):
     """The interpreter computes each item of the batch by itself. A large batch repeats a few."""
     subgraph = read_model(real_model(name)).subgraphs[0]
     shapes = {tensor.name: (batch, *tensor.shape[1:]) for tensor in subgraph.inputs} if batch > 1 else None
-    model = compile_with(real_model(name), CompileOptions("cuda", shapes, inner_tensors=inner_tensors))
+    exposure = Exposure() if inner_tensors else None
+    model = compile_with(real_model(name), CompileOptions("cuda", shapes, inner_tensors=exposure))
     indices = {tensor.name: tensor.index for tensor in subgraph.tensors}
     items = [_interpreted(name, item % _SAMPLES) for item in range(batch)]
 
