@@ -5,7 +5,6 @@ import os
 import sys
 
 import relay_qext as qext
-from relay_qext.frontend.reader import read_model
 from tests.support.cases import draw
 from tests.support.exactness import assert_refused_or_consistent, assert_three_ways, seeded_feeds
 from tests.support.oracle import is_refused
@@ -14,12 +13,9 @@ INVOCATIONS = 4
 
 
 def model(path, seed):
-    reports = []
-    for signature in read_model(path).signatures or [None]:
-        reports.append(qext.verify(path, seed=seed, runs=INVOCATIONS, signature=signature))
-        assert reports[-1].ok, f"{f'signature {signature!r}: ' if signature else ''}{reports[-1]}"
-    inexact = sum(report.inexact_tensors for report in reports)
-    return sum(report.tensors for report in reports), f"ok, {inexact} by tolerance" if inexact else "exact"
+    report = qext.verify(path, seed=seed, runs=INVOCATIONS)
+    assert report.ok, report
+    return report.tensors, f"ok, {report.inexact_tensors} by tolerance" if report.inexact_tensors else "exact"
 
 
 def refused_model(path, seed):

@@ -12,7 +12,7 @@ from relay_qext.driver.verify.oracle import Tensors
 from relay_qext.driver.verify.report import Difference
 from relay_qext.driver.verify.scope import Answer, Scope, Subject, find_writers, fits
 from relay_qext.driver.verify.state import find_state_tensors
-from relay_qext.driver.verify.tolerance import EXACT, FLOAT
+from relay_qext.driver.verify.tolerance import EXACT, FLOAT, SUMS, summation_noise
 from relay_qext.errors import RunError
 from relay_qext.frontend.reader.records import OperatorRecord, TensorRecord
 from relay_qext.frontend.subgraph import first_tensor_name
@@ -94,9 +94,12 @@ class Judge:
             for tensor, actual in _comparable(scope, results, answer):
                 mismatch = find_mismatch(actual, answer.tensors[tensor], scope.tolerances[tensor], tensor.quantization)
                 writer = writers[tensor]
-                if mismatch and not (writer and self._is_drift_in_call(scope, writer, answer, tensor, actual)):
-                    fault = self.subject.conversion.runtime_faults.get(writer) if writer else None
-                    return replace(_difference(scope, tensor, answer, mismatch), interpreter_fault=fault)
+                if mismatch is None or (writer and _is_summation_noise(scope, writer, answer, mismatch)):
+                    continue
+                if writer and self._is_drift_in_call(scope, writer, answer, tensor, actual):
+                    continue
+                fault = self.subject.conversion.runtime_faults.get(writer) if writer else None
+                return replace(_difference(scope, tensor, answer, mismatch), interpreter_fault=fault)
         return None
 
     def _is_drift_in_call(
@@ -147,6 +150,13 @@ def _comparable(
     """The results that the oracle has too, in the order in which they are written."""
     order = {tensor: position for position, tensor in enumerate(find_writers(scope.subgraph))}
     return sorted((result for result in results if result[0] in answer.tensors), key=lambda result: order[result[0]])
+
+
+def _is_summation_noise(scope: Scope, operator: OperatorRecord, answer: Answer, mismatch: Mismatch) -> bool:
+    if operator.name not in SUMS:
+        return False
+    terms, result = scope.operands(operator, answer)[0], answer.tensors[operator.outputs[0]]
+    return mismatch.largest <= summation_noise(operator, terms, result)
 
 
 def _last_bits(array: NDArray[Any]) -> float:

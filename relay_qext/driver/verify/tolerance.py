@@ -9,19 +9,25 @@ A tensor has the loosest tolerance of all that flow into it, through state and s
 tensor whose readers are fed the oracle's value of it.
 """
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import called_subgraphs
 
-__all__ = ["EXACT", "FLOAT", "MIXED", "find_tolerances"]
+__all__ = ["EXACT", "FLOAT", "MIXED", "SUMS", "find_tolerances", "summation_noise"]
 
 EXACT = 0.0
 FLOAT = 1e-4
 MIXED = 2e-2
 
 _Lookup: TypeAlias = Callable[[Hashable], float]  # by tensor, or by a resource variable's container and name
+
+SUMS = ("AVERAGE_POOL_2D", "MEAN", "SUM")
 
 _IGNORE_VALUES = {"RANK", "SHAPE", "ZEROS_LIKE"}
 _ROUND_FLOATS = {"CEIL", "FAKE_QUANT", "FLOOR", "ROUND", "SIGN"}
@@ -54,6 +60,20 @@ def find_tolerances(file: ModelFile, fed: Collection[TensorRecord] = ()) -> dict
                     tolerances[holder] = tolerance
                     is_settled = False
     return {tensor: tolerances.get(tensor, EXACT) for subgraph in file.subgraphs for tensor in subgraph.tensors}
+
+
+def summation_noise(operator: OperatorRecord, terms: NDArray[Any], result: NDArray[Any]) -> float:
+    """How far the order of summation can move a value of one of `SUMS`.
+
+    Terms may cancel, as in the mean of normalized values, and then no error is small beside the result. Each of the n
+    additions rounds a partial sum of up to n * mean|term|, and such errors add up to √n times one of them.
+    """
+    finite = terms[np.isfinite(terms)]
+    if terms.dtype.kind != "f" or not finite.size or not result.size:
+        return 0.0
+    count = max(1, terms.size / result.size)
+    noise_of_mean = float(np.finfo(terms.dtype).eps) * math.sqrt(count) * float(np.abs(finite).mean(dtype=np.float64))
+    return noise_of_mean * count if operator.name == "SUM" else noise_of_mean
 
 
 def _consequences(operator: OperatorRecord, file: ModelFile, known: _Lookup) -> Iterator[tuple[Hashable, float]]:
