@@ -7,12 +7,13 @@ import pytest
 import relay_qext as qext
 from relay_qext.driver.compiler import compile_with
 from relay_qext.driver.samples import draw_sample
-from relay_qext.driver.verify import comparison, reference
+from relay_qext.driver.verify import comparison, reference, scope
 from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
 from relay_qext.driver.verify.mismatch import find_mismatch
 from relay_qext.driver.verify.oracle import NoReferenceError
 from relay_qext.driver.verify.tolerance import EXACT, FLOAT, MIXED, find_tolerances
 from relay_qext.errors import InputError
+from relay_qext.frontend.converter import trace_conversion
 from relay_qext.frontend.reader import read_model
 from relay_qext.quant.parameters import Quantization
 from relay_qext.runtime import TensorInfo
@@ -343,10 +344,16 @@ def test_inputs_and_shapes_go_to_the_signature_that_they_fit():
         qext.verify(content, inputs=np.zeros(4, np.float32))
 
 
-def test_a_fault_of_the_interpreter_is_named():
-    a, b = Tensor("int8", (64,), 4.0), Tensor("int8", (64,), 4.0)
-    report = qext.verify(serialize(Op("GREATER", [a, b], Tensor("bool", (64,)))))
-    assert not report.ok and report.difference.interpreter_fault
+def test_a_fault_of_the_interpreter_is_named_where_the_layer_differs(monkeypatch):
+    def with_a_known_fault(file, *arguments):
+        conversion = trace_conversion(file, *arguments)
+        conversion.runtime_faults[file.subgraphs[0].operators[1]] = "it drops the bias"
+        return conversion
+
+    monkeypatch.setattr(scope, "trace_conversion", with_a_known_fault)
+    plant_fault(monkeypatch, in_exposed_build=True)
+    report = qext.verify(chain())
+    assert not report.ok and "the interpreter has a known fault here: it drops the bias" in str(report)
     assert "ours is the result that the file declares" in str(report)
 
 

@@ -76,8 +76,10 @@ def _main() -> None:
     try:
         session = Session(*pickle.load(sys.stdin.buffer))
         answer(("ran", None))
-        while sys.stdin.buffer.peek():
+        while True:  # until the parent ends this process, or closes the pipe
             answer(session.invoke(pickle.load(sys.stdin.buffer)))
+    except EOFError:
+        pass
     except (RuntimeError, ValueError) as refusal:
         answer(("refused", str(refusal)))
 

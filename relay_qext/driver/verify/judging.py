@@ -53,6 +53,10 @@ class Judge:
         After float arithmetic, right layers can drift any distance from the oracle. There the build may instead agree
         with those same layers, run in a chain without fusion or reuse of memory.
         """
+        if ordinary is scope.build:  # it is judged already, but for the runs that stop
+            answers = [answer for answer in answers if answer.stop is not None or ordinary.manifest.states]
+            if all(answer.stop is None for answer in answers):
+                return None
         chain = self._chain(scope)
         chained: list[Tensors] = []
 
@@ -72,7 +76,7 @@ class Judge:
                 continue
             if answer.stop is not None:
                 return Difference.of_stop(answer.run, f"the interpreter stops, and the model does not: {answer.stop}")
-            if ordinary is scope.build:  # its results are judged already
+            if ordinary is scope.build:  # this run only leads the state to the one that stops
                 continue
             for tensor, actual in _comparable(scope, results, answer):
                 may_drift = self.subject.chained_tolerances[tensor] > EXACT
