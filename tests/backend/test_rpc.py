@@ -26,6 +26,7 @@ from relay_qext.runtime.remote import Address, Farm, tracker
 from relay_qext.target import this_cpu
 from tests.support import tiny_models
 from tests.support.documentation import ROOT, commands, examples
+from tests.support.model_builder import Op, Tensor, constant, serialize
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
 from tests.support.tiny_models import chain, expected, noise
 
@@ -96,6 +97,14 @@ def test_run_is_exact_and_times_on_the_server(tvmc, monkeypatch, chain_model):
     assert all(step.layer in result.out for step in chain_model.manifest.steps)
     assert "Execution time summary" in result.out
     assert "Execution time summary" in tvmc("run chain.tar -i x.npy --end-to-end --repeat 2 --number 1").out
+
+
+def test_a_run_that_fails_on_the_server_names_its_layer(tvmc):
+    division = Op("FLOOR_DIV", [constant([6]), Tensor("int32", (1,))], Tensor("int32", (1,), name="quotient"))
+    qext.compile(serialize(division)).save("division.tar")
+    result = tvmc("run division.tar --fill-mode zeros")
+    assert result.status == 1
+    assert "FLOOR_DIV quotient: division by zero" in result.err
 
 
 def test_the_documented_commands_run_on_this_farm(tvmc):

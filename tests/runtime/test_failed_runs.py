@@ -262,6 +262,13 @@ def test_tvms_own_build_stops_too():
     assert_same(run(GOOD), [GOOD * 10])
 
 
+def test_tvms_own_build_stops_inside_a_loop():
+    run = stock_build(qext.frontend.from_tflite(walk())[0], virtual_machine=True)
+    with pytest.raises(Exception, match="GATHER picked"):
+        run(np.array(5, np.int32))
+    assert run(np.array(4, np.int32))[2] == 30
+
+
 def test_a_check_survives_canonicalize():
     module = qext.transform.Canonicalize()(qext.frontend.from_tflite(serialize(lookup(ints(4))))[0])
     with pytest.raises(qext.RunError, match="GATHER picked"):
