@@ -119,7 +119,7 @@ class Layer:
 
     @property
     def activation(self) -> str | None:
-        """The fused activation if it is a clamp, and otherwise None: the reference kernels ignore the others."""
+        """The fused activation if it is a clamp, and otherwise None: `convert_as_declared` applies the others."""
         name: str = self.options["fused_activation_function"]
         return name if name in ACTIVATIONS else None
 

@@ -11,6 +11,7 @@ import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.admission import admit, check_subgraph
 from relay_qext.frontend.converters.movement.moving import checked_shape
+from relay_qext.frontend.declared import convert_as_declared
 from relay_qext.frontend.irregular import check_irregular_quantization
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.constants import as_real
@@ -140,7 +141,7 @@ def _convert(layer: Layer) -> Sequence[Array]:
     entry = admit(layer)
     check_irregular_quantization(layer)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
-        results = as_tuple(entry.convert(layer))
+        results = as_tuple(convert_as_declared(layer, entry.convert))
     for result in results:
         if not isinstance(result, Tensor | np.ndarray | np.generic):
             returned = "None" if result is None else f"a {type(result).__name__}"

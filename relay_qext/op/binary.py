@@ -19,7 +19,7 @@ from relay_qext.op.arguments import (
 )
 from relay_qext.op.layout import Order, Pointwise, moved_quantization
 from relay_qext.op.operator import Expression, constructor
-from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away, shift_unchecked
+from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
 from relay_qext.quant.rescale import Multiplier, rescale
@@ -143,9 +143,19 @@ class Divide(Binary, name="divide"):
         reciprocal = saturate(2 * twice_reciprocal((divisor << (32 - length)) - 2**31, 31), 31)
         headroom = 31 - bit_length(np.maximum(dividend, -1 - dividend), 17)
         quotient = multiply_high(dividend << headroom, reciprocal, 31)
-        ratio = Multiplier.of(self.lhs.scale / (self.rhs.scale * self.output.scale) if self.rhs.scale else 0)
-        steps = shift_unchecked(multiply_high(quotient, ratio.mantissa, 31), length + headroom - (ratio.exponent + 1))
-        return self.stage_for(lhs.dtype.name)(steps)
+        ratio = self._ratio()
+        # Any shift past 32 leaves 0. One below 0 would enlarge a value that is 0 or saturates the output already.
+        shift = np.clip(length + headroom - (ratio.exponent + 1), 0, 32)
+        return self.stage_for(lhs.dtype.name)(shift_ties_away(multiply_high(quotient, ratio.mantissa, 31), shift))
+
+    def may_shift_out_of_range(self, dtype: str) -> bool:
+        """Whether some operands need a last shift outside 0 to 31, which the reference kernel gets wrong."""
+        bits = 8 * np.dtype(dtype).itemsize
+        shortest, longest = 1 + (31 - bits), bits + 31  # the divisor's length plus the dividend's headroom
+        return not longest - 31 <= int(self._ratio().exponent) + 1 <= shortest
+
+    def _ratio(self) -> Multiplier:
+        return Multiplier.of(self.lhs.scale / (self.rhs.scale * self.output.scale) if self.rhs.scale else 0)
 
 
 @dataclass(frozen=True)

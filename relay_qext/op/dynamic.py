@@ -1,20 +1,16 @@
 """Dynamic-range products: float32 data by int8 weights, with the data quantized as the model runs."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from relay_qext.graph import Array, Convolution, Pair, TensorType, is_constant, take
+from relay_qext.graph import Array, Convolution, Pair, TensorType
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.convolution import conv2d
 from relay_qext.op.matrix import batch_matmul, dense, product_shape
 from relay_qext.op.operator import Operator
-from relay_qext.quant.dynamic import QuantizedRows, quantize_rows
-
-_BLOCK = 16  # bytes in the interpreter's vector loop
+from relay_qext.quant.dynamic import quantize_rows
 
 
 @dataclass(frozen=True)
@@ -41,37 +37,12 @@ class DynamicDense(DynamicRange, name="dynamic_dense"):
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
         rows = quantize_rows(data, self.asymmetric)
-        return rows.to_real(blockwise_sums(rows.values, weight), np.sum(weight, -1, np.int32), self.scales)
-
-
-def _dense_sums(values: Array, weight: Array) -> Array:
-    return dense(values, weight, 0, 0, 1, 1)
-
-
-def blockwise_sums(values: Array, weight: Array, multiply: Callable[[Array, Array], Array] = _dense_sums) -> Array:
-    """int8 values by a weight whose first axis is the output channel, as the interpreter's vector loop sums them.
-
-    In each whole block of 16, the loop multiplies |value| by a weight that has taken over the value's sign. Negating
-    -128 wraps to -128, so that weight acts as +128 on a negative value. A second product adds the difference.
-    """
-    sums = multiply(values, weight)
-    depth = math.prod(weight.shape[1:])
-    in_whole_block = np.arange(depth) < depth - depth % _BLOCK
-    flipped = (weight == -128) & in_whole_block.reshape(weight.shape[1:])
-    if is_constant(flipped) and not flipped.any():
-        return sums
-    return sums + 256 * multiply(np.minimum(values, 0), flipped.astype(np.int8))
+        return rows.to_real(dense(rows.values, weight, 0, 0, 1, 1), np.sum(weight, -1, np.int32), self.scales)
 
 
 @dataclass(frozen=True)
 class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
-    """[..., rows, depth] by [..., units, depth], whose leading axes broadcast.
-
-    The interpreter finds a matrix's scales, zero points and weight sums at the sum of its batch indices. If two batch
-    axes are longer than 1, it thus reads those of another matrix, and so do we.
-    """
-
-    merges_rows: bool  # whether the last batch axis joins the rows, where the weight has it with size 1
+    """[..., rows, depth] by [..., units, depth], whose leading axes broadcast."""
 
     def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
         return self.checked_result(product_shape(data, weight), data, weight)
@@ -79,20 +50,7 @@ class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
     def canonicalize(self, data: Array, weight: Array) -> Array:
         rows = quantize_rows(data, self.asymmetric)
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
-        merges = self.merges_rows and data.ndim > 2 and weight.shape[-3:-2] == (1,)
-        batch_rank = data.ndim - 3 if merges else data.ndim - 2
-        scales = _at_index_sums(rows.scales, batch_rank)
-        zero_points = _at_index_sums(rows.zero_points, batch_rank)
-        weight_sums = _at_index_sums(np.expand_dims(np.sum(weight, -1, np.int32), -2), weight.ndim - 2)
-        return QuantizedRows(rows.values, scales, zero_points).to_real(sums, weight_sums, self.scales)
-
-
-def _at_index_sums(values: Array, batch_rank: int) -> Array:
-    """Give each batch item the values of the one whose flat position is the sum of its indices."""
-    batch = values.shape[:batch_rank]
-    if sum(size > 1 for size in batch) < 2:
-        return values
-    return take(values.reshape(math.prod(batch), *values.shape[batch_rank:]), np.indices(batch).sum(0, np.int32))
+        return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.scales)
 
 
 @dataclass(frozen=True)
@@ -122,13 +80,7 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
             padding = np.zeros_like(padding)
         window: dict[str, Any] = {"strides": self.strides, "padding": padding, "dilation": self.dilation}
         groups = data.shape[3] // weight.shape[3]
-
-        def convolve(image: Array, filters: Array) -> Array:
-            return conv2d(image, filters, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
-
-        # The interpreter's symmetric kernel uses its vector loop unless the number of filters is a multiple of 4.
-        is_blockwise = not self.asymmetric and weight.shape[0] % 4 != 0
-        sums = blockwise_sums(values, weight, convolve) if is_blockwise else convolve(values, weight)
+        sums = conv2d(values, weight, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
         weight_sums = np.sum(weight, (1, 2, 3), np.int32)
         if self.scales_in_turn:
             scales = np.array(self.scales, np.float32)

@@ -37,17 +37,11 @@ def shift_ties_away(value: Array, shift: Array) -> Array:
     return (value + np.where(value < 0, np.maximum(half - 1, 0), half)) >> shift
 
 
-def shift_unchecked(value: Array, shift: Array) -> Array:
-    """`shift_ties_away` of an int32, for the reference kernels whose shift can fall outside 0 to 31.
-
-    x86 then shifts by the low five bits of the count, and the rounding adds 1 to any value that is not negative.
-    """
-    overrun = (value >> (shift & 31)) + widen(value >= 0)
-    return np.where((shift & 32) == 0, shift_ties_away(value, shift & 31), overrun)
-
-
 def shift_int16(value: Array, shift: int) -> Array:
-    """`shift_ties_away` of an int16. For a shift of 16 or more the reference's mask overflows, and gives 1 or -1."""
+    """`shift_ties_away` of an int16. For a shift of 16 or more the reference's mask overflows, and gives 1 or -1.
+
+    That is one step from the right result, 0, so it is matched like any other rounding.
+    """
     return shift_ties_away(value, shift) if shift < 16 else (value >> 15) | 1
 
 

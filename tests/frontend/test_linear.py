@@ -6,7 +6,6 @@ import pytest
 import relay_qext as qext
 from tests.support.cases.conv import conv, depthwise_conv, transpose_conv
 from tests.support.cases.dense import dense
-from tests.support.cases.matmul import matmul
 from tests.support.exactness import assert_runs_like_interpreter, assert_three_ways
 from tests.support.hosts import constant, module_of, stock_build
 from tests.support.model_builder import Op, build_model, pack, serialize
@@ -57,14 +56,6 @@ def test_a_transposed_convolution_follows_the_batch_of_its_input():
     images = np.random.default_rng(1).integers(-128, 128, (3, *layer.inputs[2].shape[1:]), np.int8)
     single, batched = (qext.compile(serialize(layer), shape_dict={"image": x.shape}) for x in (images[:1], images))
     np.testing.assert_array_equal(batched.run(images)[0], [single.run(x[None])[0][0] for x in images])
-
-
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
-def test_batch_matmul_follows_the_interpreter_in_dropping_per_channel_scales(dtype):
-    layer = matmul(np.random.default_rng(0), dtype, right_batch=(), constant=True)
-    weights = layer.inputs[1]
-    weights.scale, weights.axis = np.full(weights.shape[1], weights.scale), 1
-    assert_three_ways(serialize(layer))
 
 
 def test_a_stock_build_quantizes_as_the_model_runs():

@@ -9,15 +9,18 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.converters.checks import checked_indices
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
+    applied_zero_point,
     bias_of,
     check_integer_types,
     dynamic_range_weight,
     finish_float,
+    note_lowest_weight,
     operand_quantization,
     requantization,
     weight_quantization,
     with_bias,
 )
+from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, multiply_rows, take
@@ -34,8 +37,7 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     types="float32 int8 uint8 int16",
     inputs=2,
     formats="int2",
-    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; as "
-    "in the interpreter, a dynamic-range weight of -128 counts as 128 beside a negative input, in whole blocks of 16; "
+    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; "
     "an input that does not divide into rows is refused, where the interpreter drops the remainder",
 )
 def fully_connected(layer: Layer) -> Array:
@@ -52,6 +54,7 @@ def fully_connected(layer: Layer) -> Array:
         shape = (rows.shape[0], units)
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
+        note_lowest_weight(layer, weight)
         sums = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))(rows, weight)
         # This kernel activates as the recurrent layers do: infinities stay, and NaN becomes the lower bound.
         low, high = ACTIVATIONS[layer.activation]
@@ -80,7 +83,9 @@ def _quantized_dense(layer: Layer, rows: Array) -> Array:
         kernel, accumulator = "FULLY_CONNECTED with int16 weights", "int64"
     elif layer.tensor(1).is_sparse and rows.dtype == "int8":
         kernel = "FULLY_CONNECTED with sparse weights"
-    quantization = operand_quantization(layer.quantized(0), (scale, 0 if np.ndim(scale) else zero_point))
+    if np.ndim(scale):
+        zero_point = applied_zero_point(layer, zero_point)
+    quantization = operand_quantization(layer.quantized(0), (scale, zero_point))
     keywords = requantization(layer, accumulator, kernel)
     return op.dense(rows, weight, *quantization, bias=bias, activation=layer.activation, **keywords)
 
@@ -106,9 +111,7 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
     "BATCH_MATMUL",
     types="float32 int8 int16",
     inputs=2,
-    note="also int32 sums of int8, and dynamic-range; as in the interpreter, that takes other rows' scales over two or "
-    "more batch axes, and integer input by per-channel weights gives real zeros; asymmetric input by rank-5 weights "
-    "is undefined there",
+    note="also dynamic-range, and int32 sums of raw int8",
 )
 def batch_matmul(layer: Layer) -> Array:
     left, right = layer.inputs[:2]
@@ -120,10 +123,11 @@ def batch_matmul(layer: Layer) -> Array:
     columns = np.swapaxes(right, column_axis, -2)
     if layer.output.dtype == "int32":
         return op.batch_matmul(rows, columns, 0, 0, 1, 1)
-    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
-    scale, zero_point = layer.quantized(1)
-    quantization = operand_quantization(layer.quantized(0), (0, 0) if np.ndim(scale) else (scale, zero_point))
+    quantization = operand_quantization(layer.quantized(0), layer.quantized(1))
     keywords = requantization(layer, "int64" if left.dtype == "int16" else "int32")
+    if np.ndim(layer.quantized(1)[0]):
+        layer.note_runtime_fault(ONE_SCALE)
+        keywords["rounding"] = "FLOAT"  # there is no rounding to match, so take the nearest
     return op.batch_matmul(rows, columns, *quantization, **keywords)
 
 
@@ -134,7 +138,7 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
         product_shape(TensorType.of(rows), TensorType.of(columns))
         return multiply_rows(rows, columns)
     weight, scales = dynamic_range_weight(layer, column_axis)
-    multiply = DynamicBatchMatMul(scales, bool(layer.options["asymmetric_quantize_inputs"]), not layer.options["adj_x"])
+    multiply = DynamicBatchMatMul(scales, bool(layer.options["asymmetric_quantize_inputs"]))
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 
 
@@ -152,9 +156,8 @@ def embedding_lookup(layer: Layer) -> Array:
     table, scales = dynamic_range_weight(layer, 0)
     width = math.prod(table.shape[1:])
     per_byte = _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)
-    if width % per_byte:  # the reference starts each row at a whole byte, although the file does not
-        starts = np.arange(table.shape[0]) * width // per_byte * per_byte
-        table = take(table.reshape(-1), starts[:, None] + np.arange(width)).reshape(table.shape)
+    if width % per_byte:
+        layer.note_runtime_fault("the runtime starts each row of packed values at a whole byte, and the file does not")
     row_scales = np.array(scales, np.float32).reshape(-1, *[1] * (table.ndim - 1))
     return (take(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
 

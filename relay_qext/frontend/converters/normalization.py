@@ -45,15 +45,17 @@ def l2_normalization(layer: Layer) -> Array:
     return data / np.maximum(1e-6, np.sqrt(np.sum(data * data, -1, keepdims=True)))
 
 
-@converts("LOCAL_RESPONSE_NORMALIZATION", types="float32", note="channel c sums from c - radius to c + radius - 1")
+@converts("LOCAL_RESPONSE_NORMALIZATION", types="float32")
 def local_response_normalization(layer: Layer) -> Array:
     data, options = layer.inputs[0], layer.options
     require(data.ndim == 4, f"the input must have rank 4, got {list(data.shape)}")
     require(options["radius"] >= 0, f"the radius must not be negative, got {options['radius']}")
     depth = data.shape[3]
     radius = min(options["radius"], depth)
+    if radius < depth:
+        layer.note_runtime_fault("the runtime leaves channel c + radius out of the window of channel c")
     squares = np.pad(data * data, [(0, 0)] * 3 + [(radius, radius)])
-    windows = (squares[..., start : start + depth] for start in range(2 * radius))
+    windows = (squares[..., start : start + depth] for start in range(2 * radius + 1))
     energy: Array = sum(windows, np.float32(0))
     return data * np.power(options["bias"] + options["alpha"] * energy, -options["beta"])
 

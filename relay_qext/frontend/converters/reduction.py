@@ -38,8 +38,7 @@ def total(layer: Layer) -> Array:
     "REDUCE_PROD",
     types=_NUMBERS,
     inputs=2,
-    note="a quantized product of no elements is a raw 0, where the interpreter leaves the output unwritten; bool is "
-    "refused, for which there is REDUCE_ALL",
+    note="bool is refused, for which there is REDUCE_ALL",
 )
 def product(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
@@ -112,8 +111,9 @@ def _operands(layer: Layer) -> tuple[Array, tuple[int, ...], bool]:
 def _quantized(operator: type[Reduction], layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     source, output = quantizations(layer)
-    result = operator(source, output, axes, keep)(data)
-    return result if data.size else np.zeros(result.shape, result.dtype)  # raw zeros, whatever the zero point
+    if not data.size:
+        layer.note_runtime_fault("for no elements, the runtime leaves a raw 0 or nothing, whatever the quantization")
+    return operator(source, output, axes, keep)(data)
 
 
 def _only_axis(layer: Layer) -> int:

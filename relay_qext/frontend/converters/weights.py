@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.declared import LOWEST_WEIGHT
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
-from relay_qext.graph import Array
+from relay_qext.graph import Array, is_constant
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.quant.output_stage import activate
 
@@ -87,11 +88,25 @@ def bias_of(layer: Layer, index: int) -> Array:
 
 
 def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[float, ...]]:
-    """The weight and its scales. Zero points are ignored, and old files declare the signed bytes as uint8."""
+    """The weight and its scales. Old files declare the signed bytes as uint8, with a zero point that means nothing."""
     weight = layer.inputs[1]
     if weight.dtype not in ("int8", "uint8"):
         raise UnsupportedError(f"float32 input with {weight.dtype} weights")
     return weight.astype(np.int8), tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
+
+
+def note_lowest_weight(layer: Layer, weight: Array) -> None:
+    """Dynamic-range weights that are computed may hold -128. `convert_as_declared` looks at constant ones."""
+    if not is_constant(weight):
+        layer.note_runtime_fault(LOWEST_WEIGHT)
+
+
+def applied_zero_point(layer: Layer, zero_point: Any) -> Any:
+    """The zero point of weights whose kernel takes it for 0."""
+    if not np.any(zero_point):
+        return 0
+    layer.note_runtime_fault("the runtime ignores the zero point of these weights")
+    return zero_point
 
 
 def finish_float(layer: Layer, sums: Array, bias: Array = None) -> Array:

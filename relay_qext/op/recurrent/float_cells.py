@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.graph import Array, TensorType, scan
+from relay_qext.graph import Array, TensorType
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent.floats import FUNCTIONS, product, sigmoid
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, GATES, INPUT, OUTPUT
@@ -45,8 +45,6 @@ class FloatCell(Operator):
 
 @dataclass(frozen=True)
 class FloatRnn(FloatCell, name="float_rnn"):
-    passes: int  # over the whole sequence, each from the state that the last one left
-
     def result_type(self, sums: TensorType, weights: TensorType, state: TensorType) -> tuple[TensorType, ...]:
         return self.output_type(sums, weights, state), state
 
@@ -54,12 +52,7 @@ class FloatRnn(FloatCell, name="float_rnn"):
         def step(from_input: Array, state: Array) -> tuple[Array]:
             return (FUNCTIONS[self.activation](from_input + self.from_state(state, weights)),)
 
-        def one_pass(_: Array, state: Array) -> tuple[Array, ...]:
-            return recur(step, [state], sums, self.time_major)
-
-        if self.passes == 1:
-            return one_pass(None, state)
-        return scan(one_pass, [sums, state], length=self.passes)
+        return recur(step, [state], sums, self.time_major)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from relay_qext.graph import Array, multiply_rows
-from relay_qext.op.dynamic import blockwise_sums
+from relay_qext.op.matrix import dense
 from relay_qext.quant.dynamic import quantize_rows
 
 
@@ -33,7 +33,7 @@ def product(data: Array, weights: Array, scales: tuple[float, ...], asymmetric: 
     if weights.dtype == np.float32:
         return multiply_rows(data, weights)
     rows = quantize_rows(data, asymmetric)
-    sums = blockwise_sums(rows.values, weights)
+    sums = dense(rows.values, weights, 0, 0, 1, 1)
     return rows.to_real(sums, np.sum(weights, axis=1, dtype=np.int32), _row_scales(scales, weights))
 
 

@@ -35,13 +35,6 @@ def power_of_two_int16(rng, code, second_rank=4):
     return Op(code, [left, right], left.like(), {"pot_scale_int16": True})
 
 
-def _per_channel_product(rng):
-    """Added to a live value, since a flat output would be drawn again."""
-    product = binary(rng, "MUL", "int8", second="c", constant=True)
-    product.inputs[1].scale *= rng.uniform(0.5, 2, product.inputs[1].shape)
-    return [product, binary(rng, "ADD", (product.inputs[0], product.output))]
-
-
 _VARIANTS = {
     "int8_broadcast_both": partial(binary, source="int8", first="n1wc", second="h1c"),
     "int16_same_shape": partial(binary, source="int16"),
@@ -52,7 +45,6 @@ CASES = {
     **{f"{code.lower()}_{name}": partial(make, code=code) for code in _FUNCTIONS for name, make in _VARIANTS.items()},
     "add_int8_ties": lambda rng: with_ties(binary(rng, "ADD", "int8")),
     "mul_int8_scalar_ties": lambda rng: with_ties(binary(rng, "MUL", "int8", second=())),
-    "mul_int8_per_channel": _per_channel_product,
     "add_int16_power_of_two": lambda rng: power_of_two_int16(rng, "ADD"),
 }
 

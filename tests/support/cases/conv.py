@@ -144,7 +144,7 @@ CASES = {
     ],
     "float32": lambda rng: [
         conv(rng, "float32", 3, 17, stride=(2, 1), activation="RELU6"),
-        conv(rng, "float32", 6, 4, padding="VALID", dilation=(2, 3), groups=2, activation="TANH"),
+        conv(rng, "float32", 6, 4, padding="VALID", dilation=(2, 3), groups=2),
         depthwise_conv(rng, "float32", 5, 10, (2, 5), activation="RELU_N1_TO_1"),
     ],
     "dynamic_range_symmetric": lambda rng: [
@@ -157,8 +157,8 @@ CASES = {
         depthwise_conv(rng, "float32", 5, 10, batch=2, weight_dtype="int8", activation="RELU6"),
     ],
     "dynamic_range_lowest_weights": lambda rng: [
-        with_lowest_weights(conv(rng, "float32", 5, filters, weight_dtype="int8", per_channel=False))
-        for filters in (4, 5)
+        with_lowest_weights(conv(rng, "float32", 5, filters, weight_dtype="int8", per_channel=per_channel))
+        for filters, per_channel in [(4, False), (5, True)]
     ],
     "empty_batch": lambda rng: [
         conv(rng, random_tensor(rng, dtype, (0, 5, 6, 4)), 4, 4, depthwise=depthwise)

@@ -109,7 +109,7 @@ CASES = {
     "dynamic_range_asymmetric": partial(_dynamic_range_layers, asymmetric=True),
     "dynamic_range_rows_of_one_sign": _rows_of_one_sign,
     "dynamic_range_lowest_weights": lambda rng: [
-        with_lowest_weights(_dynamic_range(rng, asymmetric, depth=47)) for asymmetric in (False, True)
+        with_lowest_weights(_dynamic_range(rng, asymmetric, depth=15)) for asymmetric in (False, True)
     ],
     "int8_no_bias": _case("int8", bias=None),
     "uint8_rank3_flattened_relu6": _case("uint8", rank=3, activation="RELU6"),

@@ -65,6 +65,13 @@ def by_constant(rng, dtype, *codes, quantized=False, reach=4.0):
     return _apply(codes, [left, right], random_tensor(rng, dtype, shape, reach) if quantized else Tensor(dtype, shape))
 
 
+def fine_quotients(rng, dtype):
+    """In steps fine enough that the interpreter's last shift stays within 31 bits."""
+    (layer,) = by_constant(rng, dtype, "DIV", quantized=True)
+    layer.output.scale = layer.inputs[0].scale / layer.inputs[1].scale / rng.uniform(65, 70)
+    return layer
+
+
 def quantized_binary(rng, dtype, *codes, output_dtype=None, reach=4.0):
     left, right, shape = _pair(rng, dtype, quantized=True)
     output = Tensor("bool", shape) if output_dtype else spanning(dtype, shape, 0, reach * rng.uniform(1, 1.2))
@@ -74,6 +81,13 @@ def quantized_binary(rng, dtype, *codes, output_dtype=None, reach=4.0):
 def coarse_comparison(rng, scale):
     left, right, shape = _pair(rng, "int8", quantized=True)
     left.scale, right.scale = scale, 0.01
+    return _apply(_COMPARISONS, [left, right], Tensor("bool", shape))
+
+
+def int16_comparisons(rng):
+    """Alike, and coarse enough for 256ths: otherwise the interpreter is wrong."""
+    left, right, shape = _pair(rng, "int16")
+    left.scale = right.scale = 0.01
     return _apply(_COMPARISONS, [left, right], Tensor("bool", shape))
 
 
@@ -93,12 +107,6 @@ def powers(rng):
         Op("POW", [digit.output, constant(np.arange(7))], count.like()),
         Op("POW", [constant(rng.integers(-9, 9, 7)), digit.output], count.like()),
     ]
-
-
-def per_channel_slopes(rng):
-    x = Tensor("int8", (9, 7, 4), rng.uniform(0.02, 0.03), -60)
-    alpha = Tensor("int8", (1, 4), rng.uniform(0.001, 0.004, 4), data=random_values(rng, "int8", (1, 4)), axis=1)
-    return Op("PRELU", [x, alpha], Tensor("int8", x.shape, 0.03, -100))
 
 
 def half_precision(rng):
@@ -208,7 +216,6 @@ CASES = {
     **_rows("elu", "int8", quantized_unary, -1, 1.5, "ELU"),
     "prelu_int16": partial(rectifier, code="PRELU", source="int16"),
     "prelu_float32": lambda rng: Op("PRELU", [x := Tensor("float32", (2, 5, 6)), x.like((6,))], x.like()),
-    "prelu_per_channel_alpha": per_channel_slopes,
     "ties_float32": ties,
     "float16": half_precision,
     **_rows("arithmetic", "float32 int32 int64", plain_binary, *_ARITHMETIC),
@@ -218,7 +225,8 @@ CASES = {
     **_rows("squared_difference", "float32 int32", plain_binary, "SQUARED_DIFFERENCE"),
     **_rows("squared_difference", "int8", quantized_binary, "SQUARED_DIFFERENCE", reach=50),
     **_rows("div", "float32 int32", by_constant, "DIV", ("DIV", _RELU6)),
-    **_rows("div", "int8 uint8 int16", by_constant, "DIV", quantized=True),
+    **_rows("div", "int8 uint8", fine_quotients),
+    **_rows("div", "int16", by_constant, "DIV", quantized=True),
     **_rows("floor_division", "float32 int8 int16 int32", by_constant, "FLOOR_DIV", "FLOOR_MOD"),
     **_rows("floor_mod", "int64", by_constant, "FLOOR_MOD"),
     **_rows("atan2", "float32", same_shape, "ATAN2", 2),
@@ -229,8 +237,8 @@ CASES = {
     "sub_int16_power_of_two_broadcast": lambda rng: power_of_two_int16(rng, "SUB", second_rank=1),
     "add_int16_relu6": lambda rng: binary(rng, "ADD", "int16", second="c", activation="RELU6"),
     **_rows("comparisons", "float32 int32 int64", plain_binary, *_COMPARISONS, output_dtype="bool"),
-    **_rows("comparisons", "int8 uint8 int16", quantized_binary, *_COMPARISONS, output_dtype="bool"),
-    "comparisons_int8_scale_above_one": partial(coarse_comparison, scale=1.5),
+    **_rows("comparisons", "int8 uint8", quantized_binary, *_COMPARISONS, output_dtype="bool"),
+    "comparisons_int16": int16_comparisons,
     **_rows("logic", "bool", plain_binary, "LOGICAL_AND", "LOGICAL_OR", "EQUAL", "NOT_EQUAL"),
     **_rows("not", "bool", plain_unary, "LOGICAL_NOT"),
     **_rows("shift_and_xor", "uint8 int16 int32 uint32", shifts),

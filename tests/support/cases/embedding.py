@@ -18,7 +18,7 @@ CASES = {
         *lookup(rng, "int8", (3, 4), "float32", per_row=True),
         *lookup(rng, "uint8", (5,), "float32"),
         *lookup(rng, "int4", (6,), "float32"),
-        *lookup(rng, "int4", (5,), "float32", per_row=True),
+        *lookup(rng, "int4", (8,), "float32", per_row=True),
     ],
 }
 

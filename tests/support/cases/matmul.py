@@ -56,10 +56,8 @@ CASES = {
     "dynamic_range_batch_axes": lambda rng: [
         _dynamic_range(rng, *variant)
         for variant in [
-            (False, False, (), False, (2, 3)),
-            (False, True, (1,), False, (2, 2, 3)),
-            (True, False, (1,), True, (3, 2)),
-            (True, True, (2, 3), False, (2, 1, 3)),
+            (False, True, (1,), False, (2, 3)),
+            (False, False, (2, 3), False, (1, 3)),
         ]
     ],
     "int8_broadcast_adj_x": lambda rng: matmul(rng, "int8", (2, 1), (3,), adj_x=True),

@@ -79,7 +79,6 @@ def slices(rng, dtype):
         strided(x, [1, 2, -2, 1], [3, 3, 0, 4], [1, -2, 1, 1], begin_mask=3, end_mask=10, shrink_axis_mask=4),
         strided(x, [1, 0, 0, 2], [4, 0, 0, 5], [1, 1, 1, 2], ellipsis_mask=2, new_axis_mask=4),
         strided(x, [0, 0, -1], [0, 0, 0], [1, 1, 1], new_axis_mask=1, ellipsis_mask=2, shrink_axis_mask=4),
-        strided(x, [1, 0, 1, 2, 1], [4, 0, 3, 4, 2], [1, 1, 1, 1, 1], ellipsis_mask=2),
         strided(x, [1, -3, 4, 0], [2, 3, -3, 4], [1, 1, -1, 2], offset=True),
     ]
 

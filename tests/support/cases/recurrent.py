@@ -141,7 +141,7 @@ CASES = {
     "hybrid_lstm_asymmetric": partial(float_lstm, layout="batch", weights="int8", asymmetric=True, projection=True),
     "hybrid_lstm_diagonal": partial(float_lstm, layout="batch", weights="int8", diagonal=True),
     "hybrid_lowest_weights": lambda rng: with_lowest_weights(
-        float_lstm(rng, "step", "int8", projection=True, sizes=(2, 1, 21, 20), width=17)
+        float_lstm(rng, "step", "int8", projection=True, sizes=(2, 1, 15, 14), width=13)
     ),
     "bidirectional_lstm": partial(bidirectional_lstm, layout="time", peephole=True, projection=True),
     "bidirectional_lstm_stacked": partial(bidirectional_lstm, layout="batch", cifg=True, auxiliary="backward"),
@@ -160,7 +160,7 @@ CASES = {
     ),
     "bidirectional_rnn_merged": partial(bidirectional_rnn, layout="batch", merge=True, auxiliary="weighted"),
     "bidirectional_rnn_stacked": partial(bidirectional_rnn, layout="time", auxiliary="backward"),
-    "bidirectional_rnn_hybrid": partial(bidirectional_rnn, layout="time", weights="int8", auxiliary="weighted"),
+    "bidirectional_rnn_hybrid": partial(bidirectional_rnn, layout="batch", weights="int8", auxiliary="weighted"),
     "svdf_int8": _together(partial(svdf, rank=1, memory=3), partial(svdf, rank=3, memory=1, has_bias=False)),
     "svdf_int8_ties": partial(svdf, rank=2, memory=4, ties=True),
     "svdf_float32": partial(float_svdf, weights="float32", rank=2, memory=3, activation="TANH"),

@@ -28,13 +28,6 @@ def plain_reductions(rng, dtype, codes, shape=(3, 2, 17, 4)):
     ]
 
 
-def reductions_of_nothing(rng):
-    """Joined to live values, since a flat output would be drawn again."""
-    x, live = Tensor("int8", (0, 5), 0.1, 9), Tensor("int8", (90,), 0.2, -7)
-    layers = [Op(code, [x, constant([0])], live.like((5,)), {}) for code in ("MEAN", "SUM")]
-    return [*layers, Op("CONCATENATION", [live, *(layer.output for layer in layers)], live.like((100,)), {})]
-
-
 def positions(rng, dtype):
     """Rows of 8 bits are long enough for their extremes to repeat."""
     x = Tensor(dtype, (3, 300, 4))
@@ -68,7 +61,7 @@ def normalized_float_rows(rng):
         Op("SOFTMAX", [x], x.like(), {"beta": 0.7}),
         Op("LOG_SOFTMAX", [x], x.like()),
         Op("L2_NORMALIZATION", [x], x.like()),
-        *(Op("LOCAL_RESPONSE_NORMALIZATION", [x], x.like(), {"radius": radius, **response}) for radius in (0, 2, 20)),
+        Op("LOCAL_RESPONSE_NORMALIZATION", [x], x.like(), {"radius": 20, **response}),
     ]
 
 
@@ -84,7 +77,6 @@ CASES = {
     "sum_int8": lambda rng: reduction(rng, "SUM", "int8", (0, 2)),
     "sum_uint8": lambda rng: reduction(rng, "SUM", "uint8", (0, 2), keep_dims=True),
     "sum_int16": lambda rng: reduction(rng, "SUM", "int16", (0, 2)),
-    "mean_and_sum_of_nothing": reductions_of_nothing,
     "prod_int8": lambda rng: reduction(rng, "REDUCE_PROD", "int8", (2, 0), shape=(2, 30, 2, 5)),
     "prod_int16": lambda rng: reduction(rng, "REDUCE_PROD", "int16", (1,), shape=(40, 3), keep_dims=True),
     **_rows("mean_sum_and_prod", "float32 int32 int64", plain_reductions, codes=tuple(_FUNCTIONS)),

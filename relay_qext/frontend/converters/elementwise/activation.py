@@ -48,8 +48,7 @@ def leaky_relu(layer: Layer) -> Array:
     "PRELU",
     types=_TYPES,
     inputs=2,
-    note="a per-channel alpha counts as 0, as in the interpreter; an int16 alpha is refused, where it takes each byte "
-    "for a value",
+    note="an int16 alpha is refused, where the interpreter takes each byte for a value",
 )
 def prelu(layer: Layer) -> Array:
     data, alpha = layer.inputs[:2]
@@ -59,9 +58,7 @@ def prelu(layer: Layer) -> Array:
     )
     if data.dtype == "float32":
         return np.where(data >= 0, data, np.multiply(*same_typed(layer, 0, 1)))
-    source, slope, output = quantizations(layer, 2)
-    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
-    return activation.Prelu(source, Quantization.of(0, 0) if slope.per_channel else slope, output)(data, alpha)
+    return activation.Prelu(*quantizations(layer, 2))(data, alpha)
 
 
 @converts("HARD_SWISH", types="float32 int8 uint8")

@@ -15,7 +15,7 @@ from relay_qext.op.floats import FloorRemainder
 from relay_qext.quant.fixed_point import divide_truncating, limits, widen
 from relay_qext.quant.float_functions import arctangent
 from relay_qext.quant.output_stage import activate
-from relay_qext.quant.parameters import Quantization, power_of_two
+from relay_qext.quant.parameters import power_of_two
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
 _SUM_NOTE = "int16 with power-of-two scales may broadcast too; 8-bit operands need scales, or the interpreter aborts"
@@ -40,8 +40,7 @@ def add_or_subtract(layer: Layer) -> Array:
     "MUL",
     types=f"{_NUMBERS} uint32 float16",
     inputs=2,
-    note="a per-channel operand gives real zeros, as in the interpreter; 8-bit operands without scales are refused, "
-    "where it gives zeros",
+    note="8-bit operands without scales are refused, where the interpreter gives zeros",
 )
 @through_float32
 def multiply(layer: Layer) -> Array:
@@ -49,8 +48,6 @@ def multiply(layer: Layer) -> Array:
     if not is_quantized(layer):
         return _activated(lhs * rhs, layer)
     left, right, output = quantizations(layer, 2)
-    # The reference reads only the per-tensor scale, which a tensor with a scale for each channel leaves at 0.
-    left, right = (Quantization.of(0, 0) if side.per_channel else side for side in (left, right))
     if lhs.dtype == "int16" and layer.output.dtype in EIGHT_BIT:
         return binary.NarrowingMul(left, right, output, layer.activation, layer.output.dtype)(lhs, rhs)
     return binary.Mul(left, right, output, layer.activation)(lhs, rhs)
@@ -60,8 +57,7 @@ def multiply(layer: Layer) -> Array:
     "DIV",
     types="float32 int8 uint8 int16 int32",
     inputs=2,
-    note="very small quantized quotients overflow as in the interpreter; "
-    "8 and 16-bit operands without scales are refused, where it gives zeros",
+    note="8 and 16-bit operands without scales are refused, where the interpreter gives zeros",
 )
 def divide(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
@@ -71,7 +67,11 @@ def divide(layer: Layer) -> Array:
         quotient = divide_truncating(*_with_positive_divisor(lhs, checked_divisor(layer, rhs)))
         return _activated(np.minimum(quotient, 2**31 - 1).astype(np.int32), layer)  # -2^31 / -1 saturates
     left, right, output = quantizations(layer, 2)
-    return binary.Divide(left, right, output, layer.activation)(lhs, checked_divisor(layer, rhs, right.zero_points[0]))
+    operator = binary.Divide(left, right, output, layer.activation)
+    quotient = operator(lhs, checked_divisor(layer, rhs, right.zero_points[0]))
+    if operator.may_shift_out_of_range(lhs.dtype.name):
+        layer.note_runtime_fault("the runtime's last shift overruns for quotients far below a step or far out of range")
+    return quotient
 
 
 @converts("SQUARED_DIFFERENCE", types="float32 int8 int32", inputs=2)

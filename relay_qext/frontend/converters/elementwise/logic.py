@@ -3,15 +3,17 @@
 import numpy as np
 
 from relay_qext.frontend.converters.operands import same_typed, through_float32
+from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
-from relay_qext.op.comparison import Compare
+from relay_qext.op.comparison import Compare, in_common_units
+from relay_qext.quant.parameters import Quantization
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64 float16"
 _INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
-_ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in the interpreter"
+_ROUNDED = "reals are rounded to 256ths if the larger scale is from 1/256 to 1"
 
 
 @converts("EQUAL", types=f"{_NUMBERS} bool", inputs=2, note=_ROUNDED)
@@ -21,20 +23,36 @@ _ROUNDED = "reals are rounded to 256ths; a scale above 1 keeps only signs, as in
     inputs=2,
     note=f"{_ROUNDED}; int16 without a scale is compared raw, where the interpreter leaves the output unwritten",
 )
-@converts(
-    "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"int16 is raw; 8-bit {_ROUNDED}"
-)
+@converts("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"8-bit {_ROUNDED}")
 @through_float32
 def compare(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
     relation = layer.name.lower()  # also the name of NumPy's function
     left, right = layer.tensor(0).quantization, layer.tensor(1).quantization
-    rescaled = QUANTIZED if layer.name in ("EQUAL", "NOT_EQUAL") else EIGHT_BIT
-    if lhs.dtype in rescaled and left and right:
-        return Compare(left, right, relation)(lhs, rhs)
+    if lhs.dtype in QUANTIZED and left and right:
+        rescales = lhs.dtype in EIGHT_BIT or layer.name in ("EQUAL", "NOT_EQUAL")
+        if fault := _comparison_fault(left, right, rescales):
+            layer.note_runtime_fault(fault)
+            lhs, rhs = in_common_units(lhs, left, rhs, right)
+        elif rescales:
+            return Compare(left, right, relation)(lhs, rhs)
     if lhs.dtype == bool:  # TVM's code generator would compare them as floats
         lhs, rhs = lhs.astype(np.uint8), rhs.astype(np.uint8)
     return getattr(np, relation)(lhs, rhs)
+
+
+def _comparison_fault(left: Quantization, right: Quantization, rescales: bool) -> str | None:
+    """What the runtime gets wrong. Its kernel either `rescales` both sides to 256ths, or compares raw integers."""
+    if not rescales:
+        alike = not left.per_channel and left.along(0) == right.along(0)
+        return None if alike else "the runtime compares raw int16, whatever the two quantizations"
+    if left.per_channel or right.per_channel:
+        return ONE_SCALE
+    if max(left.scale, right.scale) > 1:
+        return "with a scale above 1, the runtime's comparison keeps little more than the signs"
+    if max(left.scale, right.scale) < 1 / 256:
+        return "the runtime rounds both sides to 256ths, which merges values that are whole steps apart"
+    return None
 
 
 @converts("LOGICAL_AND", "LOGICAL_OR", types="bool", inputs=2)

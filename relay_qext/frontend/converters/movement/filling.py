@@ -15,6 +15,7 @@ from relay_qext.frontend.converters.movement.moving import (
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Broadcast, TensorType, normalize_axis
+from relay_qext.quant.fixed_point import limits
 
 
 @moves("FILL", inputs=2, data_input=1)
@@ -24,7 +25,7 @@ def fill(layer: Layer) -> Array:
 
 @moves("ZEROS_LIKE")
 def zeros_like(layer: Layer) -> Array:
-    return np.zeros(layer.inputs[0].shape, layer.inputs[0].dtype)
+    return np.full(layer.inputs[0].shape, _real_zero(layer))
 
 
 @moves("BROADCAST_TO", inputs=2)
@@ -69,12 +70,12 @@ def one_hot(layer: Layer) -> Array:
     return np.where(np.expand_dims(indices, axis) == positions_along(axis, shape), on, off)
 
 
-@moves("MATRIX_DIAG", note="the other elements are raw zeros, whatever the zero point")
+@moves("MATRIX_DIAG")
 def matrix_diagonal(layer: Layer) -> Array:
     diagonal = layer.inputs[0]
     size = diagonal.shape[normalize_axis(-1, diagonal.ndim)]
     shape = checked_shape((*diagonal.shape, size), diagonal.dtype)
-    return np.where(_on_diagonal(shape), diagonal[..., None], diagonal.dtype.type(0))
+    return np.where(_on_diagonal(shape), diagonal[..., None], _real_zero(layer))
 
 
 @moves("MATRIX_SET_DIAG", inputs=2)
@@ -85,6 +86,15 @@ def set_matrix_diagonal(layer: Layer) -> Array:
         raise ModelError(f"{TensorType.of(diagonal)} is no diagonal of {TensorType.of(data)}")
     by_row = np.pad(diagonal, [(0, 0)] * (data.ndim - 2) + [(0, data.shape[-2] - diagonal.shape[-1])])
     return np.where(_on_diagonal(data.shape), by_row[..., None], data)
+
+
+def _real_zero(layer: Layer) -> Array:
+    """What stands for 0 in the output, in the first input's type."""
+    dtype, quantization = layer.inputs[0].dtype, layer.output.quantization
+    if dtype.kind not in "iu" or quantization is None or not any(quantization.zero_points):
+        return dtype.type(0)
+    layer.note_runtime_fault("the runtime fills with raw zeros, whatever the zero point")
+    return np.clip(quantization.zero_point, *limits(dtype)).astype(dtype)
 
 
 def _on_diagonal(shape: tuple[int, ...]) -> Array:

@@ -38,8 +38,7 @@ def slice_box(layer: Layer) -> Array:
 @moves(
     "STRIDED_SLICE",
     inputs=4,
-    note="`begin` may depend on the input with `offset`, and on axes that are dropped; as in the interpreter, an "
-    "ellipsis stands for at least one axis",
+    note="`begin` may depend on the input with `offset`, and on axes that are dropped",
 )
 def strided_slice(layer: Layer) -> Array:
     data, strides = layer.inputs[0], layer.integers(3, "strides")
@@ -56,9 +55,7 @@ def strided_slice(layer: Layer) -> Array:
     if skipped < 0 or len(masked("ellipsis")) > 1:
         raise ModelError(f"its {len(strides)} indices and their masks do not fit {list(data.shape)}")
     if not skipped and masked("ellipsis") and len(strides) - 1 not in masked("new_axis"):
-        # In the reference an ellipsis always takes an axis, which leaves none for the last entry.
-        skipped = 1
-        strides = strides[:-1]
+        layer.note_runtime_fault("the runtime gives an axis to an ellipsis that stands for none, and drops an index")
     axis = 0
     shape: list[int] = []
     for entry, stride in enumerate(strides):

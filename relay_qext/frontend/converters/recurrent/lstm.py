@@ -70,6 +70,8 @@ def bidirectional_lstm(layer: Layer) -> list[Array]:
             return _run_float(_Pass.of(layer, _BACKWARD_INPUTS), direction, _BACKWARD_AUXILIARY_WEIGHTS)
         return _run_float(_Pass.of(layer, _FORWARD_INPUTS), direction, _FORWARD_AUXILIARY_WEIGHTS)
 
+    if layer.options["merge_outputs"] and not layer.options["time_major"] and sequence_input(layer).shape[0] > 1:
+        layer.note_runtime_fault("batch-major with merged outputs, the runtime's later rows read outside their state")
     has_auxiliary_weights = layer.optional(_FORWARD_AUXILIARY_WEIGHTS + slot.FORGET) is not None
     return both_directions(layer, _AUXILIARY_INPUT, has_auxiliary_weights, run)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.weights import note_lowest_weight
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.graph import Array, TensorType
@@ -49,7 +50,9 @@ def float_weights(layer: Layer, indices: Sequence[int]) -> tuple[Array, tuple[fl
     joined = np.concatenate([layer.inputs[index] for index in indices])
     if joined.dtype == np.float32:
         return joined, ()
-    return joined.astype(np.int8), tuple(weight_scale(layer, index) for index in indices)
+    joined = joined.astype(np.int8)
+    note_lowest_weight(layer, joined)
+    return joined, tuple(weight_scale(layer, index) for index in indices)
 
 
 def float_weight_type(layer: Layer, index: int) -> str:

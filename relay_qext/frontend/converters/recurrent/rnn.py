@@ -37,7 +37,7 @@ def rnn(layer: Layer) -> Array:
     "BIDIRECTIONAL_SEQUENCE_RNN",
     types="float32",
     inputs=9,
-    note=f"{_DYNAMIC_RANGE} As in the interpreter, such a time-major layer runs its sequence once for each step.",
+    note=_DYNAMIC_RANGE,
 )
 def bidirectional_rnn(layer: Layer) -> list[Array]:
     has_weights = layer.optional(_FORWARD_AUXILIARY_WEIGHTS) is not None
@@ -48,7 +48,7 @@ def bidirectional_rnn(layer: Layer) -> list[Array]:
     "SVDF",
     types="int8 float32",
     inputs=3,
-    note="With float32 input, weights may be int8. As in the interpreter, int8 applies no fused activation.",
+    note="With float32 input, weights may be int8. int8 applies no fused activation, as in the interpreter.",
 )
 def svdf(layer: Layer) -> Array:
     """The inputs are the data, the feature weights, the time weights, an optional bias, and the state."""
@@ -98,9 +98,7 @@ def _run(layer: Layer, direction: Direction) -> Array:
         sums = sums + input_product(layer, direction.auxiliary, [index])
     matrix, scales = float_weights(layer, [recurrent])
     asymmetric = bool(layer.options["asymmetric_quantize_inputs"])
-    # The interpreter's bidirectional, time-major, dynamic-range kernel runs the whole sequence once for each step.
-    passes = data.shape[0] if layer.name.startswith("BIDIRECTIONAL") and time_major and scales else 1
-    cell = FloatRnn(layer.options["fused_activation_function"], time_major, scales, asymmetric, passes)
+    cell = FloatRnn(layer.options["fused_activation_function"], time_major, scales, asymmetric)
     output, new_state = cell(sums, matrix, layer.state(state, (batch_size(data.shape, time_major), units)))
     layer.update(state, new_state)
     return output

@@ -15,10 +15,12 @@ from relay_qext.frontend.converters.spatial.windows import (
 )
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
+    applied_zero_point,
     bias_of,
     check_integer_types,
     dynamic_range_weight,
     finish_float,
+    note_lowest_weight,
     operand_quantization,
     requantization,
     weight_quantization,
@@ -52,6 +54,8 @@ def convolution(layer: Layer) -> Array:
     dilation = read_pair(dilation_of(layer), "the dilation")
     padding = padding_of(layer, data.shape, weight.shape[1:3])
     bias = bias_of(layer, 2)
+    if is_depthwise and data.dtype == "int16" and layer.tensor(1).dtype == "int4":
+        layer.note_runtime_fault("for int16 input, the runtime reads int4 weights as int8, and past their end")
     if data.dtype != "float32":
         return op.conv2d(
             data,
@@ -74,6 +78,10 @@ def convolution(layer: Layer) -> Array:
     weight, scales = dynamic_range_weight(layer, channel_axis)
     # The reference has a symmetric kernel only for a plain convolution whose scales are all the same.
     asymmetric = is_depthwise or groups > 1 or len(set(scales)) > 1
+    if not asymmetric and weight.shape[0] % 4:
+        note_lowest_weight(layer, weight)
+    if is_depthwise and len(scales) < weight.shape[3]:
+        layer.note_runtime_fault("the runtime reads a scale for each channel, past the only one that the weights have")
     convolve = DynamicConv2D(scales, asymmetric, strides, dilation, padding, asymmetric and not is_depthwise)
     return finish_float(layer, convolve(data, np.swapaxes(weight, 0, channel_axis)), bias)
 
@@ -134,10 +142,9 @@ def _operands(layer: Layer, data_index: int, rank: int) -> tuple[Array, Array]:
 
 
 def _quantization(layer: Layer, data_index: int, channel_axis: int) -> tuple[Any, Any, Any, Any]:
-    """Only uint8 weights have their zero point applied."""
     scale, zero_point = weight_quantization(layer, channel_axis)
     if layer.inputs[1].dtype != "uint8":
-        zero_point = 0
+        zero_point = applied_zero_point(layer, zero_point)
     return operand_quantization(layer.quantized(data_index), (scale, zero_point))
 
 
