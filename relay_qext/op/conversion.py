@@ -108,7 +108,8 @@ class Requantize(Pointwise, name="requantize"):
         return self._compute(data)
 
     def _compute(self, data: Array) -> Array:
-        multiplier = self.input.scale_array(data.ndim) / self.output.scale_array(data.ndim)
+        with np.errstate(all="ignore"):  # a file's scales may be 0 or infinite
+            multiplier = self.input.scale_array(data.ndim) / self.output.scale_array(data.ndim)
         rescaled = rescale(centred(data, self.input, "int64"), multiplier, self.rounding)
         shifted = rescaled + self.output.zero_point_array(data.ndim)
         return np.clip(shifted, *limits(self.out_dtype)).astype(self.out_dtype)
