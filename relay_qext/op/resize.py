@@ -46,12 +46,18 @@ class Sampling:
 
     def integer_neighbours(self) -> tuple[Array, Array, Array]:
         """As `float_neighbours`, in 1024ths. The step is rounded to those too, so the last outputs may overshoot."""
+        before, fractions = np.divmod(self._integer_positions(), _ONE)
+        return self._clamped(before), self._clamped(before + (fractions > 0)), fractions.astype(np.int32)
+
+    def overshoots(self) -> bool:
+        """Whether the rounded step takes the last output a whole pixel past the last input."""
+        return bool(self._integer_positions()[-1] >= self.extent * _ONE)
+
+    def _integer_positions(self) -> Array:
         inputs, outputs = self._ratio()
         step = (_ONE * inputs + outputs // 2) // outputs
         start = step // 2 - _ONE // 2 if self.half_pixel_centers else 0
-        positions = np.maximum(start + np.arange(self.length) * step, 0)
-        before, fractions = np.divmod(positions, _ONE)
-        return self._clamped(before), self._clamped(before + (fractions > 0)), fractions.astype(np.int32)
+        return np.maximum(start + np.arange(self.length) * step, 0)
 
     def _centre_offset(self) -> np.float32:
         return np.float32(0.5 if self.half_pixel_centers else 0)

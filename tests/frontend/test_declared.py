@@ -203,6 +203,12 @@ def test_compiled_code_gives_the_declared_result(name, target):
     assert_declared(qext.compile(serialize(layer), target).run(*feed)[0], layer.output, function(*operands))
 
 
+@pytest.mark.parametrize(("width", "overshoots"), [(2000, True), (6, False)])
+def test_a_resize_that_leaves_the_image_is_named(width, overshoots):
+    layer = Op("RESIZE_BILINEAR", [IMAGE.like((1, 1, 3, 1)), constant([1, width])], IMAGE.like((1, 1, width, 1)), {})
+    assert bool(converted(layer).runtime_faults) == overshoots
+
+
 @pytest.mark.parametrize(
     "layer",
     [

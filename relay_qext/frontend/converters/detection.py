@@ -48,6 +48,8 @@ def detection_postprocess(layer: Layer) -> Array:
         regular=bool(number_option(layer, "use_regular_nms")),
     )
     checked_shape((detection.detections, max(4 * detection.classes_per_detection, detection.classes)), np.float32)
+    if not detection.regular:
+        layer.note_runtime_fault("the runtime leaves the slots without a detection unwritten")
     return detection(real(0), scores, real(2))
 
 

@@ -36,6 +36,8 @@ def compare(layer: Layer) -> Array:
             lhs, rhs = in_common_units(lhs, left, rhs, right)
         elif rescales:
             return Compare(left, right, relation)(lhs, rhs)
+    elif lhs.dtype == "int16" and layer.name == "NOT_EQUAL":
+        layer.note_runtime_fault("for int16 without a scale, the runtime leaves the output unwritten")
     if lhs.dtype == bool:  # TVM's code generator would compare them as floats
         lhs, rhs = lhs.astype(np.uint8), rhs.astype(np.uint8)
     return getattr(np, relation)(lhs, rhs)

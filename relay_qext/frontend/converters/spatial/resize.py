@@ -18,7 +18,11 @@ from relay_qext.op.resize import Sampling
     note="a constant size; never rescales; repeats the edge where the interpreter's rounded step reads past it",
 )
 def resize_bilinear(layer: Layer) -> Array:
-    return op.resize_bilinear(layer.inputs[0], _size(layer), *_modes(layer))
+    image, size = layer.inputs[0], _size(layer)
+    samplings = (Sampling(*sizes, *_modes(layer)) for sizes in zip(image.shape[1:3], size, strict=True))
+    if image.dtype.kind == "i" and any(sampling.overshoots() for sampling in samplings):
+        layer.note_runtime_fault("the runtime's rounded step takes it past the edge of the image")
+    return op.resize_bilinear(image, size, *_modes(layer))
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR", inputs=2, note="a constant size; never rescales")
