@@ -372,6 +372,12 @@ def test_both_stopping_is_agreement_and_one_alone_is_not(monkeypatch):
     assert "the model stops, and the interpreter does not" in qext.verify(lookup(), inputs=inputs).difference.detail
 
 
+def test_a_negative_exponent_is_a_stop_and_not_a_refusal():
+    a, b = Tensor("int32", (2,)), Tensor("int32", (2,))
+    report = qext.verify(serialize(Op("POW", [a, b], a.like())), inputs=[np.int32([2, 3]), np.int32([1, -1])])
+    assert report.ok and "both stop" in str(report), report
+
+
 def test_made_up_inputs_avoid_a_stop():
     a, b = Tensor("int8", (2048,)), Tensor("int8", (2048,))
     report = qext.verify(serialize(Op("FLOOR_DIV", [a, b], a.like())))

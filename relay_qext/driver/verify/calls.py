@@ -12,7 +12,7 @@ __all__ = ["STEPPED", "Arrays", "step_through"]
 Arrays: TypeAlias = Sequence[NDArray[Any]]
 _Call: TypeAlias = Callable[[int, Arrays], Arrays]  # from a subgraph's index and arguments to its outputs
 
-STEPPED = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
+STEPPED = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 
 
 def step_through(operator: OperatorRecord, operands: Arrays, call: _Call, most_rounds: int) -> Arrays | None:
@@ -20,6 +20,9 @@ def step_through(operator: OperatorRecord, operands: Arrays, call: _Call, most_r
     options = operator.options
     if operator.name == "IF":
         return call(options["then_subgraph_index" if operands[0].item() else "else_subgraph_index"], operands[1:])
+    if operator.name == "STABLEHLO_CASE":
+        branches, index = options["branch_subgraph_indices"], operands[0].item()
+        return call(branches[index if 0 <= index < len(branches) else -1], operands[1:])
     if operator.name == "STABLEHLO_COMPOSITE":
         return call(options["decomposition_subgraph_index"], operands)
     for _ in range(most_rounds):

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Many kernels look at their types only when they run, and such a refusal comes as the same exception as a bad value.
-_REFUSAL = re.compile(r"support|implement|unresolved|failed to prepare|\btypes?\b", re.IGNORECASE)
+# POW words a bad value like a refusal: it does not support negative exponents.
+_REFUSAL = re.compile(r"support(?! negative)|implement|unresolved|failed to prepare|\btypes?\b", re.IGNORECASE)
 
 
 class Session:

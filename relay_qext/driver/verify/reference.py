@@ -113,7 +113,8 @@ def _ask(child: subprocess.Popen[bytes], request: object, log: Path) -> Any:
     finally:
         timer.cancel()
     if outcome == "stopped":
-        raise StoppedError(" ".join(answer.split()))
+        # The interpreter joins the kernel's message to its own with nothing between them.
+        raise StoppedError(" ".join(answer.replace("Node number", "; node number").split()))
     if outcome == "refused":
         raise NoReferenceError(f"the interpreter refuses the model or its inputs: {' '.join(answer.split())}")
     return answer

@@ -115,7 +115,7 @@ def _result_tolerance(
 def _call_edges(operator: OperatorRecord, file: ModelFile, index: int) -> Iterator[tuple[Hashable, Hashable]]:
     """The (source, sink) pairs along which values pass into and out of one called subgraph."""
     callee = file.subgraphs[index]
-    arguments = operator.inputs[1:] if operator.name == "IF" else operator.inputs
+    arguments = operator.inputs[1:] if operator.name in ("IF", "STABLEHLO_CASE") else operator.inputs
     yield from zip(arguments, callee.inputs, strict=False)
     if operator.name == "WHILE":
         yield from zip(arguments, operator.outputs, strict=False)
