@@ -23,6 +23,7 @@ if HAS_COMPILER:
     from relay_qext.driver.compiler import compile
     from relay_qext.driver.inspection import format_tensor, inspect
     from relay_qext.driver.verify import Difference, Report, verify
+    from relay_qext.frontend import install, installed, uninstall
 
 __all__ = [
     "ArchiveError",
@@ -41,9 +42,12 @@ __all__ = [
     "format_tensor",
     "frontend",
     "inspect",
+    "install",
+    "installed",
     "load",
     "op",
     "transform",
+    "uninstall",
     "verify",
 ]
 

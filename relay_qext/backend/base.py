@@ -55,6 +55,7 @@ class Backend(ABC):
 
     machine = Machine(SCALAR)
     capabilities = Capability(0)  # they decide which rewrites run
+    links_regions = False  # whether `Partition` has anything to gain
     needs_c_compiler = False  # to save an archive
     can_be_interrupted = False  # whether running code sees what the caller writes into its arena
 
@@ -91,6 +92,10 @@ class Backend(ABC):
     ) -> dict[str, bytes]:
         """The files of a library that needs no runtime, by name."""
         raise TargetError(f"a standalone library needs an llvm or c target, not {self.target.kind}")
+
+    def link_region(self, program: Program, module: Any) -> tuple[str, Any]:
+        """A library for TVM's own executors, and the symbol of its function over the inputs and then the outputs."""
+        raise TargetError(f"a region of TVM's own build needs an llvm target, not {self.target.kind}")
 
     def describe(self, program: Program, launches: Sequence[Launch] = ()) -> Manifest:
         return Manifest(

@@ -1,4 +1,4 @@
-"""Puts our converter behind TVM's own entry points, and takes it out again."""
+"""Puts our converter and our kernels behind TVM's own entry points, and takes them out again."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,20 +7,23 @@ from typing import Any
 from relay_qext.frontend.converter import from_tflite
 from relay_qext.host.dialect import entry_points
 from relay_qext.transform.interface import recorded_output_names
+from relay_qext.transform.partition import partition_for_build
 
 # What `install` replaced: the module, the attribute's name, and its original value.
 _originals: list[tuple[Any, str, Any]] = []
 
 
 def install() -> None:
-    """Make the host's `from_tflite`, and on Relay `tvmc.load`, convert with ours. A second call changes nothing.
+    """Make the host's `from_tflite`, and on Relay `tvmc.load`, convert with ours, and its builds run `Partition`.
 
     They keep their signatures and what they return. The stock converter still runs for a call that brings its own
-    `op_converter`, and through a name that was bound earlier by `from ... import from_tflite`.
+    `op_converter`, and through a name that was bound earlier by `from ... import from_tflite`. A second call changes
+    nothing.
     """
     if _originals:
         return
-    for module, name, replacement in entry_points.replacements(from_tflite, recorded_output_names):
+    converters = entry_points.replacements(from_tflite, recorded_output_names)
+    for module, name, replacement in converters + entry_points.build_replacements(partition_for_build):
         _originals.append((module, name, getattr(module, name)))
         setattr(module, name, replacement)
 

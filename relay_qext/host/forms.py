@@ -5,9 +5,11 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from relay_qext.graph import TensorType
 
 BindingPairs: TypeAlias = Sequence[tuple[Any, Any]]  # each is a variable and its value
 
@@ -94,3 +96,26 @@ def unused_name(hint: str, taken: Sequence[str]) -> str:
 Form: TypeAlias = (
     Constant | Variable | Global | Tuple | Item | OperatorCall | FunctionCall | Function | If | Bindings | Other
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """One value that a function computes. Definitions of one `scope` may run in any order that their data allows."""
+
+    name: Any  # the expression by which others refer to the value: a variable, or on Relay the value itself
+    value: Any
+    scope: Hashable
+    is_fixed: bool = False  # it has effects, or defines sizes for later ones, so no region may take it
+
+
+@dataclass(frozen=True, eq=False)
+class RegionCall:
+    """A call of native code that takes the place of some definitions of one scope."""
+
+    symbol: str
+    library: Any  # TVM's LLVM module, which defines the symbol
+    members: Sequence[Definition]
+    arguments: Sequence[Any]  # tensors
+    result_types: tuple[TensorType, ...]
+    # The members that are read elsewhere, each with the position of its result, or a tuple of positions.
+    outputs: Sequence[tuple[Definition, int | tuple[int, ...]]]

@@ -33,7 +33,12 @@ class ModuleWriter(Protocol):
         """Add a function whose result, of this type, `body` emits. Returns its global variable."""
 
     def define_choice(
-        self, name: str, parameters: Sequence[Expression], type: ResultType, parts: Callable[..., Any]
+        self,
+        name: str,
+        parameters: Sequence[Expression],
+        type: ResultType,
+        parts: Callable[..., Any],
+        attributes: dict[str, str],
     ) -> Expression:
         """Add a function that is one `if`. `parts` takes the function, and gives the condition and both branches."""
 
@@ -152,6 +157,25 @@ class Functions(Protocol):
         """A copy of the module that lacks these functions, and keeps all else."""
 
 
+class Regions(Protocol):
+    """Shows a function as a list of definitions, and replaces some of them by calls of native code."""
+
+    def prepared(self, module: Module, name: str) -> Module:
+        """The module, with that function typed and in the form that `definitions` needs."""
+
+    def definitions(self, function: Expression) -> list[forms.Definition]:
+        """Each comes after those that it reads. A tuple that is written out in place is none."""
+
+    def replace(self, module: Module, name: str, order: Sequence[forms.Definition | forms.RegionCall]) -> Module:
+        """Rebuild a function from its remaining definitions and its regions, each given after all that it reads."""
+
+    def symbols(self, module: Module) -> set[str]:
+        """Those of the regions whose code the module carries."""
+
+    def without_unused_code(self, module: Module) -> Module:
+        """Drop the code that was carried for functions which have since been removed."""
+
+
 class EntryPoints(Protocol):
     """TVM's own TFLite converter and command line."""
 
@@ -163,6 +187,9 @@ class EntryPoints(Protocol):
         self, convert: Callable[..., Any], output_names: Callable[[Module], list[str]]
     ) -> list[tuple[Any, str, Any]]:
         """For each entry point: its Python module, its name there, and a stand-in that goes through `convert`."""
+
+    def build_replacements(self, partition: Callable[[Module, Any], Module]) -> list[tuple[Any, str, Any]]:
+        """The same for TVM's builds, whose stand-ins first pass the module and its target to `partition`."""
 
 
 class Qnn(Protocol):
@@ -189,6 +216,9 @@ class Statements(Protocol):
 
     def pointer_variable(self, name: str) -> Tir:
         """A variable that points to bytes in global memory."""
+
+    def variable_for(self, address: Tir) -> Tir:
+        """A pointer variable that `let` can give this value."""
 
     def declare(self, address: Tir, dtype: str) -> tuple[Tir, Tir]:
         """A flat buffer at an address, and the declaration that must precede its use."""
@@ -224,6 +254,12 @@ class Statements(Protocol):
     def tensor_parameter(self, name: str, size: int) -> tuple[Tir, Tir]:
         """A packed function's parameter that takes a flat uint8 tensor, and the address of its bytes."""
 
+    def argument_parameter(self, type: TensorType) -> tuple[Tir, Tir]:
+        """A packed function's parameter that takes a tensor from any of TVM's executors, and its data's address."""
+
+    def with_llvm_definitions(self, body: Tir, source: str) -> Tir:
+        """The body, which may call the functions that this LLVM IR defines."""
+
     def packed_function(self, name: str, parameters: Sequence[Tir], body: Tir) -> Tir:
         """A function that TVM's runtime finds by name."""
 
@@ -251,6 +287,7 @@ class Host(NamedTuple):
     functions: Functions
     layout: Layout
     qnn: Qnn
+    regions: Regions
     registration: Registration
     statements: Statements
     stock: Stock

@@ -40,7 +40,16 @@ def read_module(module: Any, entry: str = "main") -> Graph:
     result = _Reader(module, functions, (entry,)).call(form, inputs)
     attributes = dict(functions[entry].attrs or {})
     our_attributes = {str(key): str(value) for key, value in attributes.items() if key.startswith(PREFIX)}
-    return Graph(tuple(inputs), as_tuple(list(_flattened([result]))), our_attributes)
+    return Graph(tuple(inputs), as_tuple(list(flattened([result]))), our_attributes)
+
+
+def read_definitions(
+    module: Any, functions: dict[str, Any], definitions: Iterable[forms.Definition], known: dict[int, Value]
+) -> list[Value]:
+    """The values of some definitions, given those of the expressions that they read, by each one's hash."""
+    reader = _Reader(module, functions, ())
+    reader.values.update(known)
+    return [reader.bind([(entry.name, entry.value)]).values[hash(entry.name)] for entry in definitions]
 
 
 class _Reader:
@@ -127,7 +136,7 @@ class _Reader:
         def read_branch(expression: Any) -> list[Array]:
             value = self.inner_scope().evaluate(expression)
             branch_values.append(value)
-            return list(_flattened([value]))
+            return list(flattened([value]))
 
         results = branch(condition, lambda: read_branch(form.then_branch), lambda: read_branch(form.else_branch))
         return _shaped_like(branch_values[0], iter(results))
@@ -153,14 +162,14 @@ class _Reader:
         def body(*carried: Array) -> list[Array]:
             reader = reader_at(carried).bind(loop.body)
             next_values = [reader.evaluate(argument) for argument in compress(loop.next_arguments, is_carried)]
-            return list(_flattened(next_values))
+            return list(flattened(next_values))
 
-        final = while_loop(condition, body, list(_flattened(compress(initial, is_carried))))
+        final = while_loop(condition, body, list(flattened(compress(initial, is_carried))))
         return reader_at(final).evaluate(loop.result)
 
     def _operator(self, call: Any, form: forms.OperatorCall, arguments: list[Value]) -> Value:
         """One of our operators stays itself. A stock one becomes primitives if it can, and `Foreign` if not."""
-        operands = list(_flattened(arguments))
+        operands = list(flattened(arguments))
         if form.name in REGISTERED:
             return decode(form.name, str(form.attributes["parameters"]))(*operands)
         result_type = expressions.type_of(call)
@@ -193,14 +202,14 @@ def _eager_parts(form: forms.Form) -> Sequence[Any]:
 
 
 def _shaped_like(structure: Value, arrays: Iterator[Array]) -> Value:
-    """The inverse of `_flattened`: the next arrays, nested in tuples as `structure` is."""
+    """The inverse of `flattened`: the next arrays, nested in tuples as `structure` is."""
     return tuple(_shaped_like(part, arrays) for part in structure) if isinstance(structure, tuple) else next(arrays)
 
 
-def _flattened(values: Iterable[Value]) -> Iterator[Array]:
+def flattened(values: Iterable[Value]) -> Iterator[Array]:
     """The tensors and constants among the values, with nested tuples opened."""
     for value in values:
         if isinstance(value, tuple):
-            yield from _flattened(value)
+            yield from flattened(value)
         elif isinstance(value, Tensor | np.ndarray | np.generic):
             yield value

@@ -26,6 +26,10 @@ from relay_qext.host.foreign import Foreign
 from relay_qext.host.protocol import ModuleWriter
 from relay_qext.host.safeguards import Stored
 
+# Marks the function of a loop or a branch, which belongs to its caller and can be read back into that one's graph.
+CONTROL_ATTRIBUTE = "qext.control"
+_CONTROL_ATTRIBUTES = {CONTROL_ATTRIBUTE: "1"}
+
 
 def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
     """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions."""
@@ -106,7 +110,7 @@ def _define_loop(writer: ModuleWriter, loop: Control, parameters: list[Any], typ
             expressions.tuple_of(carried),
         )
 
-    return writer.define_choice(writer.unused_name("loop"), parameters, types, choice)
+    return writer.define_choice(writer.unused_name("loop"), parameters, types, choice, _CONTROL_ATTRIBUTES)
 
 
 def _define_branch(writer: ModuleWriter, branch: Control, parameters: list[Any], types: tuple[TensorType, ...]) -> Any:
@@ -118,7 +122,7 @@ def _define_branch(writer: ModuleWriter, branch: Control, parameters: list[Any],
     def choice(itself: Any) -> tuple[Any, Any, Any]:
         return condition, expressions.function_call(if_true, operands), expressions.function_call(if_false, operands)
 
-    return writer.define_choice(writer.unused_name("branch"), parameters, types, choice)
+    return writer.define_choice(writer.unused_name("branch"), parameters, types, choice, _CONTROL_ATTRIBUTES)
 
 
 def _parameters(values: Sequence[Array]) -> list[Any]:

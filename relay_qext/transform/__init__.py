@@ -4,6 +4,7 @@ from relay_qext.transform.call_graph import CallGraph, RemoveUnreachable
 from relay_qext.transform.canonicalize import Canonicalize
 from relay_qext.transform.convert_layout import ConvertLayout
 from relay_qext.transform.link import Link
+from relay_qext.transform.partition import Partition
 from relay_qext.transform.rewrite.alone import apply_rewrites, print_graph
 from relay_qext.transform.rewrite.table import REWRITES
 from relay_qext.transform.select_kernels import SelectKernels
@@ -17,6 +18,7 @@ __all__ = [
     "ConvertLayout",
     "FromStockQnn",
     "Link",
+    "Partition",
     "RemoveUnreachable",
     "SelectKernels",
     "apply_rewrites",

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from relay_qext.errors import ModelError
 from relay_qext.host import forms
-from relay_qext.host.dialect import functions
+from relay_qext.host.dialect import functions, regions
 from relay_qext.host.walk import walk
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, module_pass
@@ -96,12 +96,13 @@ class CallGraph:
 
 
 def RemoveUnreachable(entries: Function | Iterable[Function] = ("main",)) -> Pass:
-    """Drop every function, TIR included, that the entries cannot reach. An unknown entry is an error."""
+    """Drop every function, TIR and regions too, that the entries cannot reach. An unknown entry is an error."""
     roots = [entries] if isinstance(entries, str) or hasattr(entries, "name_hint") else list(entries)
 
     def remove(module: Module) -> Module:
         kept = CallGraph(module).reachable(roots)
-        return functions.without(module, [var for var in module.get_global_vars() if var.name_hint not in kept])
+        module = functions.without(module, [var for var in module.get_global_vars() if var.name_hint not in kept])
+        return regions.without_unused_code(module)
 
     return module_pass("RemoveUnreachable", remove)
 

@@ -58,6 +58,11 @@ class Interface:
         )
 
 
+def is_converted(function: Any) -> bool:
+    """Whether the converter wrote this function. Passes keep the mark."""
+    return _ATTRIBUTE in (function.attrs or {})
+
+
 def recorded_output_names(module: Any) -> list[str]:
     """The names of a converted module's results: the outputs, and then the new states."""
     stored = json.loads(str(module["main"].attrs[_ATTRIBUTE]))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tvm
 
+from relay_qext.host.dialect import regions
 from relay_qext.runtime.tvm_runtime import NAME
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # otherwise relay.build tries to download tuning logs
@@ -53,6 +54,10 @@ def operator_names(module):
 
     ir.analysis.post_order_visit(module["main"], visit)
     return names
+
+
+def region_count(module):
+    return len(regions.symbols(module))
 
 
 def stock_build(module, target="llvm", opt_level=3, virtual_machine=False):

@@ -87,3 +87,8 @@ def noise(shape=(1, 16), seed=0):
 
 def expected(content, *inputs):
     return run_reference(content, [inputs])[0]
+
+
+def lookup():
+    table = Tensor("int32", (3,), data=np.int32([10, 20, 30]))
+    return serialize([Op("GATHER", [table, Tensor("int32", (2,))], Tensor("int32", (2,)))])

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from relay_qext.backend.base import Backend, Capability, Dump, Linked, StandaloneRequest
 from relay_qext.backend.cpu.entries import link_entries, packed_run, packed_step, plain_run
 from relay_qext.backend.cpu.machines import machine_for
+from relay_qext.backend.cpu.region import region_entry, region_symbol
 from relay_qext.backend.program import Call, Program
 from relay_qext.backend.standalone.header import write_header
 from relay_qext.backend.standalone.llvm_object import write_object
@@ -37,6 +39,7 @@ class CpuBackend(Backend):
         if machine := machine_for(target):
             self.machine = machine
             self.capabilities |= Capability.TUNED_KERNELS
+            self.links_regions = True
 
     def select_kernel(self, operation: Operation, operands: Sequence[Array]) -> Array:
         return select(operation, operands, self.machine)
@@ -57,6 +60,11 @@ class CpuBackend(Backend):
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:
         return NativeExecutor(linked.manifest, linked.constants, self._machine_code(linked.module, dump))
+
+    def link_region(self, program: Program, module: Any) -> tuple[str, Any]:
+        symbol = region_symbol(program, module, self.target.text)
+        functions = link_entries(program, module, {symbol: partial(region_entry, symbol)}, prefix=f"{symbol}_")
+        return symbol, generate_code(functions, self.target.tvm_target)
 
     def link_standalone(
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump

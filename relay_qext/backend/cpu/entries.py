@@ -1,6 +1,6 @@
 """The link for a CPU: a module of the kernels, and of entry functions that call them in the program's order.
 
-An archive and a standalone library differ only in their entries.
+An archive, a standalone library and a region of TVM's own build differ only in their entries.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,10 +20,14 @@ Kernels = Mapping[str, Any]  # the GlobalVar of each kernel, by name
 Entry = Callable[[Program, Kernels], Any]
 
 
-def link_entries(program: Program, module: Any, entries: Mapping[str, Entry]) -> Any:
-    """A module of the named entries, and of those functions of `module` that the program calls."""
-    kernels = {step.function: module.get_global_var(step.function) for step in program.steps if isinstance(step, Call)}
-    functions = {variable: module[variable] for variable in kernels.values()}
+def link_entries(program: Program, module: Any, entries: Mapping[str, Entry], prefix: str = "") -> Any:
+    """A module of the named entries, and of those functions of `module` that the program calls.
+
+    `prefix` begins the symbols of those functions, so that several programs can be linked into one library.
+    """
+    called = dict.fromkeys(step.function for step in program.steps if isinstance(step, Call))
+    kernels = {name: tvm.ir.GlobalVar(prefix + name) for name in called}
+    functions = {variable: module[name] for name, variable in kernels.items()}
     for name, entry in entries.items():
         functions[tvm.ir.GlobalVar(name)] = entry(program, kernels)
     return tvm.IRModule(functions)

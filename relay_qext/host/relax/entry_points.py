@@ -5,6 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import tvm
+
 from relay_qext.host.relax.expressions import tensor
 
 run_stock_driver = None
@@ -26,3 +28,17 @@ def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list
         return module
 
     return [(package, "from_tflite", from_tflite), (source, "from_tflite", from_tflite)]
+
+
+def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, str, Any]]:
+    """`tvm.compile` looks `relax.build` up at each call, so it needs no stand-in of its own."""
+    package = import_module("tvm.relax")
+    stock = package.build
+
+    @functools.wraps(stock)
+    def build(mod: Any, target: Any = None, *arguments: Any, **options: Any) -> Any:
+        if not options.get("system_lib") and options.get("exec_mode") != "compiled":  # neither finds external code
+            mod = partition(mod, target or tvm.target.Target.current())
+        return stock(mod, target, *arguments, **options)
+
+    return [(package, "build", build)]

@@ -146,11 +146,18 @@ class ModuleWriter:
                 result = self.builder.emit_output(body())
             return self.builder.emit_func_output(result)
 
-    def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
+    def define_choice(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        type: ResultType,
+        parts: Callable[..., Any],
+        attributes: dict[str, str],
+    ) -> Any:
         result_type = to_host_type(type)
         declaration = relax.Function.create_empty(list(parameters), result_type)
         itself = self.builder.add_func(declaration, name)
-        function = relax.Function(list(parameters), relax.If(*parts(itself)), result_type)
+        function = relax.Function(list(parameters), relax.If(*parts(itself)), result_type).with_attrs(attributes)
         self.builder.update_func(itself, self.builder.normalize(function))
         return itself
 

@@ -8,6 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from relay_qext.graph import TensorType
+
 nodes = tirx
 structural_hash = tvm_ffi.structural_hash
 structural_equal = tvm_ffi.structural_equal
@@ -18,6 +20,10 @@ _CPU_DEVICE_TYPE = 1  # DLPack's kDLCPU
 
 def pointer_variable(name: str) -> Any:
     return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global"))
+
+
+def variable_for(address: Any) -> Any:
+    return tirx.Var("address", address.ty)
 
 
 def declare(address: Any, dtype: str) -> tuple[Any, Any]:
@@ -80,6 +86,15 @@ def call(function: Any, arguments: Sequence[Any]) -> Any:
 def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
     buffer = tirx.decl_buffer((size,), "uint8", name, layout=None)
     return buffer, buffer.data
+
+
+def argument_parameter(type: TensorType) -> tuple[Any, Any]:
+    buffer = tirx.decl_buffer(type.shape, type.dtype, "tensor", data_alignment=1, layout=None)
+    return buffer, buffer.data
+
+
+def with_llvm_definitions(body: Any, source: str) -> Any:
+    return tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(source), body)
 
 
 def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:

@@ -11,9 +11,10 @@ if TYPE_CHECKING:  # mypy checks each module against its protocol
         functions,
         layout,
         qnn,
+        regions,
         registration,
         statements,
         stock,
     )
 
-    Host(entry_points, expressions, foreign_code, functions, layout, qnn, registration, statements, stock)
+    Host(entry_points, expressions, foreign_code, functions, layout, qnn, regions, registration, statements, stock)

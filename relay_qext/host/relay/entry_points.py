@@ -6,6 +6,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+import tvm
+from tvm import relay
+
 from relay_qext.graph.registered import PREFIX, REGISTERED
 from relay_qext.host.relay.expressions import tensor
 
@@ -31,6 +34,44 @@ def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list
         transform = import_module("tvm.driver.tvmc.transform")
         found.append((transform, "convert_graph_layout", _including_our_operators(transform.convert_graph_layout)))
     return found
+
+
+def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, str, Any]]:
+    """These methods lie below `relay.build` and `relay.vm.compile`, under whichever name a program calls those."""
+    builder = import_module("tvm.relay.build_module").BuildModule
+    compiler = import_module("tvm.relay.backend.vm").VMCompiler
+    stock_build, stock_lower, stock_set_params = builder.build, compiler.lower, compiler.set_params
+
+    def partitioned(module: Any, target: Any, target_host: Any, params: Any) -> Any:
+        """Kernels need constant weights, so the parameters are bound now, as the build would bind them later."""
+        targets = tvm.target.Target.canon_multi_target_and_host(
+            tvm.target.Target.target_or_current(target), target_host
+        )
+        if len(targets) > 1 or tvm.transform.PassContext.current().config.get("tir.usmp.enable"):
+            return module
+        bound = module.clone()
+        if params:
+            bound["main"] = relay.build_module.bind_params_by_name(module["main"], params)
+        result = partition(bound, targets[0])
+        return module if result.same_as(bound) else result
+
+    @functools.wraps(stock_build)
+    def build(self: Any, mod: Any, target: Any = None, target_host: Any = None, *rest: Any, **options: Any) -> Any:
+        runtime = options.get("runtime") or relay.backend.Runtime("cpp")
+        if runtime.name == "cpp" and not dict(runtime._attrs).get("system-lib"):
+            mod = partitioned(mod, target, target_host, options.get("params"))
+        return stock_build(self, mod, target, target_host, *rest, **options)
+
+    @functools.wraps(stock_set_params)
+    def set_params(self: Any, params: Any) -> None:
+        self.qext_params = getattr(self, "qext_params", {}) | dict(params)
+        stock_set_params(self, params)
+
+    @functools.wraps(stock_lower)
+    def lower(self: Any, mod: Any, target: Any = None, target_host: Any = None) -> None:
+        stock_lower(self, partitioned(mod, target, target_host, getattr(self, "qext_params", {})), target, target_host)
+
+    return [(builder, "build", build), (compiler, "set_params", set_params), (compiler, "lower", lower)]
 
 
 def run_stock_driver(argv: Sequence[str]) -> int:

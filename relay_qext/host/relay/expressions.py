@@ -127,6 +127,20 @@ def dissect(expression: Any) -> forms.Form:
     return forms.Other()
 
 
+class Mutator(relay.ExprMutator):  # type: ignore[misc]
+    def visit_let(self, let: Any) -> Any:
+        """Iterative, since a long chain of bindings would overflow the stack."""
+        chain = []
+        while isinstance(let, relay.Let):
+            chain.append(let)
+            let = let.body
+        result = self.visit(let)
+        for link in reversed(chain):
+            if link.var not in self.memo_map or self.memo_map[link.var] == link.var:  # or else it has been inlined
+                result = relay.Let(link.var, self.visit(link.value), result, link.span)
+        return result
+
+
 class ModuleWriter:
     """Collects functions. A Relay expression is a graph, and needs no bindings."""
 
@@ -155,9 +169,17 @@ class ModuleWriter:
         self.module[name] = function
         return self.module.get_global_var(name)
 
-    def define_choice(self, name: str, parameters: Sequence[Any], type: ResultType, parts: Callable[..., Any]) -> Any:
+    def define_choice(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        type: ResultType,
+        parts: Callable[..., Any],
+        attributes: dict[str, str],
+    ) -> Any:
         itself = relay.GlobalVar(name)
-        self.module[itself] = relay.Function(list(parameters), relay.If(*parts(itself)), to_host_type(type))
+        function = relay.Function(list(parameters), relay.If(*parts(itself)), to_host_type(type))
+        self.module[itself] = function.with_attr(attributes)
         return itself
 
     def unused_name(self, hint: str) -> str:

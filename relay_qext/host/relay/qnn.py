@@ -8,11 +8,11 @@ import tvm
 from tvm import relay
 
 from relay_qext.host import forms
-from relay_qext.host.relay.expressions import with_types
+from relay_qext.host.relay.expressions import Mutator, with_types
 from relay_qext.host.walk import parts_of, walk
 
 
-class Rewriter(relay.ExprMutator):  # type: ignore[misc]
+class Rewriter(Mutator):
     """Rewrites one typed function. The rule is given each original operator call, and may return None to keep it."""
 
     def __init__(self, function: Any, rule: Callable[[Any, "Rewriter"], Any]) -> None:
@@ -44,17 +44,6 @@ class Rewriter(relay.ExprMutator):  # type: ignore[misc]
     def visit_call(self, call: Any) -> Any:
         replacement = self.rule(call, self) if isinstance(call.op, tvm.ir.Op) else None
         return super().visit_call(call) if replacement is None else replacement
-
-    def visit_let(self, let: Any) -> Any:
-        """Iterative, since a long chain of bindings would overflow the stack."""
-        chain = []
-        while isinstance(let, relay.Let):
-            chain.append(let)
-            let = let.body
-        result = self.visit(let)
-        for link in reversed(chain):
-            result = relay.Let(link.var, self.visit(link.value), result, link.span)
-        return result
 
 
 def rewrite(module: Any, rule: Callable[[Any, Rewriter], Any]) -> Any:

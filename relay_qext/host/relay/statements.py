@@ -12,6 +12,8 @@ from typing import Any
 import tvm
 from tvm import tir
 
+from relay_qext.graph import TensorType
+
 nodes = tir
 structural_hash = tvm.ir.structural_hash
 
@@ -33,6 +35,10 @@ def structural_equal(left: Any, right: Any) -> bool:
 
 def pointer_variable(name: str) -> Any:
     return tir.Var(name, tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global"))
+
+
+def variable_for(address: Any) -> Any:
+    return pointer_variable("address")
 
 
 def declare(address: Any, dtype: str) -> tuple[Any, Any]:
@@ -97,6 +103,16 @@ def call(function: Any, arguments: Sequence[Any]) -> Any:
 def tensor_parameter(name: str, size: int) -> tuple[Any, Any]:
     buffer = tir.decl_buffer((size,), "uint8", name)
     return _TensorParameter(tir.Var(name, "handle"), buffer), buffer.data
+
+
+def argument_parameter(type: TensorType) -> tuple[Any, Any]:
+    """The AOT executor fills in nothing but a tensor's `data`, so no buffer may check its shape."""
+    handle, data_field = tir.Var("tensor", "handle"), 1
+    return handle, tir.tvm_struct_get(handle, 0, data_field, "handle")
+
+
+def with_llvm_definitions(body: Any, source: str) -> Any:
+    return tir.AttrStmt(tir.const(0), "pragma_import_llvm", tir.StringImm(source), body)
 
 
 def packed_function(name: str, parameters: Sequence[Any], body: Any) -> Any:
