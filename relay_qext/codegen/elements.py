@@ -9,7 +9,7 @@ from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
 from relay_qext.codegen.float_functions import INLINE_FUNCTIONS
 from relay_qext.codegen.index import Index, flatten, unflatten
-from relay_qext.codegen.value import Value
+from relay_qext.codegen.value import Value, size_of
 from relay_qext.graph import Array, Node, Operation, Tensor
 
 Position = tuple[Index, ...]
@@ -142,12 +142,23 @@ def _sum_of_products(steps: tuple[int, ...], product: Term, reads_rows: bool, in
 
 
 def rounded(product: Value) -> Value:
-    """The product, rounded before any sum reads it.
+    """A term of a long sum of products, rounded before the sum reads it.
 
     LLVM fuses a product and the sum that reads it into an FMA, which skips the product's rounding. Here it fuses the
     product with a sum of 0 instead, which rounds as the product alone would.
     """
     return product + 0
+
+
+def _unfusable(product: Value) -> Value:
+    """The same product, by way of its bits, so that no compiler can fuse it into a sum.
+
+    `rounded` would not do: LLVM drops a sum with 0 where the sign of a zero cannot matter, as before adding a
+    constant. These two bounds only turn one NaN into another, and whatever it knows of the sign, LLVM must keep one.
+    """
+    bits = 8 * size_of(product.dtype)
+    signed = product.view(f"int{bits}").minimum(2 ** (bits - 1) - 2)
+    return signed.view(f"uint{bits}").minimum(2**bits - 2).view(product.dtype)
 
 
 def _is_product(tensor: Array) -> bool:
@@ -211,7 +222,7 @@ class Elements:
         values = [self._broadcast(operand, position) for operand in operands]
         if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
             pairs = zip(values, operands, strict=True)
-            values = [rounded(value) if _is_product(operand) else value for value, operand in pairs]
+            values = [_unfusable(value) if _is_product(operand) else value for value, operand in pairs]
         if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
             return INLINE_FUNCTIONS[operation.function](self.builder, *values)
         return SCALAR_FUNCTIONS[operation.function](*values)

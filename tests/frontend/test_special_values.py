@@ -48,7 +48,7 @@ def unary(layers):
     for alpha in 0.0, 0.2:
         layers.add("LEAKY_RELU", [SPECIAL], options={"alpha": alpha})
     layers.add("CAST", [SPECIAL], dtype="bool")
-    layers.add("FAKE_QUANT", [SPECIAL], options={"min": 0.0, "max": 2.0, "num_bits": 8})
+    layers.add("FAKE_QUANT", [SPECIAL], options={"min": -1.0, "max": 2.0, "num_bits": 8})
 
 
 def binary(layers):
