@@ -17,6 +17,7 @@ def parse_arguments(argv):
     parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
     parser.add_argument("words", nargs="*", metavar="NAME", help="keep the names that hold one of these")
     parser.add_argument("--models", default=FOLDER, help="the folder of real models (default: $QEXT_MODELS)")
+    parser.add_argument("--faults", help="a folder of files that once went wrong, laid out as faults.py says")
     parser.add_argument("--host", action="append", metavar="LABEL=PYTHON", help="repeatable (default: this Python)")
     parser.add_argument("--seed", type=int, default=0, help="for the cases and the inputs (default: 0)")
     parser.add_argument("--jobs", type=int, default=2, help="worker processes (default: 2)")
@@ -31,19 +32,21 @@ def parse_arguments(argv):
         if not shutil.which(python):
             parser.error(f"--host {host} names no Python")
         arguments.hosts[label] = os.path.abspath(shutil.which(python))
-    arguments.checks = find_checks(arguments.models)
+    arguments.checks = find_checks(arguments.models, arguments.faults)
     for word in arguments.words:
         if not any(word in name for name in arguments.checks):
             parser.error(f"no model or case has {word!r} in its name")
     return arguments
 
 
-def find_checks(folder):
+def find_checks(folder, faults):
     """By name, the function of `checks` and what it takes."""
     checks = {}
     for kind, prefix in ("model", ""), ("refused_model", "refused/"):
         for name in model_names(folder, prefix):
             checks[prefix + name] = kind, str(Path(folder, f"{prefix}{name}.tflite").absolute())
+    for path in sorted(Path(faults).absolute().glob("*/*.tflite")) if faults else ():
+        checks[f"faults/{path.parent.name}/{path.stem}"] = "fault", str(path)
     checks |= {name: ("case", name) for name in CASES}
     return checks | {f"refused/{name}": ("refused_case", name) for name in REFUSED}
 

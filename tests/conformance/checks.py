@@ -4,7 +4,10 @@ import json
 import os
 import sys
 
+import pytest
+
 import relay_qext as qext
+from tests.conformance.faults import fault
 from tests.support.cases import draw
 from tests.support.exactness import assert_refused_or_consistent, assert_three_ways, seeded_feeds
 from tests.support.oracle import is_refused
@@ -53,13 +56,13 @@ def main():
     # Whatever TVM or the interpreter prints must not get among the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    checks = {check.__name__: check for check in (model, refused_model, case, refused_case)}
+    checks = {check.__name__: check for check in (model, refused_model, case, refused_case, fault)}
     print("ready", file=answers, flush=True)
     for line in sys.stdin:
         kind, subject, seed = json.loads(line)
         try:
             answer = [*checks[kind](subject, seed), None]
-        except Exception as error:
+        except (Exception, pytest.fail.Exception) as error:
             answer = [0, "DIFFERS" if isinstance(error, AssertionError) else "ERROR", _described(error)]
         print(json.dumps(answer), file=answers, flush=True)
 
