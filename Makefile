@@ -8,7 +8,7 @@ BASE ?= HEAD
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench lint clean
+.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench bench-plugin lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -30,9 +30,9 @@ test-targets: $(VENV)/.has-test
 test-cuda: $(VENV)/.has-test $(VENV)/.has-cuda
 	QEXT_EXHAUSTIVE=1 QEXT_MODELS="$(MODELS)" $(BIN)/python -m pytest -n 2 tests/backend/cuda $(ARGS)
 
-# make conformance [MODELS=folder] [SEED=1] [ARGS="parts of names"]: every real model and every case, on both hosts.
+# make conformance [MODELS=folder] [FAULTS=folder] [SEED=1] [ARGS="parts of names"]: every model and case, on both hosts.
 conformance: $(VENV)/.has-test $(RELAY_VENV)/.ready
-	$(BIN)/python -m tests.conformance --models "$(MODELS)" --seed $(SEED) \
+	$(BIN)/python -m tests.conformance --models "$(MODELS)" --faults "$(FAULTS)" --seed $(SEED) \
 		--host relax=$(BIN)/python --host relay=$(RELAY_VENV)/bin/python $(ARGS)
 
 # make replay [BASE=commit] [MODELS=folder] [ARGS="--target avx2 mobilenet"]: is the generated code still the same?
@@ -50,6 +50,11 @@ docs: $(VENV)/.has-verify
 # make bench [MODELS=folder] [ARGS="sets or model names"]; with names, TVM_NUM_THREADS is the thread count.
 bench: $(VENV)/.has-bench $(if $(ARGS),,$(RELAY_VENV)/.ready)
 	$(BIN)/python -m benchmarks --models "$(MODELS)" --relay-python $(RELAY_VENV)/bin/python $(ARGS)
+
+# make bench-plugin [MODELS=folder] [ARGS="sets or model names"]: TVM's own builds beside qext.compile, on both hosts.
+bench-plugin: $(VENV)/.has-bench $(RELAY_VENV)/.ready
+	$(BIN)/python -m benchmarks.plugin --models "$(MODELS)" $(ARGS)
+	$(RELAY_VENV)/bin/python -m benchmarks.plugin --models "$(MODELS)" $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
