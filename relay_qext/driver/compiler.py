@@ -10,6 +10,7 @@ from relay_qext import transform
 from relay_qext.backend import backend_for
 from relay_qext.driver.disabled_passes import check_required_passes
 from relay_qext.errors import InputError
+from relay_qext.frontend.arithmetic import arithmetic_named
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
@@ -31,6 +32,7 @@ class CompileOptions:
     progress: Progress | None = None
     dump: Callable[[str, str], None] | None = None  # called with one of `dump_formats`, and the code in it
     dump_formats: tuple[str, ...] = ()
+    arithmetic: str = "reference"
 
     def offer_code(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
         """Dump `text(language)` for each of `languages` that is among the `dump_formats`."""
@@ -45,13 +47,18 @@ class CompileOptions:
 
 
 def compile(
-    source: Any, target: Any = None, *, shape_dict: Shapes | None = None, signature: str | None = None
+    source: Any,
+    target: Any = None,
+    *,
+    shape_dict: Shapes | None = None,
+    signature: str | None = None,
+    arithmetic: str = "reference",
 ) -> Model:
     """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
 
     `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.
     """
-    return compile_with(source, CompileOptions(target, shape_dict, signature))
+    return compile_with(source, CompileOptions(target, shape_dict, signature, arithmetic=arithmetic))
 
 
 @interruptible()
@@ -83,7 +90,16 @@ def prepare_module(source: Any, options: CompileOptions) -> Module:
 def _as_module(source: Any, options: CompileOptions) -> Module:
     if not isinstance(source, tvm.IRModule):
         model = read_model(source)
-        return write_module(convert_file(model, options.shape_dict, None, options.signature, options.inner_tensors))
+        return write_module(
+            convert_file(
+                model,
+                options.shape_dict,
+                None,
+                options.signature,
+                options.inner_tensors,
+                arithmetic_named(options.arithmetic),
+            )
+        )
     if options.shape_dict or options.signature:
         raise InputError("shape_dict and signature apply to a TFLite file, not to an IRModule")
     return source

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.frontend.admission import check_tensor
+from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic, arithmetic_named
 from relay_qext.frontend.exposure import ExposingConversion, Exposure
 from relay_qext.frontend.reader import ModelSource, read_model
 from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES
@@ -29,13 +30,14 @@ def from_tflite(
     dtype_dict: Mapping[str, str] | None = None,
     *,
     signature: str | None = None,
+    arithmetic: str = "reference",
 ) -> tuple[Module, dict[str, NDArray[Any]]]:
     """Convert a path, bytes or `tflite.Model` into the host's IRModule, with the weights as constants.
 
     State tensors are trailing inputs and outputs of `main`, and the returned dictionary holds their first values.
     `shape_dict` gives inputs new shapes. `dtype_dict` may only repeat the file's types.
     """
-    graph = convert_file(read_model(source), shape_dict, dtype_dict, signature)
+    graph = convert_file(read_model(source), shape_dict, dtype_dict, signature, None, arithmetic_named(arithmetic))
     interface = Interface.of(graph)
     initial = zip(interface.states, interface.initial_values, strict=True)
     return write_module(nan_safe(graph)), {name_in_module(state.name): value.copy() for state, value in initial}
@@ -48,36 +50,43 @@ def convert_file(
     dtype_dict: Mapping[str, str] | None = None,
     signature: str | None = None,
     exposure: Exposure | None = None,
+    arithmetic: Arithmetic = REFERENCE,
 ) -> Graph:
     """The graph of one signature, or the one that `exposure` asks for."""
     subgraph = select_subgraph(model, signature)
     if exposure and exposure.subgraph is not None:
-        return _exposed_graph(model, model.subgraphs[exposure.subgraph], exposure.arguments, exposure)
+        return _exposed_graph(model, model.subgraphs[exposure.subgraph], exposure.arguments, exposure, arithmetic)
     inputs = declare_inputs(subgraph, shape_dict or {}, dtype_dict or {})
     if exposure:
-        return _exposed_graph(model, subgraph, inputs, exposure)
-    conversion = Conversion(model, {tensor.name for tensor in inputs})
+        return _exposed_graph(model, subgraph, inputs, exposure, arithmetic)
+    conversion = Conversion(model, {tensor.name for tensor in inputs}, arithmetic)
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
     outputs = [(tensor, values[tensor]) for tensor in subgraph.outputs]
     return _assemble(conversion, list(zip(subgraph.inputs, inputs, strict=True)), outputs)
 
 
-def trace_conversion(model: ModelFile, shape_dict: Shapes | None, signature: str | None) -> ExposingConversion:
+def trace_conversion(
+    model: ModelFile, shape_dict: Shapes | None, signature: str | None, arithmetic: Arithmetic = REFERENCE
+) -> ExposingConversion:
     """Convert a signature, only for what the conversion learns on the way."""
     subgraph = select_subgraph(model, signature)
     inputs = declare_inputs(subgraph, shape_dict or {}, {})
-    conversion = ExposingConversion(model, {tensor.name for tensor in inputs}, subgraph, frozenset())
+    conversion = ExposingConversion(model, {tensor.name for tensor in inputs}, subgraph, frozenset(), arithmetic)
     conversion.convert(subgraph, inputs)
     return conversion
 
 
-def _exposed_graph(model: ModelFile, subgraph: SubgraphRecord, arguments: Sequence[Array], exposure: Exposure) -> Graph:
+def _exposed_graph(
+    model: ModelFile, subgraph: SubgraphRecord, arguments: Sequence[Array], exposure: Exposure, arithmetic: Arithmetic
+) -> Graph:
     bound = [
         (tensor, Tensor(argument.type, name=tensor.name) if isinstance(argument, Tensor) else argument)
         for tensor, argument in zip(subgraph.inputs, arguments, strict=True)
     ]
-    conversion = ExposingConversion(model, {tensor.name for tensor in subgraph.inputs}, subgraph, exposure.cut)
+    conversion = ExposingConversion(
+        model, {tensor.name for tensor in subgraph.inputs}, subgraph, exposure.cut, arithmetic
+    )
     if exposure.subgraph is not None:
         conversion.initialize_variables()
     values = conversion.convert(subgraph, [value for _, value in bound]) | conversion.computed

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from relay_qext.frontend.arithmetic import Arithmetic
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.subgraph import Conversion
@@ -30,8 +31,15 @@ def feed_name(tensor: TensorRecord) -> str:
 
 
 class ExposingConversion(Conversion):
-    def __init__(self, model: ModelFile, input_names: set[str], subgraph: SubgraphRecord, cut: frozenset[int]) -> None:
-        super().__init__(model, input_names)
+    def __init__(
+        self,
+        model: ModelFile,
+        input_names: set[str],
+        subgraph: SubgraphRecord,
+        cut: frozenset[int],
+        arithmetic: Arithmetic,
+    ) -> None:
+        super().__init__(model, input_names, arithmetic)
         self.computed: dict[TensorRecord, Array] = {}  # each cut tensor, as its layer gives it
         # The arguments with which each operator last called each subgraph.
         self.calls: dict[tuple[OperatorRecord, int], tuple[Array, ...]] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.arithmetic.table import Arithmetic
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
@@ -23,6 +24,7 @@ class Context(Protocol):
     """What the layers of one conversion share."""
 
     model: ModelFile
+    arithmetic: Arithmetic
     state: State
     check_numbers: Iterator[int]
     unsupported: dict[OperatorRecord, str]
@@ -42,6 +44,11 @@ class Layer:
     record: OperatorRecord
     inputs: tuple[Array, ...]
     context: Context
+
+    @property
+    def rounding(self) -> str | None:
+        """What the chosen arithmetic asks of this layer. None is the reference's rounding."""
+        return self.context.arithmetic.rounding(self)
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import relay_qext.frontend.converters  # noqa: F401 (fills the table)
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.admission import admit, check_subgraph
+from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic
 from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.declared import convert_as_declared
 from relay_qext.frontend.irregular import check_irregular_quantization
@@ -34,8 +35,9 @@ _STORED_AS = {"resource": "int32", "int4": "int8", "uint4": "uint8", "complex64"
 class Conversion:
     """One conversion of a file. It goes on past an unsupported operator, so as to find the others."""
 
-    def __init__(self, model: ModelFile, input_names: set[str]) -> None:
+    def __init__(self, model: ModelFile, input_names: set[str], arithmetic: Arithmetic = REFERENCE) -> None:
         self.model = model
+        self.arithmetic = arithmetic
         self.check_numbers: Iterator[int] = itertools.count()
         self.state = State(input_names)
         self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty

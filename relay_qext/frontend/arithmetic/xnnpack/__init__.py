@@ -1,0 +1,5 @@
+"""Where LiteRT's default interpreter on x86-64 rounds otherwise: XNNPACK, and the optimized kernels for the rest."""
+
+from relay_qext.frontend.arithmetic.table import Arithmetic
+
+XNNPACK = Arithmetic("xnnpack", "LiteRT's default interpreter")
