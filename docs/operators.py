@@ -50,6 +50,31 @@ exact result are converted: the interpreter's SIN, COS, LOGISTIC, TANH, GELU and
 Nor are Flex operators, other custom operators, or files compiled for the Edge TPU or Ethos-U.
 You can [add an operator of your own](extending.md).
 
+## What else is refused
+
+Files are read by the schema of LiteRT 2.4.1. These could change a result in ways that we do not know, so each gets an
+error that names the operator or tensor. A tensor, operator code or subgraph that the compiled signature does not use
+may hold any of them.
+
+| Where | Refused |
+|---|---|
+| Operator | A version newer than LiteRT 2.4.1 registers; for a custom operator, newer than 1 |
+| Options | A `quant_spec`; an unknown value of an enumeration; another operator's table, unless it is empty |
+| Tensor | Custom or multi-axis quantization; data in a separate file; an unknown type |
+| Operand | A blockwise, int2, uint4 or float8 tensor, for an operator that has no kernel for it |
+| Any table but those of signatures and metadata | A field newer than the schema |
+
+A file whose weights are compressed for TFLite Micro (`COMPRESSION_METADATA`) is refused whole.
+
+A file gives each free dimension the size 1. If a layer does not fit that, as when a filter is longer than its input,
+the error names the input that needs `--input-shapes`.
+
+## Blockwise weights
+
+Scales and zero points must be constants. LiteRT's reference kernels run blocks that the file gives as a `block_shape`.
+They refuse a FULLY_CONNECTED whose int4 weights have only a `block_size`, so that layer follows LiteRT's optimized
+kernel.
+
 ## Limits on a file
 
 A file past one of these is refused with `UnsupportedError`.

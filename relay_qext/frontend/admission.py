@@ -55,10 +55,12 @@ def check_subgraph(subgraph: SubgraphRecord) -> None:
 
 
 def _check_formats(operator: OperatorRecord, entry: Entry) -> None:
-    for tensor in filter(None, operator.inputs):
-        for form in ("blockwise" if tensor.blocks else "", tensor.dtype):
-            if form in _DISGUISED_FORMATS and form not in (*entry.formats, *entry.types):
-                raise UnsupportedError(f"its input {quoted(tensor.name)} is {form}")
+    for index, tensor in enumerate(operator.inputs):
+        if tensor is None:
+            continue
+        form = "blockwise" if tensor.blocks else tensor.dtype
+        if form in _DISGUISED_FORMATS and form not in entry.types and form not in entry.formats.get(index, "").split():
+            raise UnsupportedError(f"its input {quoted(tensor.name)} is {form}")
     for tensor in operator.outputs:
         if tensor.blocks:
             raise UnsupportedError(f"its output {quoted(tensor.name)} is blockwise")

@@ -144,10 +144,8 @@ def _convert(layer: Layer) -> Sequence[Array]:
     check_irregular_quantization(layer)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
         results = as_tuple(convert_as_declared(layer, entry.convert))
-    for result in results:
-        if not isinstance(result, Tensor | np.ndarray | np.generic):
-            returned = "None" if result is None else f"a {type(result).__name__}"
-            raise ModelError(f"its converter must return a tensor or array for each output, but returned {returned}")
+    if any(result.dtype == object and result.ndim == 0 and result.item() is None for result in results):
+        raise ModelError("its converter must return a tensor or an array for each output, but returned None")
     if len(results) != len(layer.record.outputs):
         raise ModelError(f"it gives {len(results)} outputs, but the file lists {len(layer.record.outputs)}")
     for result, output in zip(results, layer.record.outputs, strict=True):

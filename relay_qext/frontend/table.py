@@ -1,6 +1,6 @@
 """The converters of TFLite operators, by name. Builtin operators and custom ones each have a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from relay_qext.frontend.layer import Layer
@@ -22,7 +22,7 @@ class Entry:
     data_input: int
     required_inputs: int
     note: str
-    formats: tuple[str, ...]
+    formats: Mapping[int, str]
     version: int
 
 
@@ -37,7 +37,7 @@ def converts(
     inputs: int = 1,
     data_input: int = 0,
     note: str = "",
-    formats: str = "",
+    formats: Mapping[int, str] | None = None,
     version: int | None = None,
 ) -> Callable[[Converter], Converter]:
     """Register a function as the converter of these TFLite operators, in place of any that they had.
@@ -45,7 +45,7 @@ def converts(
     `names` are the schema's names of builtin operators, or with `custom` the codes of custom operators.
     `inputs` is how many leading inputs a layer must have. `types` lists, with spaces between them, the types that
     input number `data_input` may have; by default it may have any. `note` goes into the docs' list of operators.
-    `formats` lists those of "blockwise", "int2" and "uint4" that the inputs may have, besides any in `types`.
+    `formats` lists, by input number, which of "blockwise", "int2" and "uint4" it takes, besides any in `types`.
     `version` is the newest version of the operator that the converter knows. By default that is LiteRT 2.4.1's for a
     builtin operator, and 1 for a custom one.
     """
@@ -55,7 +55,7 @@ def converts(
     def register(convert: Converter) -> Converter:
         for name in names:
             newest = version or (1 if custom else newest_version(name))
-            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note, tuple(formats.split()), newest)
+            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note, formats or {}, newest)
         return convert
 
     return register

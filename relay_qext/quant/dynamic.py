@@ -37,6 +37,17 @@ def quantize_rows(data: Array, asymmetric: bool, axes: tuple[int, ...] = (-1,)) 
     return _asymmetric(data, axes) if asymmetric else _symmetric(data, axes)
 
 
+def quantize_rows_with_offset(data: Array) -> QuantizedRows:
+    """Asymmetric, as the kernel for a block shape does it: the zero point is added before the rounding."""
+    low = np.minimum(np.min(data, -1, keepdims=True), 0).astype(np.float64)
+    high = np.maximum(np.max(data, -1, keepdims=True), 0).astype(np.float64)
+    scales = np.where(low == high, np.float64(1), (high - low) / 255)
+    zero_points = round_ties_away(np.clip(-128 - low / scales, -128, 127), "int32")
+    scales = scales.astype(np.float32)
+    values = np.clip(_round_to_int32(data * (1 / scales) + zero_points.astype(np.float32)), -128, 127)
+    return QuantizedRows(values.astype(np.int8), scales, zero_points)
+
+
 def _symmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
     magnitude = _reduce_axes(np.max, np.abs(data), axes)
     magnitude = np.where(magnitude == 0, np.float32(127), magnitude)

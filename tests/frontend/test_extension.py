@@ -92,6 +92,13 @@ def test_builtin_and_custom_names_are_separate(restored_tables):
     assert run_int32(int32_model("NEG")) == [-3, 4]
 
 
+@pytest.mark.parametrize("result", [None, [None]])
+def test_a_converter_that_returns_no_tensor(restored_tables, result):
+    qext.frontend.converts("Mine", custom=True)(lambda layer: result)
+    with pytest.raises(qext.ModelError, match=r"Mine.*its converter must return .* returned None"):
+        qext.frontend.from_tflite(int32_model("Mine", custom=True))
+
+
 def test_the_last_converter_of_a_name_is_used(restored_tables):
     qext.frontend.converts("NEG")(lambda layer: layer.inputs[0] * 2)
     assert run_int32(int32_model("NEG")) == [6, -8]

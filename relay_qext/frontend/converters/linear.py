@@ -6,6 +6,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.blockwise import blockwise_dense, dequantize_blocks
 from relay_qext.frontend.converters.checks import checked_indices
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
@@ -34,10 +35,11 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 
 @converts(
     "FULLY_CONNECTED",
-    types="float32 int8 uint8 int16",
+    types="float32 float16 int8 uint8 int16",
     inputs=2,
-    formats="int2",
-    note="also dynamic-range, int4, int16, sparse and shuffled weights; uint8 may have a scale for each channel; "
+    formats={1: "int2 blockwise"},
+    note="also dynamic-range, int2, int4, int16, blockwise, sparse and shuffled weights; float16 only with blockwise "
+    "ones; uint8 may have a scale for each channel; "
     "an input that does not divide into rows is refused, where the interpreter drops the remainder",
 )
 def fully_connected(layer: Layer) -> Array:
@@ -52,6 +54,10 @@ def fully_connected(layer: Layer) -> Array:
         shape = (*data.shape[:-1], units)
     else:
         shape = (rows.shape[0], units)
+    if blocks := layer.tensor(1).blocks:
+        return blockwise_dense(layer, rows, blocks).reshape(shape)
+    if data.dtype == "float16":
+        raise UnsupportedError("float16 input")
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
         note_lowest_weight(layer, weight)
@@ -142,7 +148,9 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 
 
-@converts("EMBEDDING_LOOKUP", inputs=2, data_input=1, formats="int2", note="also dynamic-range")
+@converts(
+    "EMBEDDING_LOOKUP", inputs=2, data_input=1, formats={1: "int2 blockwise"}, note="also dynamic-range and blockwise"
+)
 def embedding_lookup(layer: Layer) -> Array:
     indices, table = layer.inputs[:2]
     check_dtype(indices.dtype.name, ("int32",), "the indices")
@@ -151,6 +159,9 @@ def embedding_lookup(layer: Layer) -> Array:
     indices = checked_indices(layer, indices, table.shape[0])
     if table.dtype.kind not in "biuf":
         raise UnsupportedError(f"a {layer.tensor(1).dtype} table")
+    if blocks := layer.tensor(1).blocks:
+        check_dtype(layer.output.dtype, ("float32", "float16"), "the output of a blockwise table")
+        return dequantize_blocks(table, blocks, indices).astype(layer.output.dtype)
     if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
         return take(table, indices)
     table, scales = dynamic_range_weight(layer, 0)

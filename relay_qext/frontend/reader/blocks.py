@@ -65,6 +65,6 @@ def read_blocks(
     scales = per_block(_SCALES, "scales", ("float32", "float16", "bfloat16"))
     zero_points = None
     if scalar_field(details, _ZERO_POINTS, Int32Flags) >= 0:
-        integers = ("int2", "int4", "uint4", "int8", "uint8", "int16", "int32", "int64")
-        zero_points = per_block(_ZERO_POINTS, "zero points", integers)
+        numbers = ("int2", "int4", "uint4", "int8", "uint8", "int16", "int32", "int64", "float32", "float16")
+        zero_points = per_block(_ZERO_POINTS, "zero points", numbers)
     return BlockQuantization(block, scales, zero_points, has_block_shape=bool(stored_shape))

@@ -4,6 +4,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.blockwise import dequantize_blocks
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import converts
@@ -34,9 +35,13 @@ def quantize(layer: Layer) -> Array:
     return op.quantize(data, *layer.quantized_output(), _channel_axis(output), output.dtype)
 
 
-@converts("DEQUANTIZE", types="int2 int4 uint4 int8 uint8 int16 float16")
+@converts(
+    "DEQUANTIZE", types="int2 int4 uint4 int8 uint8 int16 float16", formats={0: "blockwise"}, note="also blockwise"
+)
 def dequantize(layer: Layer) -> Array:
     data = layer.inputs[0]
+    if blocks := layer.tensor(0).blocks:
+        return dequantize_blocks(data, blocks)
     if data.dtype == "float16":
         return data.astype("float32")
     return op.dequantize(data, *layer.quantized(0), _channel_axis(layer.tensor(0)))

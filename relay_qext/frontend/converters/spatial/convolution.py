@@ -7,8 +7,8 @@ import numpy as np
 from relay_qext import op
 from relay_qext.frontend.converters.spatial.windows import (
     Sizes,
+    convolution_padding,
     dilation_of,
-    padding_of,
     phases_of,
     sides_of,
     strides_of,
@@ -52,7 +52,7 @@ def convolution(layer: Layer) -> Array:
     groups = max(1, data.shape[3] // group_depth)
     strides = read_pair(strides_of(layer), "the stride")
     dilation = read_pair(dilation_of(layer), "the dilation")
-    padding = padding_of(layer, data.shape, weight.shape[1:3])
+    padding = convolution_padding(layer, data.shape, weight.shape[1:3])
     bias = bias_of(layer, 2)
     if is_depthwise and data.dtype == "int16" and layer.tensor(1).dtype == "int4":
         layer.note_runtime_fault("for int16 input, the runtime reads int4 weights as int8, and past their end")
@@ -118,7 +118,7 @@ def transposed_convolution(layer: Layer) -> Array:
 @converts("CONV_3D", types="float32", inputs=2)
 def convolution_3d(layer: Layer) -> Array:
     data, weight = _operands(layer, 0, rank=5)
-    padding = padding_of(layer, data.shape, weight.shape[:3])
+    padding = convolution_padding(layer, data.shape, weight.shape[:3])
     sums = _convolve_3d(data, np.moveaxis(weight, 4, 0), strides_of(layer, 3), dilation_of(layer, 3), padding)
     return finish_float(layer, sums, bias_of(layer, 2))
 

@@ -45,6 +45,24 @@ def padding_of(layer: Layer, shape: Sizes, window: Sizes) -> tuple[Pair, ...]:
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+def convolution_padding(layer: Layer, shape: Sizes, window: Sizes) -> tuple[Pair, ...]:
+    """Like `padding_of`, for a filter that must fit the padded input.
+
+    Only a file that declares its output empty may have a larger filter, and only where the interpreter's size,
+    (size - span + stride) / stride rounded towards 0, is not negative.
+    """
+    rank = len(window)
+    padding = padding_of(layer, shape, window)
+    axes = zip(shape[1:-1], window, padding, strides_of(layer, rank), dilation_of(layer, rank), strict=True)
+    for size, taps, sides, stride, dilation in axes:
+        shortfall = (taps - 1) * dilation + 1 - size - sum(sides)
+        require(
+            size > 0 and (shortfall <= 0 or (0 in layer.output.shape and shortfall < 2 * stride)),
+            f"the filter {list(window)}, with dilation {dilation}, is larger than the input {list(shape)}",
+        )
+    return padding
+
+
 def sides_of(padding: Sequence[Pair]) -> tuple[int, int, int, int]:
     """Top, left, bottom and right, as `qext.op` takes them."""
     (top, bottom), (left, right) = padding

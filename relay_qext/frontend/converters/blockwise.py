@@ -1,0 +1,80 @@
+"""The blockwise forms of DEQUANTIZE, EMBEDDING_LOOKUP and FULLY_CONNECTED."""
+
+import numpy as np
+
+from relay_qext.errors import UnsupportedError
+from relay_qext.frontend.converters.weights import bias_of
+from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.reader.records import BlockQuantization
+from relay_qext.graph import Array, take
+from relay_qext.op.arguments import check_dtype, require
+from relay_qext.op.blockwise import BlockwiseDense, DynamicBlockwiseDense
+from relay_qext.quant.fixed_point import round_ties_away
+from relay_qext.quant.output_stage import OutputStage, clamp_real
+from relay_qext.quant.parameters import Quantization
+
+
+def dequantize_blocks(values: Array, blocks: BlockQuantization, rows: Array = None) -> Array:
+    """The float32 values of the whole tensor, or of the given indices along its first axis."""
+    check_dtype(values.dtype.name, ("int8", "uint8", "int16"), "a blockwise tensor")
+    scales, zero_points = _by_row(blocks)
+    if rows is not None:
+        values, scales, zero_points = (take(array, rows) for array in (values, scales, zero_points))
+    # Split each later axis into the block and the position in it, along which the parameters broadcast.
+    split, per_block = [values.shape[0]], [values.shape[0]]
+    for count, extent in zip(scales.shape[1:], blocks.block_shape[1:], strict=True):
+        split += [count, extent]
+        per_block += [count, 1]
+    steps = values.astype(np.float32).reshape(split)
+    if blocks.zero_points is not None:
+        steps = steps - zero_points.reshape(per_block)
+    return (steps * scales.reshape(per_block)).reshape(values.shape)
+
+
+def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Array:
+    """The interpreter has one kernel for int4 with a block size, and another for any weight with a block shape."""
+    if layer.options["fused_activation_function"] not in ("NONE", layer.activation):
+        raise UnsupportedError(f"fused {layer.options['fused_activation_function']} with blockwise weights")
+    if rows.dtype not in ("float32", "float16", "int8") or layer.output.dtype != rows.dtype.name:
+        raise UnsupportedError(f"blockwise weights from {rows.dtype} input to {layer.output.dtype} output")
+    weight, bias = layer.inputs[1], _real_bias(layer)
+    scales, zero_points = _by_row(blocks)
+    if (
+        not blocks.has_block_shape
+        and (rows.dtype, layer.tensor(1).dtype) == ("float32", "int4")
+        and not zero_points.any()
+    ):
+        return clamp_real(DynamicBlockwiseDense()(rows, weight, scales) + bias.astype(np.float32), layer.activation)
+
+    if weight.dtype == "uint8":
+        weight, zero_points = (weight ^ 128).astype(np.int8), zero_points - 128
+    if rows.dtype != "int8":
+        product = BlockwiseDense(None, bool(layer.options["asymmetric_quantize_inputs"]))
+        real = product(rows.astype(np.float32), weight, scales, zero_points) + bias
+        return clamp_real(real.astype(np.float32), layer.activation).astype(rows.dtype)
+    source, output = Quantization.of(*layer.quantized(0)), Quantization.of(*layer.quantized_output())
+    require(not source.per_channel and not output.per_channel, "its input and output must each have one scale")
+    require(0 < output.scale < np.inf, f"the output's scale must be positive and finite, got {output.scale}")
+    steps = (BlockwiseDense(source, False)(rows, weight, scales, zero_points) + bias) / output.scale
+    return OutputStage.of("int8", output, layer.activation)(round_ties_away(np.clip(steps, -256, 256), "int32"))
+
+
+def _real_bias(layer: Layer) -> Array:
+    """In float64, and zeros if there is none."""
+    units, bias = layer.inputs[1].shape[0], bias_of(layer, 2)
+    if bias is None:
+        return np.zeros(units)
+    require(bias.size == units, f"bias must have shape [{units}], got {list(bias.shape)}")
+    if bias.dtype.kind == "f":
+        return bias.astype(np.float64)
+    scale, zero_point = layer.quantized(2)
+    return (bias.astype(np.float64) - np.array(zero_point, np.float64)) * np.array(scale, np.float64)
+
+
+def _by_row(blocks: BlockQuantization) -> tuple[Array, Array]:
+    """The float32 scales and zero points, repeated for each index along the first axis that a block spans."""
+    zero_points = np.zeros_like(blocks.scales) if blocks.zero_points is None else blocks.zero_points
+    scales, zero_points = (
+        np.repeat(array.astype(np.float32), blocks.block_shape[0], 0) for array in (blocks.scales, zero_points)
+    )
+    return scales, zero_points

@@ -1,0 +1,98 @@
+"""Dense layers whose weight has a scale for each block of a row.
+
+    x . w = sum over the blocks b of  scale[b] * (x[b] . w[b])
+
+The data is int8, or becomes int8 as the model runs, so each block's product is an exact integer.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relay_qext.graph import Array, MatrixProduct, TensorType, multiply_rows
+from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.matrix import batch_matmul, product_shape
+from relay_qext.op.operator import Operator
+from relay_qext.quant.dynamic import QuantizedRows, quantize_rows, quantize_rows_with_offset
+from relay_qext.quant.parameters import Quantization
+
+
+@dataclass(frozen=True)
+class Blockwise(Operator):
+    """[rows, depth] by [units, depth], with float32 scales of shape [units, blocks]."""
+
+    def checked_shape(self, data: TensorType, weight: TensorType, scales: TensorType) -> tuple[int, ...]:
+        for operand, what in (data, "data"), (weight, "the weight"), (scales, "the scales"):
+            check_rank(operand, 2, what)
+        check_dtype(scales.dtype, ("float32",), "the scales")
+        units, blocks = scales.shape
+        require(
+            units == weight.shape[0] and blocks and weight.shape[1] % blocks == 0,
+            f"the weight {list(weight.shape)} does not divide into {list(scales.shape)} blocks",
+        )
+        return product_shape(data, weight)
+
+
+@dataclass(frozen=True)
+class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
+    """Quantizes each row of the data asymmetrically, and adds the blocks one by one in float32."""
+
+    def result_type(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
+        check_dtype(data.dtype, ("float32",), "data")
+        check_dtype(weight.dtype, ("int8",), "the weight")
+        return TensorType(self.checked_shape(data, weight, scales), "float32")
+
+    def canonicalize(self, data: Array, weight: Array, scales: Array) -> Array:
+        rows = quantize_rows(data, asymmetric=True)
+        values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
+
+        def scaled_sum(sums: Array) -> Array:
+            """From [blocks, rows, units] to [rows, units]."""
+            by_unit = sums.astype(np.float32).transpose(2, 1, 0)
+            return MatrixProduct(in_order=True)(by_unit, scales[:, None])[..., 0].transpose(1, 0)
+
+        products = scaled_sum(batch_matmul(values, weight, 0, 0, 1, 1))
+        weight_sums = scaled_sum(np.sum(weight, -1, np.int32)[:, None])
+        return (products - rows.zero_points.astype(np.float32) * weight_sums) * rows.scales
+
+
+@dataclass(frozen=True)
+class BlockwiseDense(Blockwise, name="blockwise_dense"):
+    """The real product in float64. Each block also has a zero point z_w, and each row of the data one, z:
+
+    (q - z) . (w - z_w) = q . w - z * sum(w) - z_w * sum(q - z)
+    """
+
+    input: Quantization | None  # of int8 data; float32 data is quantized row by row
+    asymmetric: bool
+
+    def result_type(self, data: TensorType, weight: TensorType, scales: TensorType, zeros: TensorType) -> TensorType:
+        check_dtype(data.dtype, ("int8",) if self.input else ("float32",), "data")
+        check_dtype(weight.dtype, ("int8", "int16"), "the weight")
+        require(zeros.shape == scales.shape, f"it has {list(scales.shape)} scales but {list(zeros.shape)} zero points")
+        return TensorType(self.checked_shape(data, weight, scales), "float64")
+
+    def canonicalize(self, data: Array, weight: Array, scales: Array, zeros: Array) -> Array:
+        rows = self._rows(data)
+        values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
+        if weight.dtype == "int8":
+            products = batch_matmul(values, weight, 0, 0, 1, 1)
+        else:
+            products = multiply_rows(values.astype(np.int64), weight.astype(np.int64))
+        centred = rows.centre(products.astype(np.int64), np.sum(weight, -1, np.int64)[:, None])
+        value_sums = np.sum(values.astype(np.int32) - rows.zero_points, -1, np.int32, keepdims=True)
+        scales, zeros = (operand.astype(np.float64).transpose(1, 0)[:, None] for operand in (scales, zeros))
+        terms = (centred.astype(np.float64) - zeros * value_sums.astype(np.float64)) * scales
+        return np.sum(terms, 0) * rows.scales.astype(np.float64)
+
+    def _rows(self, data: Array) -> QuantizedRows:
+        if self.input:
+            return QuantizedRows(
+                data, np.array(self.input.scale, np.float32), np.array(self.input.zero_point, np.int32)
+            )
+        return quantize_rows_with_offset(data) if self.asymmetric else quantize_rows(data, asymmetric=False)
+
+
+def _by_block(matrix: Array, blocks: int) -> Array:
+    """From [rows, depth] to [blocks, rows, depth / blocks]."""
+    return matrix.reshape(matrix.shape[0], blocks, matrix.shape[1] // blocks).transpose(1, 0, 2)
