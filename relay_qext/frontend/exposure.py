@@ -78,4 +78,4 @@ class ExposingConversion(Conversion):
 
 
 def initializing_operators(model: ModelFile) -> list[OperatorRecord]:
-    return [operator for graph in model.subgraphs for operator in graph.operators if operator.name == "CALL_ONCE"]
+    return [operator for graph in model.subgraphs for operator in graph.operators if operator.builtin == "CALL_ONCE"]

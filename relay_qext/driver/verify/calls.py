@@ -18,12 +18,12 @@ STEPPED = ("IF", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "WHILE")
 def step_through(operator: OperatorRecord, operands: Arrays, call: _Call, most_rounds: int) -> Arrays | None:
     """The operator's results, or None if it is a loop that has not ended after `most_rounds`."""
     options = operator.options
-    if operator.name == "IF":
+    if operator.builtin == "IF":
         return call(options["then_subgraph_index" if operands[0].item() else "else_subgraph_index"], operands[1:])
-    if operator.name == "STABLEHLO_CASE":
+    if operator.builtin == "STABLEHLO_CASE":
         branches, index = options["branch_subgraph_indices"], operands[0].item()
         return call(branches[index if 0 <= index < len(branches) else -1], operands[1:])
-    if operator.name == "STABLEHLO_COMPOSITE":
+    if operator.builtin == "STABLEHLO_COMPOSITE":
         return call(options["decomposition_subgraph_index"], operands)
     for _ in range(most_rounds):
         if not call(options["cond_subgraph_index"], operands)[0].item():

@@ -94,11 +94,11 @@ def _value_range(info: TensorInfo, tensor: TensorRecord, subgraph: SubgraphRecor
         return 0, min(rows - 1, np.iinfo(dtype).max)
     if dtype.kind in "iu" and info.scale is None and dtype.itemsize > 2:
         return _COUNT_RANGE
-    if any(operator.name in _POSITIVE_DOMAIN for operator in readers):
+    if any(operator.builtin in _POSITIVE_DOMAIN for operator in readers):
         return _positive_part(info, low, high)
     if dtype.kind == "f":
         for operator in readers:
-            if operator.name == "QUANTIZE" and operator.outputs[0].quantization:
+            if operator.builtin == "QUANTIZE" and operator.outputs[0].quantization:
                 return _real_range(operator.outputs[0])
     return low, high
 
@@ -116,7 +116,7 @@ def _fewest_rows(tensor: TensorRecord, subgraph: SubgraphRecord) -> int | None:
     derived = {tensor}
     lengths = []
     for operator in subgraph.operators:
-        if derived.isdisjoint(operator.inputs) or operator.name == "SHAPE":
+        if derived.isdisjoint(operator.inputs) or operator.builtin == "SHAPE":
             continue
         indices, length = _index_operand(operator)
         if indices in derived:
@@ -128,7 +128,7 @@ def _fewest_rows(tensor: TensorRecord, subgraph: SubgraphRecord) -> int | None:
 
 def _index_operand(operator: OperatorRecord) -> tuple[TensorRecord | None, int]:
     """The operand that must be a valid index, if there is one, and its bound."""
-    match operator.name, operator.inputs:
+    match operator.builtin, operator.inputs:
         case "GATHER", (TensorRecord() as table, indices) if table.shape:
             return indices, table.shape[operator.options["axis"]]
         case "GATHER_ND", (TensorRecord() as table, TensorRecord() as indices) if indices.shape:

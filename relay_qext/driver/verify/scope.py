@@ -115,7 +115,7 @@ def build_scope(
     tolerances = find_tolerances(subject.file, fed={*fed, *subgraph.inputs})
     scope = Scope(subgraph, answers, build, arguments, fed, tolerances)
     for operator in subgraph.operators:
-        if operator.name in STEPPED and not operator.is_custom:
+        if operator.builtin in STEPPED and not operator.is_custom:
             try:
                 scope.callees[operator] = _look_inside(subject, scope, operator)
             except Error as reason:
@@ -129,9 +129,9 @@ def find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord 
     read = {*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)}
     for operator in subgraph.operators:
         # The interpreter never writes a result of WHILE that nothing reads, so its memory holds anything.
-        results = [tensor for tensor in operator.outputs if operator.name != "WHILE" or tensor in read]
+        results = [tensor for tensor in operator.outputs if operator.builtin != "WHILE" or tensor in read]
         states = [tensor for tensor in operator.inputs if tensor is not None and tensor.is_variable]
-        assigned = filter(None, operator.inputs[1:2]) if operator.name == "ASSIGN_VARIABLE" else ()
+        assigned = filter(None, operator.inputs[1:2]) if operator.builtin == "ASSIGN_VARIABLE" else ()
         for tensor in (*states, *assigned, *results):
             writers.setdefault(tensor, operator)
     writers = {tensor: None for tensor in subgraph.outputs if tensor not in writers} | writers

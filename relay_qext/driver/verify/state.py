@@ -21,7 +21,7 @@ def find_state_tensors(file: ModelFile, subgraph: SubgraphRecord) -> dict[str, T
     resources: dict[TensorRecord | None, _Resource] = {}
     assigned: dict[_Resource, TensorRecord] = {}
     for operator in subgraph.operators:
-        match operator.name, operator.inputs:
+        match operator.builtin, operator.inputs:
             case "VAR_HANDLE", _:
                 resources[operator.outputs[0]] = operator.options["container"], operator.options["shared_name"]
             case "ASSIGN_VARIABLE", (handle, TensorRecord() as value, *_) if handle in resources:
@@ -30,7 +30,7 @@ def find_state_tensors(file: ModelFile, subgraph: SubgraphRecord) -> dict[str, T
                 assigned.clear()
     variables = {tensor.name: tensor for tensor in subgraph.tensors if tensor.is_variable}
     # States that share a name are renamed by the compiler. They cannot be matched here, and are left out.
-    handles = (operator for graph in file.subgraphs for operator in graph.operators if operator.name == "VAR_HANDLE")
+    handles = (operator for graph in file.subgraphs for operator in graph.operators if operator.builtin == "VAR_HANDLE")
     every_resource = {(operator.options["container"], operator.options["shared_name"]) for operator in handles}
     uses = Counter([*variables, *(name for _, name in every_resource)])
     shown = variables | {name: value for (_, name), value in assigned.items()}
@@ -45,4 +45,4 @@ def _may_assign(file: ModelFile, operator: OperatorRecord) -> bool:
         for index in set(called_subgraphs(current)) - seen:
             seen.add(index)
             reached += file.subgraphs[index].operators
-    return any(current.name == "ASSIGN_VARIABLE" for current in reached)
+    return any(current.builtin == "ASSIGN_VARIABLE" for current in reached)

@@ -73,7 +73,7 @@ def summation_noise(operator: OperatorRecord, terms: NDArray[Any], result: NDArr
         return 0.0
     count = max(1, terms.size / result.size)
     noise_of_mean = float(np.finfo(terms.dtype).eps) * math.sqrt(count) * float(np.abs(finite).mean(dtype=np.float64))
-    return noise_of_mean * count if operator.name == "SUM" else noise_of_mean
+    return noise_of_mean * count if operator.builtin == "SUM" else noise_of_mean
 
 
 def _consequences(operator: OperatorRecord, file: ModelFile, known: _Lookup) -> Iterator[tuple[Hashable, float]]:
@@ -84,15 +84,15 @@ def _consequences(operator: OperatorRecord, file: ModelFile, known: _Lookup) -> 
         return
     operands = [tensor for tensor in operator.inputs if tensor is not None]
     inherited = max((known(tensor) for tensor in operands), default=EXACT)
-    if operator.name == "VAR_HANDLE":
+    if operator.builtin == "VAR_HANDLE":
         # A handle stands for its variable's contents, and all handles of one name share them.
         handle = operator.outputs[0]
         variable = operator.options["container"], operator.options["shared_name"]
         yield handle, known(variable)
         yield variable, known(handle)
-    elif operator.name == "ASSIGN_VARIABLE":
+    elif operator.builtin == "ASSIGN_VARIABLE":
         yield operands[0], inherited
-    elif operator.name not in _IGNORE_VALUES:
+    elif operator.builtin not in _IGNORE_VALUES:
         for result in (*operator.outputs, *(tensor for tensor in operands if tensor.is_variable)):
             yield result, _result_tolerance(operator, operands, result, inherited)
 
@@ -100,9 +100,9 @@ def _consequences(operator: OperatorRecord, file: ModelFile, known: _Lookup) -> 
 def _result_tolerance(
     operator: OperatorRecord, operands: list[TensorRecord], result: TensorRecord, inherited: float
 ) -> float:
-    if not _is_float(result) or operator.name in _ROUND_FLOATS:
+    if not _is_float(result) or operator.builtin in _ROUND_FLOATS:
         return EXACT if inherited == EXACT else MIXED
-    if operator.name in _NO_FLOAT_ARITHMETIC:
+    if operator.builtin in _NO_FLOAT_ARITHMETIC:
         return inherited
     has_quantized_weights = any(
         tensor.quantization and not _is_float(tensor) and tensor.data is not None for tensor in operands
@@ -115,13 +115,13 @@ def _result_tolerance(
 def _call_edges(operator: OperatorRecord, file: ModelFile, index: int) -> Iterator[tuple[Hashable, Hashable]]:
     """The (source, sink) pairs along which values pass into and out of one called subgraph."""
     callee = file.subgraphs[index]
-    arguments = operator.inputs[1:] if operator.name in ("IF", "STABLEHLO_CASE") else operator.inputs
+    arguments = operator.inputs[1:] if operator.builtin in ("IF", "STABLEHLO_CASE") else operator.inputs
     yield from zip(arguments, callee.inputs, strict=False)
-    if operator.name == "WHILE":
+    if operator.builtin == "WHILE":
         yield from zip(arguments, operator.outputs, strict=False)
         yield from zip(operator.outputs, callee.inputs, strict=False)
     # A condition passes nothing on: taking another branch is a difference that no tolerance should excuse.
-    if operator.name != "WHILE" or index == operator.options["body_subgraph_index"]:
+    if operator.builtin != "WHILE" or index == operator.options["body_subgraph_index"]:
         yield from zip(callee.outputs, operator.outputs, strict=False)
 
 
