@@ -52,7 +52,7 @@ class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
             return MatrixProduct(in_order=True)(by_unit, scales[:, None])[..., 0].transpose(1, 0)
 
         products = scaled_sum(batch_matmul(values, weight, 0, 0, 1, 1))
-        weight_sums = scaled_sum(np.sum(weight, -1, np.int32)[:, None])
+        weight_sums = scaled_sum(np.expand_dims(np.sum(weight, -1, np.int32), 1))
         return (products - rows.zero_points.astype(np.float32) * weight_sums) * rows.scales
 
 
@@ -79,7 +79,7 @@ class BlockwiseDense(Blockwise, name="blockwise_dense"):
             products = batch_matmul(values, weight, 0, 0, 1, 1)
         else:
             products = multiply_rows(values.astype(np.int64), weight.astype(np.int64))
-        centred = rows.centre(products.astype(np.int64), np.sum(weight, -1, np.int64)[:, None])
+        centred = rows.centre(products.astype(np.int64), np.expand_dims(np.sum(weight, -1, np.int64), 1))
         value_sums = np.sum(values.astype(np.int32) - rows.zero_points, -1, np.int32, keepdims=True)
         scales, zeros = (operand.astype(np.float64).transpose(1, 0)[:, None] for operand in (scales, zeros))
         terms = (centred.astype(np.float64) - zeros * value_sums.astype(np.float64)) * scales

@@ -115,7 +115,7 @@ def build_scope(
     tolerances = find_tolerances(subject.file, fed={*fed, *subgraph.inputs})
     scope = Scope(subgraph, answers, build, arguments, fed, tolerances)
     for operator in subgraph.operators:
-        if operator.builtin in STEPPED and not operator.is_custom:
+        if operator.builtin in STEPPED:
             try:
                 scope.callees[operator] = _look_inside(subject, scope, operator)
             except Error as reason:
