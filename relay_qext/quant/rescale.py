@@ -8,6 +8,7 @@ import numpy as np
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array
 from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away, shift_ties_up, widen, wrap_to_int32
+from relay_qext.quant.float_functions import round_ties_even
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,12 @@ def _round_float(value: Array, real: Array) -> Array:
     return round_ties_away(np.clip(value.astype(np.float64) * real, -(2.0**31), 2.0**31 - 1))
 
 
+def _round_float32_even(value: Array, real: Array) -> Array:
+    """Both factors and their product are rounded to float32, and that to an integer with ties to even."""
+    product = value.astype(np.float32) * np.asarray(real, np.float32)
+    return widen(round_ties_even(np.clip(product, -(2.0**31), 2.0**31 - 128)).astype(np.int32))
+
+
 def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
     """Relay's two modes: the product with the full mantissa, rounded once. It wraps to int32, as in Relay."""
 
@@ -92,8 +99,10 @@ def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Arra
 
 ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
     "DOUBLE": lambda value, real: round_twice(value, Multiplier.of(real)),
+    "DOUBLE_UP": lambda value, real: round_twice_up(value, Multiplier.of(real)),
     "WIDE": _round_wide,
     "FLOAT": _round_float,
+    "FLOAT32_EVEN": _round_float32_even,
     "UPWARD": _round_once(shift_ties_up),
     "TONEAREST": _round_once(shift_ties_away),
 }
