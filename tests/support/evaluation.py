@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from relay_qext.frontend.arithmetic import ARITHMETICS
 from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import read_model
 from relay_qext.transform.interface import Interface
 
 
-def evaluator(content):
+def evaluator(content, arithmetic="reference"):
     """A function like `Model.run`, which carries the state from call to call."""
-    graph = convert_file(read_model(content))
+    graph = convert_file(read_model(content), arithmetic=ARITHMETICS[arithmetic])
     state = list(Interface.of(graph).initial_values)
 
     def run(*feed):
