@@ -1,9 +1,11 @@
 """Puts our converter and our kernels behind TVM's own entry points, and takes them out again."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from relay_qext.backend import backend_for
 from relay_qext.frontend.converter import from_tflite
 from relay_qext.host.dialect import entry_points
 from relay_qext.transform.interface import recorded_output_names
@@ -23,7 +25,8 @@ def install() -> None:
     if _originals:
         return
     converters = entry_points.replacements(from_tflite, recorded_output_names)
-    for module, name, replacement in converters + entry_points.build_replacements(partition_for_build):
+    builds = entry_points.build_replacements(partition_for_build)
+    for module, name, replacement in converters + builds + entry_points.driver_replacements(_warn_if_untuned):
         _originals.append((module, name, getattr(module, name)))
         setattr(module, name, replacement)
 
@@ -45,3 +48,17 @@ def installed() -> Iterator[None]:
     finally:
         if not was_installed:
             uninstall()
+
+
+def untuned_note(target: str) -> str:
+    """For someone who has listed `qext` before a target that has no tuned kernels."""
+    return (
+        f"qext has no tuned kernels for {target!r}, so the code is exact but slow; "
+        "name a CPU, as in 'qext, llvm -mcpu=haswell'"
+    )
+
+
+def _warn_if_untuned(target: Any) -> None:
+    backend = backend_for(target)
+    if not backend.links_regions:
+        warnings.warn(untuned_note(backend.target.text), stacklevel=3)

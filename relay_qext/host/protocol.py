@@ -191,6 +191,9 @@ class EntryPoints(Protocol):
     def build_replacements(self, partition: Callable[[Module, Any], Module]) -> list[tuple[Any, str, Any]]:
         """The same for TVM's builds, whose stand-ins first pass the module and its target to `partition`."""
 
+    def driver_replacements(self, check_target: Callable[[Any], None]) -> list[tuple[Any, str, Any]]:
+        """The same for TVM's `tvmc`, which then passes `check_target` any target that is listed after `qext`."""
+
 
 class Qnn(Protocol):
     """Relay's own quantized operators. Relax has none, so there both functions return the module unchanged."""

@@ -6,8 +6,8 @@ import os
 import re
 from typing import Any
 
-from relay_qext.driver.cli import flags
-from relay_qext.driver.cli.terminal import progress_line
+from relay_qext.driver.cli import executors, flags
+from relay_qext.driver.cli.terminal import print_note, progress_line
 from relay_qext.errors import ArchiveError, Error, UnsupportedError
 
 SUMMARY = "compile a TFLite model into an archive"
@@ -16,11 +16,7 @@ _DUMP_FORMATS = ("relay", "relax", "tir", "ll", "asm", "cl", "cu")
 _DEFAULT_LAYOUT_OPERATORS = ["qext.conv2d"]
 _LAYOUT = re.compile(r"([A-Z][A-Za-z0-9]*)(?::([A-Z][A-Za-z0-9]*|default))?")
 _OPERATOR = re.compile(r"(relax\.)?(image|nn|qext|qnn|vision)\.\w+")
-_REFUSALS = {
-    "--executor": "a model is always one native call",
-    "--runtime": "an archive always runs on TVM's own runtime",
-    "--tuning-records": "the kernels need no tuning",
-}
+_REFUSALS = {"--tuning-records": "the kernels need no tuning, so leave it out"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,12 +65,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help="passes to skip, such as qext.TunedKernels",
     )
+    executors.add_flags(parser)
     flags.add_refusals(parser, _REFUSALS)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     path = arguments.file or _take_swallowed_file(arguments)
     layouts = _desired_layouts(arguments.desired_layout, arguments.desired_layout_ops)
+    executors.check_flags(arguments)
     target = flags.joined_target(arguments)
     is_standalone = arguments.output_format == "standalone"
     if arguments.module_name is not None and not is_standalone:
@@ -83,6 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.backend import backend_for
     from relay_qext.driver.compiler import CompileOptions, compile_with
     from relay_qext.driver.standalone import compile_standalone
+    from relay_qext.frontend.installation import untuned_note
     from relay_qext.runtime.executor.shared_object import find_compiler
     from relay_qext.runtime.files import write_atomically
 
@@ -90,6 +89,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.cross_compiler or (backend_for(target).needs_c_compiler and not is_standalone):
         find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
+    if flags.lists_qext(arguments.target):
+        backend = backend_for(target)
+        if not backend.links_regions and "llvm" in arguments.target:
+            print_note(untuned_note(backend.target.text))
 
     dumps: dict[str, str] = {}
     with progress_line() as progress, _pass_context(arguments):
@@ -169,11 +172,11 @@ def _pass_context(arguments: argparse.Namespace) -> Any:
         except (RuntimeError, TypeError, ValueError, AttributeError):
             raise Error(f"--pass-config: {value!r} is not a valid value for {key}") from None
     for name in arguments.disabled_pass:
-        _check_pass_name(name)
+        check_pass_name(name)
     return PassContext(opt_level=arguments.opt_level, config=config, disabled_pass=arguments.disabled_pass)
 
 
-def _check_pass_name(name: str) -> None:
+def check_pass_name(name: str) -> None:
     """TVM ignores a name that it does not know, so a misspelling would silently disable nothing."""
     from relay_qext.driver.disabled_passes import PASS_NAMES
     from relay_qext.runtime.tvm_runtime import global_function_names

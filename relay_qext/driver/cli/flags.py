@@ -9,6 +9,8 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.target.split_form import LLVM_OPTIONS, join_target
 
 _DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
+_LEADING_QEXT = re.compile(r"\s*qext\s*(,\s*|$)")
+_TARGET_LIST = re.compile(r"\s*[\w-]+\s*,|[^{]*,\s+\w")
 _SHAPE = re.compile(r"[\s,]*(.+?):\s*\[([^\[\]]*)\](?=[\s,]|$)", re.DOTALL)
 
 
@@ -20,7 +22,7 @@ def add_cross_compiler_flags(parser: argparse.ArgumentParser, links_for: str) ->
 def add_model_flags(parser: argparse.ArgumentParser, default_signature: str = "the first subgraph") -> None:
     """The flags that say which graph to compile, and for what."""
     parser.add_argument(
-        "--target", help="such as 'llvm -mcpu=haswell', or JSON (default: this machine's CPU; plain llvm is any CPU)"
+        "--target", help="such as '[qext,] llvm -mcpu=haswell', or JSON (default: this CPU; plain llvm is any CPU)"
     )
     for option, value_type in LLVM_OPTIONS.items():
         parser.add_argument(
@@ -50,12 +52,28 @@ def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) ->
         parser.add_argument(flag, action=Refuse, nargs="?", help=argparse.SUPPRESS)
 
 
+def lists_qext(target: str | None) -> bool:
+    return bool(_LEADING_QEXT.match(target or ""))
+
+
+def without_qext(target: str | None) -> str | None:
+    """The rest of a list such as `qext, llvm`. None, which means this CPU, if there is no more."""
+    match = _LEADING_QEXT.match(target or "")
+    return match.string[match.end() :] or None if match else target
+
+
 def joined_target(arguments: argparse.Namespace) -> str | dict[str, Any]:
-    """`--target` with the options of the split form added."""
+    """`--target` without a leading `qext`, and with the options of the split form added."""
+    target = without_qext(arguments.target)
+    if _TARGET_LIST.match(target or ""):
+        raise UnsupportedError(
+            f"--target {arguments.target!r}: a list is qext and then one target; "
+            "for other code generators on TVM 0.19, add --executor graph"
+        )
     values = {option: getattr(arguments, f"target_llvm_{option.replace('-', '_')}") for option in LLVM_OPTIONS}
     given = {option: value for option, value in values.items() if value is not None}
     try:
-        return join_target(arguments.target, given)
+        return join_target(target, given)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -7,7 +7,10 @@ import tarfile
 import zlib
 from collections.abc import Sequence
 
-from relay_qext.errors import Error
+from relay_qext.driver.cli import flags
+from relay_qext.driver.cli.compile import check_pass_name
+from relay_qext.driver.cli.executors import STOCK_EXECUTORS
+from relay_qext.errors import Error, UnsupportedError
 from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 _COMMANDS = ("compile", "run", "tune", "verify", "inspect")
@@ -17,7 +20,7 @@ _STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}
 
 
 def is_for_stock_driver(argv: Sequence[str]) -> bool:
-    """Whether the command involves tuning, another framework's model, or an archive that the stock driver wrote."""
+    """Whether the command involves tuning, TVM's executors, another framework's model, or one of TVM's archives."""
     if not HAS_COMPILER:
         return False
     from relay_qext.host.dialect import entry_points
@@ -30,7 +33,7 @@ def is_for_stock_driver(argv: Sequence[str]) -> bool:
         return any(map(_is_stock_archive, words))
     if command != "compile":
         return command == "tune"
-    if options.tuning_records is not None:
+    if options.tuning_records is not None or options.executor in STOCK_EXECUTORS:
         return True
     if options.model_format is not None:
         return bool(options.model_format.lower() != "tflite")
@@ -38,7 +41,7 @@ def is_for_stock_driver(argv: Sequence[str]) -> bool:
 
 
 def execute(argv: Sequence[str]) -> int:
-    """Run the stock driver, with our converter behind its TFLite frontend."""
+    """Run the stock driver, with our converter and our kernels behind it."""
     from relay_qext.frontend import installed
     from relay_qext.host.dialect import entry_points
 
@@ -46,15 +49,48 @@ def execute(argv: Sequence[str]) -> int:
     # The stock compiler would go on without the records, and say nothing.
     if "compile" in words and options.tuning_records and not os.path.isfile(options.tuning_records):
         raise Error(f"--tuning-records: there is no file {options.tuning_records!r}")
+    if "compile" in words:
+        _check_executor(options, argv)
+        for name in flags.comma_separated(options.disabled_pass or ""):
+            if name.startswith("qext."):
+                check_pass_name(name)
+        argv = [*argv, *_target_flag(options.target, argv)]
     assert entry_points.run_stock_driver is not None
     with installed():
         return entry_points.run_stock_driver(argv)
 
 
+def _check_executor(options: argparse.Namespace, argv: Sequence[str]) -> None:
+    """The stock driver would end in a traceback, or ignore the flag."""
+    if options.executor == "aot":
+        raise UnsupportedError("TVM's driver, which this command needs, cannot package aot: use --executor graph or vm")
+    if options.runtime == "crt":
+        raise UnsupportedError("--runtime crt is not supported: for code that needs no TVM, use -f standalone alone")
+    if options.executor == "vm" and any(word.startswith("--executor-") for word in argv):
+        raise UnsupportedError("--executor vm takes no --executor-* options")
+    if options.executor == "vm" and options.cross_compiler:
+        raise UnsupportedError("TVM's driver cannot cross-compile for its VM: use --executor aot or graph")
+
+
+def _target_flag(target: str | None, argv: Sequence[str]) -> list[str]:
+    """A last `--target`, for what the stock driver has no way to say: this CPU."""
+    from relay_qext.target.parsing import parse_target
+
+    rest = flags.without_qext(target)
+    if rest is None and any(word.startswith(("--target-llvm-mcpu", "--target-llvm-mtriple")) for word in argv):
+        rest = "llvm"
+    elif rest is None or "-mcpu=native" in rest:
+        rest = parse_target(rest).text
+    else:
+        return []
+    return ["--target", f"qext, {rest}" if flags.lists_qext(target) else rest]
+
+
 def _skim(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """The flags that choose the driver, and the words that may be the command or its file. Nothing is checked yet."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in "--tuning-records", "--model-format", "--output", "--outputs", "-o":
+    choosing = "--tuning-records", "--model-format", "--executor", "--runtime", "--target", "--cross-compiler"
+    for flag in *choosing, "--disabled-pass", "--output", "--outputs", "-o":
         parser.add_argument(flag, nargs="?")
     options, rest = parser.parse_known_args(argv)
     return options, [word for word in rest if not word.startswith("-")]

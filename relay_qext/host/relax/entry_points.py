@@ -7,6 +7,8 @@ from typing import Any
 
 import tvm
 
+from relay_qext.host.build_limits import check_is_unpartitioned
+from relay_qext.host.relax import regions
 from relay_qext.host.relax.expressions import tensor
 
 run_stock_driver = None
@@ -39,6 +41,12 @@ def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, 
     def build(mod: Any, target: Any = None, *arguments: Any, **options: Any) -> Any:
         if not options.get("system_lib") and options.get("exec_mode") != "compiled":  # neither finds external code
             mod = partition(mod, target or tvm.target.Target.current())
+        else:
+            check_is_unpartitioned(regions.symbols(mod), 'system_lib or exec_mode="compiled"')
         return stock(mod, target, *arguments, **options)
 
     return [(package, "build", build)]
+
+
+def driver_replacements(check_target: Callable[[Any], None]) -> list[tuple[Any, str, Any]]:
+    return []

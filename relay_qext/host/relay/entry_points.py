@@ -1,18 +1,19 @@
-"""TVM 0.19's entry points for a TFLite model: the converter, and `tvmc`, whose `load` calls it."""
+"""TVM 0.19's entry points for a TFLite model: the converter, the builds, and `tvmc`, which calls both."""
 
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import tvm
 from tvm import relay
 
-from relay_qext.graph.registered import PREFIX, REGISTERED
+from relay_qext.host.build_limits import check_is_unpartitioned
+from relay_qext.host.relay import regions, stock_driver
 from relay_qext.host.relay.expressions import tensor
 
-_DEFAULT_LAYOUT_OPERATORS = ("nn.conv2d", "nn.conv2d_transpose", "qnn.conv2d")
+run_stock_driver = stock_driver.run
+driver_replacements = stock_driver.replacements
 
 
 def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list[str]]) -> list[tuple[Any, str, Any]]:
@@ -29,11 +30,7 @@ def replacements(convert: Callable[..., Any], output_names: Callable[[Any], list
         module["main"] = module["main"].with_attr("output_tensor_names", names)
         return module, {name: tensor(value) for name, value in states.items()}
 
-    found: list[tuple[Any, str, Any]] = [(package, "from_tflite", from_tflite), (source, "from_tflite", from_tflite)]
-    with suppress(ImportError):  # tvmc has dependencies that the converter does without
-        transform = import_module("tvm.driver.tvmc.transform")
-        found.append((transform, "convert_graph_layout", _including_our_operators(transform.convert_graph_layout)))
-    return found
+    return [(package, "from_tflite", from_tflite), (source, "from_tflite", from_tflite)]
 
 
 def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, str, Any]]:
@@ -47,7 +44,10 @@ def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, 
         targets = tvm.target.Target.canon_multi_target_and_host(
             tvm.target.Target.target_or_current(target), target_host
         )
-        if len(targets) > 1 or tvm.transform.PassContext.current().config.get("tir.usmp.enable"):
+        if tvm.transform.PassContext.current().config.get("tir.usmp.enable"):
+            check_is_unpartitioned(regions.symbols(module), "USMP")
+            return module
+        if len(targets) > 1:
             return module
         bound = module.clone()
         if params:
@@ -60,6 +60,8 @@ def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, 
         runtime = options.get("runtime") or relay.backend.Runtime("cpp")
         if runtime.name == "cpp" and not dict(runtime._attrs).get("system-lib"):
             mod = partitioned(mod, target, target_host, options.get("params"))
+        else:
+            check_is_unpartitioned(regions.symbols(mod), "a system library or the crt runtime")
         return stock_build(self, mod, target, target_host, *rest, **options)
 
     @functools.wraps(stock_set_params)
@@ -72,27 +74,3 @@ def build_replacements(partition: Callable[[Any, Any], Any]) -> list[tuple[Any, 
         stock_lower(self, partitioned(mod, target, target_host, getattr(self, "qext_params", {})), target, target_host)
 
     return [(builder, "build", build), (compiler, "set_params", set_params), (compiler, "lower", lower)]
-
-
-def run_stock_driver(argv: Sequence[str]) -> int:
-    """TVM's own command line. Returns its exit code."""
-    return int(import_module("tvm.driver.tvmc.main")._main(list(argv)) or 0)
-
-
-def _including_our_operators(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Extend tvmc's layout conversion, so that a request for a `qnn` operator also applies to ours of that name."""
-
-    @functools.wraps(stock)
-    def convert_graph_layout(mod: Any, desired_layouts: Any, ops: Sequence[str] | None = None) -> Any:
-        names = list(_DEFAULT_LAYOUT_OPERATORS if ops is None else ops)
-        layouts = [desired_layouts] if isinstance(desired_layouts, str) else list(desired_layouts)
-        if len(layouts) == 1:
-            layouts *= len(names)
-        if len(layouts) != len(names):
-            return stock(mod, desired_layouts, ops)  # it raises the error that tvmc's users know
-        asked = dict(zip(names, layouts, strict=True))
-        ours = {name.replace("qnn.", PREFIX): layout for name, layout in asked.items()}
-        asked = {name: layout for name, layout in ours.items() if name in REGISTERED} | asked
-        return stock(mod, list(asked.values()), list(asked))
-
-    return convert_graph_layout
