@@ -9,10 +9,11 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import relay_qext as qext
 from docs import operators
 from relay_qext.driver.cli import main
 from relay_qext.frontend.table import CUSTOM_TABLE
-from tests.support.documentation import PAGES, ROOT, commands, examples
+from tests.support.documentation import PAGES, ROOT, commands, examples, python_examples
 from tests.support.tiny_models import CHAIN_INPUT, noise
 
 # The example with a farm of boards is run by tests/backend/test_rpc.py.
@@ -26,13 +27,15 @@ def folder(tmp_path, monkeypatch, chain_path):
         shutil.copy(chain_path, name)
     np.savez("inputs.npz", **{CHAIN_INPUT: noise()})
     Path("examples").symlink_to(ROOT / "examples")
+    yield
+    qext.uninstall()
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
 @mock.patch.dict(CUSTOM_TABLE)  # an example's converter must not reach the page of operators
 def test_python_examples_run(page, folder):
     namespace = {"__name__": __name__}
-    for example in examples(page, "python"):
+    for example in python_examples(page):
         exec(compile(example, str(page), "exec"), namespace)
     assert "qext" in namespace or "np" in namespace
 
