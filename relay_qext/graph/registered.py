@@ -7,21 +7,24 @@ from relay_qext.graph import Array, Operation
 from relay_qext.graph.layouts import LayoutRules
 
 PREFIX = "qext."
+FUNCTION_PREFIX = "qext_"  # of our attributes on functions, where Relay's parser takes no dot
 REGISTERED: dict[str, type["RegisteredOperation"]] = {}
 
 
 class RegisteredOperation(Operation, LayoutRules):
-    """A call's parameters travel as one string, since Relay's own attributes lose int64 and blur near floats."""
+    """A call's attributes are the only record of its operation, so a pass that changes one changes the result."""
 
     name: ClassVar[str]
     arity: ClassVar[int | None]  # None: any number of operands, passed as one tuple
     survives_canonicalize: ClassVar[bool] = False  # if so, only a build lowers it
 
-    def encode(self) -> str:
+    def encode(self) -> dict[str, Any]:
+        """The attributes of a call, in forms that the host keeps without loss."""
         raise NotImplementedError
 
     @classmethod
-    def decode(cls, text: str) -> Self:
+    def decode(cls, attributes: Any) -> Self:
+        """The inverse of `encode`. A name that starts with `PREFIX` is a pass's note, and is skipped."""
         raise NotImplementedError
 
     def canonicalize(self, *operands: Any, **_: Any) -> Array:
@@ -33,6 +36,7 @@ class RegisteredOperation(Operation, LayoutRules):
         return None
 
 
-@lru_cache(maxsize=256)
-def decode(name: str, text: str) -> RegisteredOperation:
-    return REGISTERED[name].decode(text)
+@lru_cache(maxsize=4096)
+def decode(name: str, attributes: Any) -> RegisteredOperation:
+    """The host's attributes are immutable and hash by address, and passes hand them on from call to call."""
+    return REGISTERED[name].decode({} if attributes is None else attributes)

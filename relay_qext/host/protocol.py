@@ -62,6 +62,8 @@ class Expressions(Protocol):
     @property
     def ModuleWriter(self) -> StartModule: ...
 
+    COMPARES_FLOATS_EXACTLY: bool  # in attributes
+
     def is_expression(self, value: object) -> bool: ...
 
     def tensor(self, value: Array) -> Any:
@@ -79,8 +81,8 @@ class Expressions(Protocol):
     def item(self, source: Expression, index: int) -> Expression:
         """One field of a tuple."""
 
-    def operator_call(self, name: str, arguments: Sequence[Expression], parameters: str) -> Expression:
-        """A call of one of our operators, with its encoded parameters."""
+    def operator_call(self, name: str, arguments: Sequence[Expression], attributes: dict[str, Any]) -> Expression:
+        """A call of one of our operators, with its encoded attributes."""
 
     def stored(self, expression: Expression) -> Expression:
         """The same value, which the host will not fuse into its readers."""
@@ -155,6 +157,12 @@ class Functions(Protocol):
 
     def without(self, module: Module, variables: Iterable[Expression]) -> Module:
         """A copy of the module that lacks these functions, and keeps all else."""
+
+    def with_calls_inlined(self, function: Expression, callees: Mapping[Expression, Expression]) -> Expression:
+        """`callees` gives the function for each expression whose calls are to be replaced by its body."""
+
+    def with_parameter_names(self, function: Expression, names: Sequence[str]) -> Expression:
+        """A structurally equal function."""
 
 
 class Regions(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.graph import DTYPES, Array, Graph, Tensor, TensorType, as_tuple, branch, originating, while_loop
 from relay_qext.graph.layouts import result_types
-from relay_qext.graph.registered import PREFIX, REGISTERED, decode
+from relay_qext.graph.registered import FUNCTION_PREFIX, REGISTERED, decode
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
@@ -39,7 +39,7 @@ def read_module(module: Any, entry: str = "main") -> Graph:
         inputs.append(Tensor(type, name=name))
     result = _Reader(module, functions, (entry,)).call(form, inputs)
     attributes = dict(functions[entry].attrs or {})
-    our_attributes = {str(key): str(value) for key, value in attributes.items() if key.startswith(PREFIX)}
+    our_attributes = {str(key): str(value) for key, value in attributes.items() if key.startswith(FUNCTION_PREFIX)}
     return Graph(tuple(inputs), as_tuple(list(flattened([result]))), our_attributes)
 
 
@@ -171,7 +171,7 @@ class _Reader:
         """One of our operators stays itself. A stock one becomes primitives if it can, and `Foreign` if not."""
         operands = list(flattened(arguments))
         if form.name in REGISTERED:
-            return decode(form.name, str(form.attributes["parameters"]))(*operands)
+            return decode(form.name, form.attributes)(*operands)
         result_type = expressions.type_of(call)
         if result_type is None:
             raise UnsupportedError(f"{form.name} gives no tensor of static shape; build it with TVM's own pipeline")

@@ -19,15 +19,15 @@ from relay_qext.graph import (
     identity,
     is_constant,
 )
-from relay_qext.graph.names import name_in_module
-from relay_qext.graph.registered import RegisteredOperation
+from relay_qext.graph.names import identifier, name_in_module
+from relay_qext.graph.registered import FUNCTION_PREFIX, RegisteredOperation
 from relay_qext.host.dialect import expressions, stock
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.protocol import ModuleWriter
 from relay_qext.host.safeguards import Stored
 
 # Marks the function of a loop or a branch, which belongs to its caller and can be read back into that one's graph.
-CONTROL_ATTRIBUTE = "qext.control"
+CONTROL_ATTRIBUTE = f"{FUNCTION_PREFIX}control"
 _CONTROL_ATTRIBUTES = {CONTROL_ATTRIBUTE: "1"}
 
 
@@ -78,7 +78,7 @@ def _define(writer: ModuleWriter, hint: str | None, graph: Graph, as_tuple: bool
     parameters = _parameters(graph.inputs)
     types = tuple(map(TensorType.of, graph.outputs))
     return writer.define(
-        "main" if hint is None else writer.unused_name(hint),
+        "main" if hint is None else writer.unused_name(identifier(hint)),
         parameters,
         types if as_tuple else types[0],
         lambda: write_expression(graph, parameters, writer, callees, as_tuple),

@@ -17,6 +17,7 @@ from relay_qext.op.arguments import (
     read_quantization,
     require,
 )
+from relay_qext.op.attributes import Attributes
 from relay_qext.op.layout import Order, Pointwise, moved_quantization
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away
@@ -32,6 +33,12 @@ class Binary(Pointwise):
     rhs: Quantization
     output: Quantization
     activation: str | None
+
+    axis_attributes: ClassVar = {"lhs": "lhs_axis", "rhs": "rhs_axis"}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        return super().from_attributes(attributes | {"activation": read_activation(attributes.get("activation"))})
 
     def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         check_dtype(lhs.dtype, QUANTIZED, "lhs")

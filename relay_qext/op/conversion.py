@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from relay_qext.op.arguments import (
     read_rounding,
     require,
 )
+from relay_qext.op.attributes import Attributes
 from relay_qext.op.layout import Pointwise, Relayout
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import every_value, limits, look_up, round_ties_away
@@ -32,6 +33,8 @@ _INTEGERS = (*QUANTIZED, "int32")
 class Quantize(Pointwise, name="quantize"):
     output: Quantization
     out_dtype: str
+
+    axis_attributes: ClassVar = {"output": "axis"}
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, ("float32",), "data")
@@ -67,6 +70,8 @@ class Dequantize(Pointwise, name="dequantize"):
     input: Quantization
     out_dtype: str
 
+    axis_attributes: ClassVar = {"input": "axis"}
+
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, _INTEGERS, "data")
         check_dtype(self.out_dtype, ("float32", "float16"), "out_dtype")
@@ -95,6 +100,12 @@ class Requantize(Pointwise, name="requantize"):
     output: Quantization
     rounding: str
     out_dtype: str
+
+    axis_attributes: ClassVar = {"input": "axis", "output": "axis"}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        return super().from_attributes(attributes | {"rounding": read_rounding(attributes.get("rounding")) or "DOUBLE"})
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, _INTEGERS, "data")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
+from relay_qext.op.attributes import Attributes, take
 from relay_qext.op.layout import Relayout, Spatial, requested_order
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear
 from relay_qext.op.operator import Expression, constructor
@@ -38,6 +39,15 @@ class Windowed(Linear, Spatial):
     kernel_layout: str
 
     layout_field = "data_layout"
+
+    def to_attributes(self) -> Attributes:
+        return super().to_attributes() | {"out_layout": ""}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        names = "kernel_size", "channels", "strides", "padding", "dilation", "groups", "data_layout", "kernel_layout"
+        window = read_window(*(take(attributes, name) for name in (*names, "out_layout")))
+        return super().from_attributes(attributes | dict(zip(names, window, strict=True)))
 
     def convert(self, layouts: Sequence[str], *operands: TensorType) -> Relayout:
         """The second layout is the kernel's. Its scales always belong to the O axis, so they need no change."""

@@ -4,7 +4,7 @@ A prime marks a centred value: x' is x less its zero point.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from relay_qext.op.arguments import (
     read_rounding,
     require,
 )
+from relay_qext.op.attributes import Attributes
 from relay_qext.op.operator import Operator
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
@@ -41,6 +42,11 @@ class Linear(Operator):
     accumulator: str | None
 
     default_roundings: ClassVar[dict[str, str]] = {"int32": "DOUBLE", "int64": "WIDE"}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        activation, rounding = read_activation(attributes.get("activation")), read_rounding(attributes.get("rounding"))
+        return super().from_attributes(attributes | {"activation": activation, "rounding": rounding})
 
     def accumulator_for(self, data_dtype: str) -> str:
         return self.accumulator or ("int64" if data_dtype == "int16" else "int32")

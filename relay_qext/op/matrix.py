@@ -82,6 +82,8 @@ def product_shape(left: TensorType, right: TensorType) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class BatchMatMul(Linear, name="batch_matmul"):
+    attribute_names: ClassVar = {"input": "x", "kernel": "y"}
+
     def result_type(self, left: TensorType, right: TensorType) -> TensorType:
         shape = product_shape(left, right)
         return self.checked_result(shape, shape[-1], left, right, TensorType.of(NO_BIAS))

@@ -1,11 +1,9 @@
 """What all `qext.*` operators share: registration, parameters that survive the host, and errors that name them."""
 
 import inspect
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from enum import Enum
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -13,7 +11,8 @@ from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, ResultType, TensorType
 from relay_qext.graph.registered import PREFIX, RegisteredOperation
 from relay_qext.op import registration
-from relay_qext.quant.parameters import Quantization
+from relay_qext.op.attributes import NamedAttributes
+from relay_qext.op.stored_values import from_stored, to_stored
 
 # An expression of the host. An operator also takes graph tensors, as the converter passes them, and NumPy arrays.
 Expression: TypeAlias = Any
@@ -24,10 +23,10 @@ Result = TypeVar("Result")
 
 @dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
-class Operator(RegisteredOperation):
+class Operator(RegisteredOperation, NamedAttributes):
     """The base of every `qext.*` operator. `class Swish(Operator, name="swish")` registers `qext.swish` with the host.
 
-    A subclass is a frozen dataclass, with or without the decorator, and its fields are the operator's parameters.
+    A subclass is a frozen dataclass, with or without the decorator, and its fields are the attributes of its calls.
     They hold None, booleans, numbers, strings, `Quantization`s and tuples of those. A subclass defines two methods,
     each with one argument for each operand: `result_type`, on `TensorType`s, and `canonicalize`, in NumPy's terms.
 
@@ -67,16 +66,25 @@ class Operator(RegisteredOperation):
             return registration.call_on_host(self, operands)
         return super().__call__(*operands)
 
-    def encode(self) -> str:
-        """The parameters as JSON, which keeps every bit of an integer or a float."""
-        parameters = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name, value in parameters.items():
-            _check_storable(value, f"{self.name}: the field {name!r}")
-        return json.dumps(parameters, default=vars)
+    def encode(self) -> dict[str, Any]:
+        return self._each(to_stored, self.to_attributes().items())
 
     @classmethod
-    def decode(cls, text: str) -> Self:
-        return cls(**{name: _from_json(value) for name, value in json.loads(text).items()})
+    def decode(cls, attributes: Any) -> Self:
+        _make_dataclass(cls)
+        values = cls._each(from_stored, (pair for pair in attributes.items() if not pair[0].startswith(PREFIX)))
+        with _errors_prefixed_with(cls.name):
+            return cls.from_attributes(values)
+
+    @classmethod
+    def _each(cls, convert: Callable[[Any], Any], pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        converted = {}
+        for name, value in pairs:
+            try:
+                converted[str(name)] = convert(value)
+            except OperatorError as error:
+                raise OperatorError(f"{cls.name}: the field {str(name)!r} {error}") from None
+        return converted
 
 
 def constructor(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -109,21 +117,3 @@ def _errors_prefixed_with(name: str) -> Iterator[None]:
         if str(error).startswith(PREFIX):
             raise
         raise OperatorError(f"{name}: {error}") from None
-
-
-def _check_storable(value: Any, what: str) -> None:
-    """Refuse a value that `_from_json` would not give back. A list is let through, and comes back as a tuple."""
-    if type(value) in (tuple, list):
-        for item in value:
-            _check_storable(item, what)
-    elif isinstance(value, Enum) or not isinstance(value, int | float | str | Quantization | None):
-        raise OperatorError(
-            f"{what} holds a value of type {type(value).__name__}, which cannot be stored in a call; "
-            "use None, bool, int, float, str, Quantization or a tuple of those, and pass an array as an operand"
-        )
-
-
-def _from_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return Quantization(tuple(value["scales"]), tuple(value["zero_points"]), value["axis"])
-    return tuple(map(_from_json, value)) if isinstance(value, list) else value

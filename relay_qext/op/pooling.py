@@ -1,7 +1,7 @@
 """Average and maximum over windows. Both work on the raw integers, and requantize only if asked to."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,6 +22,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
+from relay_qext.op.attributes import Attributes, take
 from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Spatial
 from relay_qext.op.operator import Expression, constructor
@@ -41,6 +42,16 @@ class Pool2D(Spatial):
     ceil_mode: bool
     layout: str
     activation: str | None
+
+    def to_attributes(self) -> Attributes:
+        return super().to_attributes() | {"out_layout": ""}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        names = "pool_size", "strides", "padding", "dilation", "ceil_mode", "layout"
+        window = _read_window(*(take(attributes, name) for name in (*names, "out_layout")))
+        attributes["activation"] = read_activation(attributes.get("activation"))
+        return super().from_attributes(attributes | dict(zip(names, window, strict=True)))
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, QUANTIZED, "data")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Reduction(Operator):
     output: Quantization
     axes: tuple[int, ...] | None  # None: all of them
     keepdims: bool
+
+    attribute_names: ClassVar = {"axes": "axis"}
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, QUANTIZED, "data")

@@ -28,25 +28,25 @@ def register_operator(operation: type[RegisteredOperation], canonical: bool = Tr
         return
     REGISTERED[name] = operation
 
-    def infer(parameters: str, types: Sequence[TensorType]) -> Any:
-        return decode(name, parameters).infer(*types)
+    def infer(attributes: Any, types: Sequence[TensorType]) -> Any:
+        return decode(name, attributes).infer(*types)
 
-    def lower(parameters: str, arguments: Sequence[Any], types: Sequence[TensorType], writer: Any) -> Any:
+    def lower(attributes: Any, arguments: Sequence[Any], types: Sequence[TensorType], writer: Any) -> Any:
         constants = [constant_value(argument) for argument in arguments]
         if all(value is not None for value in constants):
             constants[0] = None  # a lowering rule must return a call, so leave the folding to the host
         operands = [Tensor(type) if value is None else value for type, value in zip(types, constants, strict=True)]
         variable_indices = [index for index, value in enumerate(constants) if value is None]
-        results = as_tuple(decode(name, parameters).canonicalize(*operands))
+        results = as_tuple(decode(name, attributes).canonicalize(*operands))
         graph = expand(Graph(tuple(operands[index] for index in variable_indices), results))
         arguments = [arguments[index] for index in variable_indices]
-        result_type = infer(parameters, types)
+        result_type = infer(attributes, types)
         if needs_portable_code(graph):
             return writer.call_portable(name, PortableCode(graph), arguments, result_type)
         return write_expression(safeguarded(graph), arguments, writer, as_tuple=isinstance(result_type, tuple))
 
-    def portable_code(parameters: str, types: Sequence[TensorType]) -> PortableCode:
-        return PortableCode(Graph.trace(decode(name, parameters), *types))
+    def portable_code(attributes: Any, types: Sequence[TensorType]) -> PortableCode:
+        return PortableCode(Graph.trace(decode(name, attributes), *types))
 
     registration.register_operator(name, operation.arity, infer, lower if canonical else None, portable_code)
     layout.register_rules(operation)

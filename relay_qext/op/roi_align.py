@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
+from relay_qext.op.attributes import Attributes
 from relay_qext.op.layout import Spatial
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import divide_ties_away, round_ties_away, widen
@@ -54,6 +55,14 @@ class RoiAlign(Spatial, name="roi_align"):
     sample_ratio: int  # -1: about one sample for each pixel
     layout: str
     mode: str
+
+    def to_attributes(self) -> Attributes:
+        return super().to_attributes() | {"mode": self.mode.lower()}
+
+    @classmethod
+    def from_attributes(cls, attributes: Attributes) -> Self:
+        mode = read_choice(attributes.get("mode"), ("AVG", "MAX"), "mode")
+        return super().from_attributes(attributes | {"mode": mode})
 
     def result_type(self, data: TensorType, rois: TensorType) -> TensorType:
         check_dtype(data.dtype, QUANTIZED, "data")

@@ -5,6 +5,7 @@ from relay_qext.transform.canonicalize import Canonicalize
 from relay_qext.transform.convert_layout import ConvertLayout
 from relay_qext.transform.link import Link
 from relay_qext.transform.partition import Partition
+from relay_qext.transform.plain_names import PlainNames
 from relay_qext.transform.rewrite.alone import apply_rewrites, print_graph
 from relay_qext.transform.rewrite.table import REWRITES
 from relay_qext.transform.select_kernels import SelectKernels
@@ -19,6 +20,7 @@ __all__ = [
     "FromStockQnn",
     "Link",
     "Partition",
+    "PlainNames",
     "RemoveUnreachable",
     "SelectKernels",
     "apply_rewrites",

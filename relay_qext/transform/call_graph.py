@@ -117,7 +117,7 @@ def _mentions(function: Any, symbols: Mapping[str, str]) -> Iterator[str]:
         if isinstance(form, forms.Global):
             yield form.name
         elif isinstance(form, forms.OperatorCall) and form.name == KernelCall.name:
-            yield KernelCall.decode(str(form.attributes["parameters"])).function
+            yield KernelCall.decode(form.attributes).function
         elif isinstance(form, forms.OperatorCall | forms.Other):
             for reference in functions.hidden_references(expression):
                 if not isinstance(reference, str):

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.graph import Array, Graph
+from relay_qext.graph.registered import FUNCTION_PREFIX
+from relay_qext.op.stored_values import escaped, unescaped
 from relay_qext.quant.parameters import Quantization
 from relay_qext.runtime.manifest import TensorInfo
 
-_ATTRIBUTE = "qext.interface"
+_ATTRIBUTE = f"{FUNCTION_PREFIX}interface"
+_OTHER_QUOTES = str.maketrans("'\"", "\"'")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Interface:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
         values = [value.tolist() if np.unique(value).size > 1 else _only_value(value) for value in self.initial_values]
         status = {"failures": self.failures, "has_work_limit": self.has_work_limit} if self.has_status else {}
-        return {_ATTRIBUTE: json.dumps(groups | {"initial_values": values} | status)}
+        return {_ATTRIBUTE: _to_text(groups | {"initial_values": values} | status)}
 
     @classmethod
     def of(cls, graph: Graph) -> "Interface":
@@ -47,7 +50,7 @@ class Interface:
         )
         if _ATTRIBUTE not in graph.attributes:
             return plain
-        stored = json.loads(graph.attributes[_ATTRIBUTE])
+        stored = _from_text(graph.attributes[_ATTRIBUTE])
         inputs, outputs, states = (tuple(map(_tensor_info, stored[name])) for name in ("inputs", "outputs", "states"))
         if _types(inputs + states + outputs + states) != _types(plain.inputs + plain.outputs):
             return plain
@@ -65,7 +68,7 @@ def is_converted(function: Any) -> bool:
 
 def recorded_output_names(module: Any) -> list[str]:
     """The names of a converted module's results: the outputs, and then the new states."""
-    stored = json.loads(str(module["main"].attrs[_ATTRIBUTE]))
+    stored = _from_text(str(module["main"].attrs[_ATTRIBUTE]))
     return [tensor["name"] for tensor in stored["outputs"] + stored["states"]]
 
 
@@ -75,6 +78,15 @@ def describe(name: str, value: Array, quantization: Quantization | None = None) 
     if quantization.per_channel:
         return TensorInfo(name, value.shape, value.dtype.name, quantization.scales, quantization.zero_points)
     return TensorInfo(name, value.shape, value.dtype.name, quantization.scale, quantization.zero_point)
+
+
+def _to_text(record: dict[str, Any]) -> str:
+    """JSON with its two kinds of quotes exchanged, since Relay prints a string between double quotes as it is."""
+    return escaped(json.dumps(record).translate(_OTHER_QUOTES))
+
+
+def _from_text(text: str) -> Any:
+    return json.loads(unescaped(text).translate(_OTHER_QUOTES))
 
 
 def _input_names(graph: Graph) -> list[str]:

@@ -115,7 +115,7 @@ class Holder(KeepsType, name="test_holder"):
 @pytest.mark.parametrize("value", [None, True, 2**63 + 1, 0.1, -np.inf, 'a "b"', ((1, 2.0), ())], ids=repr)
 def test_a_field_is_stored_without_loss(value):
     call = Holder(value)(variable((4,), "int8"))
-    assert repr(Holder.decode(str(call.attrs["parameters"])).value) == repr(value)
+    assert repr(Holder.decode(call.attrs).value) == repr(value)
 
 
 @pytest.mark.parametrize("value", [DATA, np.float32(1), {"a": 1}, (1, {2}), np.tanh, IntEnum("Mode", "A").A], ids=repr)

@@ -93,7 +93,7 @@ def _quantized_dense(layer: Layer, rows: Array) -> Array:
         zero_point = applied_zero_point(layer, zero_point)
     quantization = operand_quantization(layer.quantized(0), (scale, zero_point))
     keywords = requantization(layer, accumulator, kernel)
-    return op.dense(rows, weight, *quantization, bias=bias, activation=layer.activation, **keywords)
+    return op.dense(rows, weight, *quantization, weight.shape[0], bias=bias, activation=layer.activation, **keywords)
 
 
 def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
@@ -108,7 +108,8 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
     weight = stored.astype(np.int8).reshape(units // 4, depth // 16, 4, 16).transpose(0, 2, 1, 3).reshape(units, depth)
     quantization = operand_quantization((layer.quantized(0)[0], 128), (weight_quantization(layer, 0)[0], 0))
     keywords = requantization(layer, "int32", "FULLY_CONNECTED with shuffled weights")
-    result = op.dense(rows, weight, *quantization, bias=bias_of(layer, 2), activation=layer.activation, **keywords)
+    bias = bias_of(layer, 2)
+    result = op.dense(rows, weight, *quantization, weight.shape[0], bias=bias, activation=layer.activation, **keywords)
     workspace = (rows ^ 128).reshape(rows.shape[0], depth // 16, 16).transpose(1, 0, 2)
     return result, workspace.reshape(rows.shape)
 
@@ -128,7 +129,7 @@ def batch_matmul(layer: Layer) -> Array:
         return _float_product(layer, rows, column_axis)
     columns = np.swapaxes(right, column_axis, -2)
     if layer.output.dtype == "int32":
-        return op.batch_matmul(rows, columns, 0, 0, 1, 1)
+        return op.batch_matmul(rows, columns, 0, 0, 1, 1, "int32")
     quantization = operand_quantization(layer.quantized(0), layer.quantized(1))
     keywords = requantization(layer, "int64" if left.dtype == "int16" else "int32")
     if np.ndim(layer.quantized(1)[0]):

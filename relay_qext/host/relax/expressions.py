@@ -10,6 +10,7 @@ from tvm import relax, s_tir, tirx
 from relay_qext.graph import ResultType, TensorType
 from relay_qext.host import forms
 
+COMPARES_FLOATS_EXACTLY = True
 _OPAQUE = 8  # the operator pattern of a function that must not be fused
 
 
@@ -41,8 +42,8 @@ def item(source: Any, index: int) -> Any:
     return relax.TupleGetItem(source, index)
 
 
-def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
-    return relax.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("ir.DictAttrs", parameters=parameters))
+def operator_call(name: str, arguments: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    return relax.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("ir.DictAttrs", **attributes))
 
 
 def stored(expression: Any) -> Any:

@@ -1,6 +1,6 @@
-"""A Relax module's functions: the references between them that `dissect` does not show, and their removal."""
+"""A Relax module's functions: the references between them that `dissect` does not show, and changes to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tvm
@@ -35,3 +35,12 @@ def without(module: Any, variables: Iterable[Any]) -> Any:
     for variable in variables:
         del smaller[variable]
     return smaller
+
+
+def with_calls_inlined(function: Any, callees: Mapping[Any, Any]) -> Any:
+    return function.inline_functions({name: body for name, body in callees.items() if name is not body})
+
+
+def with_parameter_names(function: Any, names: Sequence[str]) -> Any:
+    renamed = {old: relax.Var(name, old.ty) for old, name in zip(function.params, names, strict=True)}
+    return tvm_ffi.structural_map(function, (relax.Var, lambda variable: renamed.get(variable, variable)))

@@ -24,7 +24,7 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
 
     def infer_layout(call: Any, desired: Any, known: Any) -> Any:
         """`desired` holds the user's requests, and `known` the layouts that the pass has chosen for variables."""
-        operation = decode(name, str(call.attrs["parameters"]))
+        operation = decode(name, call.attrs)
         declared = call.args[0].ty.fields if takes_tuple else [argument.ty for argument in call.args]
         types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]
         arriving = [order for argument in call.args for order in _arriving_orders(argument, known)]
@@ -41,7 +41,7 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
             for index, order in enumerate(chosen.operands)
         ]
         outputs = list(map(_decision, chosen.results))
-        attributes = make_node("ir.DictAttrs", parameters=chosen.operation.encode())
+        attributes = make_node("ir.DictAttrs", **chosen.operation.encode())
         return _answer(
             [inputs] if takes_tuple else inputs,
             [outputs] if isinstance(result, tuple) else outputs,

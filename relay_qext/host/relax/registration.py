@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import tvm
 import tvm_ffi
 from tvm import relax
 from tvm.ir import Op, register_op_attr
@@ -33,7 +34,7 @@ def register_operator(
         return types
 
     def infer_type(call: Any, builder: Any) -> Any:
-        return to_host_type(infer(str(call.attrs["parameters"]), operand_types(call)))
+        return to_host_type(infer(call.attrs, operand_types(call)))
 
     def legalize(builder: Any, call: Any) -> Any:
         assert lower is not None
@@ -44,12 +45,21 @@ def register_operator(
             arguments = [
                 packed.fields[index] if is_literal else builder.emit(packed[index]) for index in range(len(types))
             ]
-        return lower(str(call.attrs["parameters"]), arguments, types, ModuleWriter({}, builder))
+        return lower(call.attrs, arguments, types, ModuleWriter({}, builder))
+
+    def legalize_or_fold(builder: Any, call: Any) -> Any:
+        """FoldConstant evaluates a call of constants only if this gives it one call of TIR."""
+        arguments, types = list(getattr(call.args[0], "fields", call.args)), operand_types(call)
+        are_constants = all(isinstance(argument, tvm.ir.GenericConst) for argument in arguments)
+        if not (are_constants and all(type.size for type in types)) or REGISTERED[name].survives_canonicalize:
+            return legalize(builder, call)
+        code = portable_code(call.attrs, types)
+        return ModuleWriter({}, builder).call_portable(name, code, arguments, infer(call.attrs, types))
 
     register_op_attr(name, "FPurity", True)
     register_op_attr(name, "FInferType", infer_type)
     if lower:
-        register_op_attr(name, "FLegalize", legalize)
+        register_op_attr(name, "FLegalize", legalize_or_fold)
     if lower and not REGISTERED[name].survives_canonicalize:
         register_op_attr(name, _CANONICALIZE, legalize)
 

@@ -10,6 +10,8 @@ from tvm import relay, tir
 from relay_qext.graph import ResultType, TensorType
 from relay_qext.host import forms
 
+COMPARES_FLOATS_EXACTLY = False
+
 
 def is_expression(value: object) -> bool:
     return isinstance(value, relay.Expr | relay.TupleWrapper)
@@ -39,8 +41,8 @@ def item(source: Any, index: int) -> Any:
     return relay.TupleGetItem(source, index)
 
 
-def operator_call(name: str, arguments: Sequence[Any], parameters: str) -> Any:
-    return relay.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("DictAttrs", parameters=parameters))
+def operator_call(name: str, arguments: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    return relay.Call(tvm.ir.Op.get(name), list(arguments), tvm.ir.make_node("DictAttrs", **attributes))
 
 
 def stored(expression: Any) -> Any:

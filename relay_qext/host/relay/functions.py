@@ -1,10 +1,13 @@
-"""A Relay module's functions: the references between them that `dissect` does not show, and their removal."""
+"""A Relay module's functions: the references between them that `dissect` does not show, and changes to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tvm
 from tvm import relay, tir
+
+from relay_qext.host.relay.expressions import Mutator
+from relay_qext.host.walk import walk
 
 
 def hidden_references(expression: Any) -> list[Any]:
@@ -32,3 +35,17 @@ def without(module: Any, variables: Iterable[Any]) -> Any:
     for variable in variables:
         remove(smaller, variable)
     return smaller
+
+
+def with_calls_inlined(function: Any, callees: Mapping[Any, Any]) -> Any:
+    mutator = Mutator()
+    for expression, _ in walk(function):
+        result = mutator.visit(expression)
+        if isinstance(expression, relay.Call) and (callee := callees.get(expression.op)) is not None:
+            mutator.memo_map[expression] = relay.bind(callee.body, dict(zip(callee.params, result.args, strict=True)))
+    return result
+
+
+def with_parameter_names(function: Any, names: Sequence[str]) -> Any:
+    renamed = {old: relay.Var(name, old.type_annotation) for old, name in zip(function.params, names, strict=True)}
+    return relay.function.FunctionWithFields(function, list(renamed.values()), relay.bind(function.body, renamed))

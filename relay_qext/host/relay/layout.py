@@ -15,10 +15,11 @@ from tvm.relay.transform.infer_layout_utils import InferCorrectLayoutOutput
 
 from relay_qext.graph import TensorType, layouts
 from relay_qext.graph.layouts import LayoutRules, Order, order_between, permuted, unmoved
-from relay_qext.graph.registered import RegisteredOperation, decode
+from relay_qext.graph.registered import PREFIX, RegisteredOperation, decode
 from relay_qext.host.relay.expressions import from_host_type, with_types
 
 _ROI_ALIGN = "vision.roi_align"
+_DESIRED = f"{PREFIX}desired"
 _ABOVE_STOCK = 11  # a priority; TVM registers its own hooks at 10
 _SCALAR = "C"  # an empty layout would count as undefined
 
@@ -27,7 +28,7 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
     name = operation_type.name
 
     def infer_layout(attributes: Any, new_layouts: Any, old_layouts: Any, argument_types: Any) -> Any:
-        operation = decode(name, str(attributes["parameters"]))
+        operation = decode(name, attributes)
         declared = argument_types[0].fields if operation.arity is None else argument_types
         types = [type for type in map(from_host_type, declared) if isinstance(type, TensorType)]
         if len(old_layouts) != len(types):  # a tuple that is not written out has no layouts
@@ -42,19 +43,19 @@ def register_rules(operation_type: type[RegisteredOperation]) -> None:
         if not new_layouts:  # the first question
             return _answer(inputs, outputs, attributes)
         arriving = list(map(order_between, old, _names(new_layouts), [type.rank for type in types]))
-        desired = list(map(str, attributes["desired"])) if "desired" in attributes.keys() else []  # noqa: SIM118
+        desired = list(map(str, attributes.get(_DESIRED, [])))
         chosen = layouts.choose(operation, types, arriving, desired)
         if chosen is None or all(order == unmoved(len(order)) for order in chosen.operands + chosen.results):
             return _declined(attributes)
         return _answer(
             list(map(_moved, inputs, chosen.operands)),
             list(map(_moved, outputs, chosen.results)),
-            make_node("DictAttrs", parameters=chosen.operation.encode()),
+            make_node("DictAttrs", **chosen.operation.encode()),
         )
 
     def note_request(attributes: Any, arguments: Any, tensors: Any, desired: Any) -> Any:
         """Only note the request in the call. The second question acts on it, as it knows the producers' layouts."""
-        noted = make_node("DictAttrs", parameters=attributes["parameters"], desired=desired)
+        noted = make_node("DictAttrs", **dict(attributes.items()), **{_DESIRED: desired})
         return relay.Call(Op.get(name), arguments, noted)
 
     register_op_attr(name, "FInferCorrectLayout", infer_layout)

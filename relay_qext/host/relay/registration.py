@@ -30,9 +30,10 @@ def register_operator(
 
     def type_relation(argument_types: Sequence[Any], attributes: Any) -> Any:
         first = argument_types[0]
-        if isinstance(first, relay.TupleType) and any(isinstance(part, relay.IncompleteType) for part in first.fields):
+        parts = first.fields if isinstance(first, relay.TupleType) else argument_types
+        if any(isinstance(part, relay.IncompleteType) for part in parts):
             return None  # the solver comes back when it knows more
-        return to_host_type(infer(str(attributes["parameters"]), operand_types(list(argument_types))))
+        return to_host_type(infer(attributes, operand_types(list(argument_types))))
 
     def canonicalize(attributes: Any, arguments: Sequence[Any], argument_and_result_types: Sequence[Any]) -> Any:
         assert lower is not None
@@ -43,14 +44,14 @@ def register_operator(
             arguments = [
                 packed.fields[index] if is_literal else relay.TupleGetItem(packed, index) for index in range(len(types))
             ]
-        result = lower(str(attributes["parameters"]), list(arguments), types, ModuleWriter({}))
+        result = lower(attributes, list(arguments), types, ModuleWriter({}))
         if result is None or isinstance(result, relay.Tuple):  # a rule must give a call, so the operator stays
             return None
         return result if isinstance(result, relay.Call) else relay.copy(result)
 
     def compute(attributes: Any, inputs: Sequence[Any], result_type: Any) -> Any:
         types = [TensorType(tuple(map(int, tensor.shape)), tensor.dtype) for tensor in inputs]
-        return _as_extern(portable_code(str(attributes["parameters"]), types), list(inputs))
+        return _as_extern(portable_code(attributes, types), list(inputs))
 
     def strategy(*_: Any) -> Any:
         """For the calls that no rule has lowered: loops, and everything at `opt_level` 0."""

@@ -13,6 +13,7 @@ from relay_qext.target.parsing import parse_target
 from relay_qext.transform.call_graph import CallGraph
 from relay_qext.transform.link import plan_program
 from relay_qext.transform.partition.claims import Dataflow, is_worth_reading
+from relay_qext.transform.partition.composites import with_composites_inlined
 from relay_qext.transform.partition.grouping import Region, group_into_regions
 from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
 from relay_qext.transform.select_kernels import SelectKernels
@@ -50,7 +51,7 @@ def _has_a_back_end(target: Any) -> bool:
 def _partition(original: Module, backend: Backend | None) -> Module:
     if backend is None or not backend.links_regions or not is_enabled("TunedKernels", opt_level=1):
         return original
-    module = FromStockQnn()(original) if is_enabled("FromStockQnn") else original
+    module = with_composites_inlined(FromStockQnn()(original) if is_enabled("FromStockQnn") else original)
     calls = CallGraph(module)
     inner = _parts_of_control_flow(module, calls)
     pending = [name for group in calls.strongly_connected_components() for name in group]  # the callers are last

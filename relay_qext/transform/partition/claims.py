@@ -32,10 +32,11 @@ from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, regions
 from relay_qext.host.foreign import Foreign
 from relay_qext.host.reader import Value, flattened, read_definitions
-from relay_qext.host.walk import parts_of, walk
+from relay_qext.host.walk import parts_of
 from relay_qext.host.writer import CONTROL_ATTRIBUTE
 from relay_qext.transform.interface import is_converted
 from relay_qext.transform.kernel_call import KernelCall
+from relay_qext.transform.partition.composites import holds_our_operators, is_open
 from relay_qext.transform.passes import Module
 
 _MOVEMENTS = Broadcast | Concatenate | Pad | Reshape | Slice | Take | Transpose
@@ -51,10 +52,7 @@ class _Kind(Enum):
 
 def is_worth_reading(function: Any) -> bool:
     """Whether a function may hold a region. One that another code generator has claimed does not."""
-    if not isinstance(expressions.dissect(function), forms.Function) or _is_claimed_elsewhere(function):
-        return False
-    calls = (form for _, form in walk(function) if isinstance(form, forms.OperatorCall))
-    return is_converted(function) or any(call.name in REGISTERED for call in calls)
+    return is_open(function) and (is_converted(function) or holds_our_operators(function))
 
 
 class Dataflow:
@@ -151,10 +149,6 @@ def _operands(definition: forms.Definition) -> Iterator[Any]:
             pending += reversed(form.fields)
         elif not isinstance(form, forms.Constant | forms.Global):
             yield part
-
-
-def _is_claimed_elsewhere(function: Any) -> bool:
-    return any(key in (function.attrs or {}) for key in ("Compiler", "Codegen", "Extern"))
 
 
 def _is_unreadable(node: Node) -> bool:

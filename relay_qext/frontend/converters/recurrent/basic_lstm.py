@@ -61,6 +61,6 @@ def _integer_sums(layer: Layer, joined: Array, weights: Array, bias: Array) -> A
     )
     _, zero_point = layer.quantized(_WEIGHTS)
     scale = weight_scale(layer, _BIAS)
-    sums = op.dense(joined, weights, 128, zero_point, 1, 1, bias=bias)
+    sums = op.dense(joined, weights, 128, zero_point, 1, 1, weights.shape[0], "int32", bias=bias)
     # The gates take int16 with 12 fractional bits, so one unit is 4096.
     return saturate(round_twice_up(sums, Multiplier.of(4096 * scale)), 15).astype(np.int16)
