@@ -7,10 +7,11 @@ import pytest
 import relay_qext as qext
 from relay_qext.driver.compiler import compile_with
 from relay_qext.driver.samples import draw_sample
-from relay_qext.driver.verify import comparison, reference, scope
+from relay_qext.driver.verify import child, comparison, scope
 from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
 from relay_qext.driver.verify.mismatch import find_mismatch
 from relay_qext.driver.verify.oracle import NoReferenceError
+from relay_qext.driver.verify.runtimes import oracle_for
 from relay_qext.driver.verify.tolerance import EXACT, FLOAT, MIXED, find_tolerances
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import trace_conversion
@@ -116,7 +117,7 @@ def test_one_invocation_is_told_from_several(chain_model, pair_model):
 
 def test_a_crash_of_the_interpreter_is_survived(monkeypatch, tmp_path):
     (tmp_path / "crash.py").write_text("import os; os.write(2, b'last words'); os.abort()")
-    monkeypatch.setattr(reference, "_PROGRAM", tmp_path / "crash.py")
+    monkeypatch.setattr(child, "_PROGRAM", tmp_path / "crash.py")
     report = qext.verify(pair())
     assert not report.ok
     assert str(report) == "no reference: the interpreter crashed (Aborted): last words"
@@ -126,7 +127,7 @@ def test_a_refusal_of_the_interpreter_is_quoted():
     content = serialize(Op("Mystery", [Tensor("int8", (1, 16))], Tensor("int8", (1, 16)), custom=True))
     file = read_model(content)
     refusal = pytest.raises(NoReferenceError, match=r"refuses the model.*Mystery")
-    with refusal, comparison.ORACLE.start(file, file.subgraphs[0], []) as runner:
+    with refusal, oracle_for("reference").start(file, file.subgraphs[0], []) as runner:
         runner([noise()])
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from relay_qext.errors import UnsupportedError
+from relay_qext.errors import InputError, UnsupportedError
+from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 from relay_qext.target.split_form import LLVM_OPTIONS, join_target
 
 _DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
@@ -38,6 +39,17 @@ def add_graph_flags(parser: argparse.ArgumentParser, default_signature: str = "t
     parser.add_argument("--model-format", type=_tflite_only, help="only tflite; the file's content decides anyway")
     parser.add_argument("--input-shapes", type=_parse_shapes, metavar="SHAPES", help="such as 'a:[8,640] b:0:[8,2]'")
     parser.add_argument("--signature", metavar="KEY", help=f"the signature to use (default: {default_signature})")
+
+
+def add_arithmetic_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--arithmetic",
+        type=arithmetic_name,
+        default="reference",
+        metavar="NAME",
+        help="whose bytes to give: reference (LiteRT's reference kernels; the default), xnnpack (LiteRT's default "
+        "interpreter) or micro (TFLite Micro)",
+    )
 
 
 def add_refusals(parser: argparse.ArgumentParser, reasons: Mapping[str, str]) -> None:
@@ -88,6 +100,17 @@ def integer_from_one(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a positive whole number, got {text!r}")
     return int(text)
+
+
+def arithmetic_name(text: str) -> str:
+    if not HAS_COMPILER:  # the table needs it, and so does the command, which will say so
+        return text
+    from relay_qext.frontend.arithmetic import arithmetic_named
+
+    try:
+        return arithmetic_named(text).name
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def comma_separated(text: str) -> list[str]:

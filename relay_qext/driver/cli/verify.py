@@ -18,7 +18,7 @@ from relay_qext.runtime.remote import Address, Farm, last_line
 if TYPE_CHECKING:
     from relay_qext.driver.verify import Report
 
-SUMMARY = "compare models, layer by layer, with LiteRT's reference kernels"
+SUMMARY = "compare models, layer by layer, with LiteRT or TFLite Micro"
 
 _Outcome: TypeAlias = Future[tuple["Report", Address | None]]
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runs", type=flags.integer_from_one, default=4, metavar="N", help="invocations in a row (default: 4)"
     )
     flags.add_model_flags(parser, default_signature="all of them")
+    flags.add_arithmetic_flag(parser)
     rpc.add_flags(parser)
     flags.add_cross_compiler_flags(parser, links_for="the servers")
 
@@ -46,10 +47,10 @@ def execute(arguments: argparse.Namespace) -> int:
         raise argparse.ArgumentTypeError("--cross-compiler links for a board, so it needs --rpc-tracker and --rpc-key")
 
     from relay_qext.backend import backend_for
-    from relay_qext.driver.verify.comparison import ORACLE
+    from relay_qext.driver.verify.runtimes import oracle_for
 
     # A missing interpreter or a bad target would fail every model, so report it once, before the first.
-    ORACLE.require()
+    oracle_for(arguments.arithmetic).require()
     backend_for(target)
 
     def start(path: str) -> _Outcome:
@@ -70,7 +71,11 @@ def _start(path: str, arguments: argparse.Namespace, target: Any, inputs: Any, f
 
     with progress_line() as progress:
         options = CompileOptions(
-            target=target, shape_dict=arguments.input_shapes, signature=arguments.signature, progress=progress
+            target=target,
+            shape_dict=arguments.input_shapes,
+            signature=arguments.signature,
+            progress=progress,
+            arithmetic=arguments.arithmetic,
         )
         check = prepare_check(
             path, options, inputs=inputs, seed=arguments.seed, runs=arguments.runs, runs_here=farm is None

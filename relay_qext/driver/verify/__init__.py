@@ -1,4 +1,4 @@
-"""Checking a compiled model against LiteRT's reference kernels."""
+"""Checking a compiled model against the runtime whose arithmetic it has."""
 
 from relay_qext.driver.verify.comparison import verify
 from relay_qext.driver.verify.report import Difference, Report

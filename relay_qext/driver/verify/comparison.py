@@ -8,11 +8,13 @@ from typing import Any
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, given_invocations
 from relay_qext.driver.verify.judging import Judge, Place
-from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, StoppedError
-from relay_qext.driver.verify.reference import ReferenceKernels
+from relay_qext.driver.verify.mismatch import find_mismatch
+from relay_qext.driver.verify.oracle import NoReferenceError, StoppedError
 from relay_qext.driver.verify.report import Report
+from relay_qext.driver.verify.runtimes import oracle_for
 from relay_qext.driver.verify.scope import Answer, Scope, Subject, build_scope, find_writers
 from relay_qext.driver.verify.signatures import options_by_signature
+from relay_qext.driver.verify.tolerance import EXACT
 from relay_qext.errors import InputError
 from relay_qext.frontend.converter import select_subgraph
 from relay_qext.frontend.exposure import Exposure
@@ -22,9 +24,9 @@ from relay_qext.frontend.reader.validation import located
 from relay_qext.frontend.subgraph import first_tensor_name
 from relay_qext.runtime import Model
 
-__all__ = ["ORACLE", "Check", "prepare_check", "verify"]
+__all__ = ["Check", "prepare_check", "verify"]
 
-ORACLE: Oracle = ReferenceKernels()
+_ONLY_OUTPUTS = "only outputs are compared, because the interpreter computes others once it shows its inner tensors"
 
 
 def verify(
@@ -36,14 +38,15 @@ def verify(
     runs: int = 4,
     shape_dict: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
+    arithmetic: str = "reference",
 ) -> Report:
-    """Compare a TFLite model, compiled for `target`, with LiteRT's reference kernels, inner tensors and state included.
+    """Compare a TFLite model, compiled for `target`, with the runtime of `arithmetic`: outputs, inner tensors, state.
 
     Without `inputs`, it makes `runs` invocations in a row from `seed`. `inputs` is one invocation (an array, a dict by
     name, or a list with an array for each input) or a list of several. A model with state repeats a single one.
     Every signature is checked, unless `signature` picks one.
     """
-    options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature)
+    options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature, arithmetic=arithmetic)
     return prepare_check(source, options, inputs=inputs, seed=seed, runs=runs).run()
 
 
@@ -52,7 +55,7 @@ class _SignatureCheck:
     subject: Subject
     key: str | None  # by which a report names it; None if the file has no other
     ordinary: Model
-    answers: list[Answer]
+    answers: list[Answer]  # with the outputs of the untouched file
     scope: Scope
 
 
@@ -96,7 +99,8 @@ def prepare_check(
 ) -> Check:
     if runs < 1 or seed < 0:
         raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
-    ORACLE.require()
+    oracle = oracle_for(options.arithmetic)
+    oracle.require()
     file = read_model(source)
     selected = options_by_signature(file, options)
     ordinaries = []
@@ -113,6 +117,7 @@ def prepare_check(
         runs=len(next(filter(None, given), range(runs))),
         signatures=tuple(file.signatures) if len(selected) > 1 else (),
         other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
+        arithmetic=options.arithmetic,
     )
     signatures = []
     for each, ordinary, invocations in zip(selected, ordinaries, given, strict=True):
@@ -120,17 +125,22 @@ def prepare_check(
         def build(exposure: Exposure, options: CompileOptions = each) -> Model:
             return compile_with(file.content, replace(options, inner_tensors=exposure))
 
-        subject, key = Subject(file, each, ORACLE, build), each.signature if len(selected) > 1 else None
+        subject, key = Subject(file, each, oracle, build), each.signature if len(selected) > 1 else None
         if inputs is not None and invocations is None:
             report = replace(report, notes=(*report.notes, f"{_prefix(key)}the inputs do not fit, so they are made up"))
         options.announce("running the interpreter")
         try:
             answers = _ask(subject, ordinary, invocations) if invocations else _make_up(subject, ordinary, seed, runs)
+            untouched = _ask_untouched(subject, ordinary, answers)
         except NoReferenceError as reason:
             report = replace(report, no_reference=report.no_reference or f"{_prefix(key)}{reason}")
             continue
+        if _outputs_differ(subject, answers, untouched):
+            answers, report = untouched, replace(report, notes=(*report.notes, _prefix(key) + _ONLY_OUTPUTS))
         finished = [answer for answer in answers if answer.stop is None]
         scope = build_scope(subject, select_subgraph(file, each.signature), finished, ordinary=ordinary)
+        pairs = zip(answers, untouched, strict=True)
+        answers = [replace(plain, tensors=shown.tensors | plain.tensors) for shown, plain in pairs]
         signatures.append(_SignatureCheck(subject, key, ordinary, answers, scope))
     return Check(report, tuple(signatures))
 
@@ -150,10 +160,10 @@ def _share_out(inputs: Any, models: list[Model], runs: int) -> list[list[Invocat
     return given
 
 
-def _ask(subject: Subject, model: Model, invocations: list[Invocation]) -> list[Answer]:
+def _ask(subject: Subject, model: Model, invocations: list[Invocation], inner: bool = True) -> list[Answer]:
     subgraph = select_subgraph(subject.file, subject.options.signature)
     answers = []
-    with subject.oracle.start(subject.file, subgraph, find_writers(subgraph)) as runner:
+    with subject.oracle.start(subject.file, subgraph, find_writers(subgraph) if inner else subgraph.outputs) as runner:
         for run, inputs in enumerate(invocations):
             try:
                 answers.append(Answer(run, inputs, runner(inputs)))
@@ -162,6 +172,26 @@ def _ask(subject: Subject, model: Model, invocations: list[Invocation]) -> list[
                 if model.manifest.states:  # a run that stops leaves them half written
                     break
     return answers
+
+
+def _ask_untouched(subject: Subject, model: Model, answers: list[Answer]) -> list[Answer]:
+    """The same invocations of the file as it is, if the answers came from a copy that shows inner tensors."""
+    outputs = select_subgraph(subject.file, subject.options.signature).outputs
+    if subject.oracle.shows_a_copy and any(answer.tensors.keys() - outputs for answer in answers):
+        return _ask(subject, model, [tuple(answer.inputs) for answer in answers], inner=False)
+    return answers
+
+
+def _outputs_differ(subject: Subject, answers: list[Answer], untouched: list[Answer]) -> bool:
+    """Whether the copy departs from the file in a stop, or in an output that has only one right value."""
+    if [answer.stop is None for answer in answers] != [answer.stop is None for answer in untouched]:
+        return True
+    return answers is not untouched and any(
+        find_mismatch(shown.tensors[tensor], value, EXACT, None)
+        for shown, plain in zip(answers, untouched, strict=True)
+        for tensor, value in plain.tensors.items()
+        if subject.chained_tolerances[tensor] == EXACT
+    )
 
 
 def _make_up(subject: Subject, model: Model, seed: int, runs: int) -> list[Answer]:

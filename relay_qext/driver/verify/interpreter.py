@@ -1,12 +1,14 @@
-"""The program that `reference` runs in a child process. It answers each pickle on its input with one on its output.
+"""The program that `child` runs in a child process. It answers each pickle on its input with one on its output.
 
-The first pickle holds the arguments of `Session`, and each later one the inputs of an invocation. The program does not
-import relay_qext, because that would load TVM, which takes seconds.
+The first pickle names a session's class and holds its arguments, and each later one the inputs of an invocation.
+An answer is ("ran", the wanted tensors), or "failed" or "refused" with the runtime's words, which are empty if it has
+printed them. Tensors go by their index in the subgraph.
+
+The program does not import relay_qext, because that would load TVM, which takes seconds.
 """
 
 import os
 import pickle
-import re
 import sys
 from contextlib import suppress
 from typing import Any
@@ -14,22 +16,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Many kernels look at their types only when they run, and such a refusal comes as the same exception as a bad value.
-# POW words a bad value like a refusal: it does not support negative exponents.
-_REFUSAL = re.compile(r"support(?! negative)|implement|unresolved|failed to prepare|\btypes?\b", re.IGNORECASE)
 
+class LiteRT:
+    """One subgraph in an interpreter of its own."""
 
-class Session:
-    """One subgraph in an interpreter of its own. Tensors go by their index in the subgraph."""
-
-    def __init__(self, content: bytes, subgraph: int, initializers: list[int], wanted: list[int]) -> None:
+    def __init__(
+        self, content: bytes, is_reference: bool, subgraph: int, initializers: list[int], wanted: list[int]
+    ) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         # Preserving all tensors also turns off in-place operators, whose results would overwrite their operands.
         self._interpreter = Interpreter(
             model_content=content,
-            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
-            experimental_preserve_all_tensors=True,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF if is_reference else OpResolverType.AUTO,
+            experimental_preserve_all_tensors=is_reference,
         )
         # The public signature runner hides inner tensors, and allocates on every call, which can reset the state.
         self._native = self._interpreter._interpreter
@@ -40,7 +40,6 @@ class Session:
             self._native.Invoke(initializer)
 
     def invoke(self, inputs: dict[int, NDArray[Any]]) -> tuple[str, Any]:
-        """("ran", the wanted tensors), or "stopped" or "refused" with the interpreter's words."""
         self._allocate({index: array.shape for index, array in inputs.items()})
         for index, array in inputs.items():
             if array.size:
@@ -48,7 +47,7 @@ class Session:
         try:
             self._native.Invoke(self._subgraph)
         except RuntimeError as error:
-            return "refused" if _REFUSAL.search(str(error)) else "stopped", str(error)
+            return "failed", str(error)
         tensors = {}
         for index in self._wanted:
             # Empty tensors, and results of WHILE that nothing reads, have no data.
@@ -65,6 +64,38 @@ class Session:
             self._shapes = shapes
 
 
+class Micro:
+    """The first subgraph in TFLite Micro, with a place in the arena for each tensor."""
+
+    def __init__(self, content: bytes, arena_bytes: int, inputs: list[int], wanted: list[int]) -> None:
+        from tflite_micro import runtime
+
+        keep_all = runtime.InterpreterConfig.kPreserveAllTensors
+        try:
+            self._interpreter = runtime.Interpreter.from_bytes(content, None, arena_bytes, keep_all)
+        except RuntimeError:
+            raise RuntimeError from None  # it has printed the reason
+        self._inputs, self._wanted = inputs, wanted
+
+    def invoke(self, inputs: dict[int, NDArray[Any]]) -> tuple[str, Any]:
+        for position, index in enumerate(self._inputs):
+            shape, given = self._read(index).shape, inputs[index].shape
+            if shape != given:
+                return "refused", f"TFLite Micro cannot resize an input from {list(shape)} to {list(given)}"
+            if inputs[index].size:
+                self._interpreter.set_input(inputs[index], position)
+        try:
+            status = self._interpreter.invoke()
+        except RuntimeError:
+            return "failed", ""
+        if status:
+            return "refused", f"TFLite Micro ends the run early, with status {status}"
+        return "ran", {index: self._read(index) for index in self._wanted}
+
+    def _read(self, index: int) -> NDArray[Any]:
+        return np.asarray(self._interpreter.GetTensor(index, 0)["tensor_data"])
+
+
 def _main() -> None:
     # Whatever the interpreter prints must not get among the answers.
     answers = os.fdopen(os.dup(1), "wb")
@@ -75,7 +106,8 @@ def _main() -> None:
         answers.flush()
 
     try:
-        session = Session(*pickle.load(sys.stdin.buffer))
+        name, *arguments = pickle.load(sys.stdin.buffer)
+        session = {"LiteRT": LiteRT, "Micro": Micro}[name](*arguments)
         answer(("ran", None))
         while True:  # until the parent ends this process, or closes the pipe
             answer(session.invoke(pickle.load(sys.stdin.buffer)))

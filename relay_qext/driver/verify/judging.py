@@ -157,7 +157,7 @@ def _comparable(
 
 
 def _is_summation_noise(scope: Scope, operator: OperatorRecord, answer: Answer, mismatch: Mismatch) -> bool:
-    if operator.builtin not in SUMS:
+    if operator.builtin not in SUMS or operator.inputs[0] not in (*answer.tensors, *scope.subgraph.inputs):
         return False
     terms, result = scope.operands(operator, answer)[0], answer.tensors[operator.outputs[0]]
     return mismatch.largest <= summation_noise(operator, terms, result)

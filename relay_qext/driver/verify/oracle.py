@@ -24,6 +24,8 @@ class StoppedError(NoReferenceError):
 
 
 class Oracle(Protocol):
+    shows_a_copy: bool  # whether inner tensors come from an altered file, which the runtime may compute otherwise
+
     def require(self) -> None:
         """Raise an error that says what to install, if anything is missing."""
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
+
 __all__ = ["Difference", "Report"]
 
 
@@ -55,6 +57,7 @@ class Report:
     signatures: tuple[str, ...] = ()  # those that were checked, if the file has several
     other_signatures: tuple[str, ...] = ()  # those that were not, because one was picked
     notes: tuple[str, ...] = ()  # such as the runs in which both sides stopped with an error
+    arithmetic: str = "reference"
 
     @property
     def ok(self) -> bool:
@@ -66,11 +69,13 @@ class Report:
     def __repr__(self) -> str:
         if self.no_reference is not None:
             return f"no reference: {self.no_reference}"
+        arithmetic = arithmetic_named(self.arithmetic)
+        runtime = [] if arithmetic is REFERENCE else [f"arithmetic: {arithmetic.name}, against {arithmetic.runtime}"]
         if self.difference is not None:
-            return f"{self.difference}\n  target: {self.target}"
+            return "\n  ".join([str(self.difference), f"target: {self.target}", *runtime])
         exact = f"{_counted(self.tensors - self.inexact_tensors, 'tensor')} equal to the interpreter's, byte for byte"
         inexact = f", and {self.inexact_tensors} within the tolerance for floats" if self.inexact_tensors else ""
-        lines = [f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}"]
+        lines = [f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}", *runtime]
         for heading, keys in ("signatures", self.signatures), ("other signatures, not checked", self.other_signatures):
             if keys:
                 lines.append(f"{heading}: {', '.join(map(repr, keys))}")
