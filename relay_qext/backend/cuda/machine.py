@@ -16,6 +16,9 @@ class Cuda(InstructionSet):
     def truncating_multiply_add(self, builder: Builder, left: Value, right: Value, addend: Value) -> Value:
         return external("__float2int_rz", "int32", external("__fmaf_rz", "float32", left, right, addend))
 
+    def round_to_even(self, builder: Builder, value: Value) -> Value:
+        return external("__float2int_rn", "int32", value)
+
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
         return (table + builder.index(indices.view("uint8"), 256)).load()
 

@@ -1,7 +1,10 @@
 """Epilogues, and the choice of the cheapest one that is exact for a layer."""
 
+import numpy as np
+
 from relay_qext.kernel.epilogue.base import Cell, Epilogue, narrow_to_stage
 from relay_qext.kernel.epilogue.definition import Definition
+from relay_qext.kernel.epilogue.even_float import EvenFloat, FusedEvenFloat
 from relay_qext.kernel.epilogue.integer import IntegerDouble, NativeDouble
 from relay_qext.kernel.epilogue.rounding_float import RoundingFloat
 from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase
@@ -29,18 +32,21 @@ def requantizing_epilogue(
     if stage.dtype not in ("int8", "uint8"):
         return None
     stairs = Staircase.of(slopes, rounding, stage, biases, *reach)
+    if rounding == "FLOAT32_EVEN":
+        fused = FusedEvenFloat.prove(instructions, stage, stairs) if stairs else None
+        return fused or EvenFloat.of(instructions, stage, slopes, biases, np.array(reach))
     if stairs is None:
         return None
-    truncates = instructions.has_truncating_multiply_add
+    truncates, rounds_twice = instructions.has_truncating_multiply_add, rounding in ("DOUBLE", "DOUBLE_UP")
     epilogue: Epilogue | None = None
-    if instructions.has_rounding_multiply and rounding == "DOUBLE":
+    if instructions.has_rounding_multiply and rounds_twice:
         epilogue = NativeDouble.of(instructions, stage, stairs)
     if epilogue is None and not (truncates and stairs.is_signed):
         epilogue = RoundingFloat.prove(instructions, stage, stairs, most_gains)
     if epilogue is None and truncates:
         epilogue = TruncatingFloat.prove(instructions, stage, stairs)
-    if epilogue is None and rounding == "DOUBLE" and instructions.lanes == 1:
+    if epilogue is None and rounds_twice and instructions.lanes == 1:
         epilogue = NativeDouble.of(instructions, stage, stairs)
-    elif epilogue is None and rounding == "DOUBLE":
+    elif epilogue is None and rounds_twice:
         epilogue = IntegerDouble.of(instructions, stage, stairs, bool(most_gains.min() >= 2))
     return epilogue

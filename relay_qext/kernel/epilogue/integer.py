@@ -2,7 +2,8 @@
 
     result = (sum * mantissa + 2^30 + 2^(30 + shift) - (sum < 0) * 2^31) >> (31 + shift),  for shift >= 1
 
-The sum is doubled, so that the high half of each 64-bit product is the first rounding's result.
+DOUBLE_UP lacks the term for a negative sum. The sum is doubled, so that the high half of each 64-bit product is
+the first rounding's result.
 """
 
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class IntegerDouble(NarrowingEpilogue):
 class NativeDouble(NarrowingEpilogue):
     """For a set with an instruction for each of the two roundings.
 
-    The second instruction rounds ties up, and the definition away from zero, so a negative value is decremented first.
+    The second instruction rounds ties up, and DOUBLE away from zero, so a negative value is decremented first.
     """
 
     name = "integer"

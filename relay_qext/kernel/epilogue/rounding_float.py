@@ -98,7 +98,9 @@ def _search(stairs: Staircase, gains: Integers, count: int) -> tuple[NDArray[np.
     """For each channel: whether it is proved, its start, its scale, and the whole part of their product."""
     scales = (stairs.slopes / gains).astype(np.float32).astype(np.float64)
     below, above = (bound[:, None] - 0.5 for bound in stairs.offset_window(scales * gains))
-    wholes = np.ceil(2**23 * scales)[:, None] + 1 + np.arange(count)
+    # Negative sums that keep their sign need room between 2^23 and the start.
+    room = gains * _unclamped_reach(stairs) if stairs.low < 0 and not stairs.is_signed else 0
+    wholes = np.ceil((2**23 + room) * scales)[:, None] + 1 + np.arange(count)
     starts = np.floor((wholes + below) / scales[:, None]) + 1
     best = np.argmax(starts * scales[:, None] - wholes < above, 1)[:, None]
     start, whole = (np.take_along_axis(values, best, 1) for values in (starts, wholes))

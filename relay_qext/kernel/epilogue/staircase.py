@@ -35,6 +35,7 @@ class Staircase:
     high: int
     live: NDArray[np.bool_]
     biases: Integers
+    is_signed: bool  # whether a formula must treat each sign apart: results can be negative, and ties do not all go up
 
     @classmethod
     def of(
@@ -65,18 +66,14 @@ class Staircase:
                 others = np.hstack([np.clip([[-1, 0]], ends[:, :1], ends[:, 1:]), ends])
                 points = np.hstack([steps - live[:, None], steps, others])
                 results = np.hstack([np.where(live[:, None], before, after), after, definition(others)])
-                return cls(slopes, points, results, low, high, live, np.where(live, biases, constants))
+                is_signed = low < 0 and rounding != "DOUBLE_UP"
+                return cls(slopes, points, results, low, high, live, np.where(live, biases, constants), is_signed)
             steps += correction
         return None
 
-    @property
-    def is_signed(self) -> bool:
-        """Whether results can be negative. Ties go away from zero, so a formula must then treat each sign apart."""
-        return self.low < 0
-
     def subset(self, channels: Any) -> "Staircase":
         per_channel = self.slopes[channels], self.points[channels], self.results[channels]
-        return Staircase(*per_channel, self.low, self.high, self.live[channels], self.biases[channels])
+        return Staircase(*per_channel, self.low, self.high, self.live[channels], self.biases[channels], self.is_signed)
 
     def signs(self) -> Integers:
         return np.where((self.points < 0) & self.is_signed, -1, 1)

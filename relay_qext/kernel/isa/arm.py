@@ -43,6 +43,9 @@ class Neon(InstructionSet):
     def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
         return _by_registers(builder, "sqrdmulh", left, right)
 
+    def round_to_even(self, builder: Builder, value: Value) -> Value:
+        return _by_registers(builder, "fcvtns", value)
+
     def rounding_shift(self, builder: Builder, value: Value, negated_shift: Value) -> Value:
         return _by_registers(builder, "srshl", value, negated_shift)
 

@@ -105,6 +105,10 @@ class InstructionSet:
         rest = builder.bind((product - whole.astype("float64")) + wide)
         return ((whole > 0) & (rest < 0)).select(whole - 1, ((whole < 0) & (rest > 0)).select(whole + 1, whole))
 
+    def round_to_even(self, builder: Builder, value: Value) -> Value:
+        """The int32 nearest to a float32 within its range, with ties to even."""
+        return intrinsic("rint", "float32", value.lanes, value).astype("int32")
+
     def with_sign(self, builder: Builder, magnitude: Value, sign: Value) -> Value:
         """The magnitude, negated where `sign` is negative. Where `sign` is 0 the magnitude must be too."""
         magnitude = builder.bind(magnitude)

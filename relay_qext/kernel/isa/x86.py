@@ -18,6 +18,7 @@ from relay_qext.quant.fixed_point import limits
 from relay_qext.target.parsing import LLVM_VERSION
 
 _TOWARD_ZERO = 11  # AVX-512's embedded rounding control: truncate, and raise no exception
+_TO_NEAREST = 8  # likewise, with ties to even
 _ZERO_BYTE = -128  # the index for which vpshufb writes zero
 
 
@@ -107,6 +108,13 @@ class X86(InstructionSet):
         rounding = Value.constant(_TOWARD_ZERO, "int32")
         total = intrinsic("x86.avx512.vfmadd.ps.512", "float32", 16, left, right, addend, rounding)
         return total.astype("int32")
+
+    def round_to_even(self, builder: Builder, value: Value) -> Value:
+        if self.lanes == 8:
+            return intrinsic("x86.avx.cvt.ps2dq.256", "int32", 8, value)
+        unused, every_lane = Value.constant(0, "int32", 16), Value.constant(-1, "int16")
+        rounding = Value.constant(_TO_NEAREST, "int32")
+        return intrinsic("x86.avx512.mask.cvtps2dq.512", "int32", 16, value, unused, every_lane, rounding)
 
     def with_sign(self, builder: Builder, magnitude: Value, sign: Value) -> Value:
         if self.lanes == 16:
