@@ -71,7 +71,7 @@ def _has_scales_off_the_columns(layer: Layer) -> bool:
 def _has_two_batch_axes(layer: Layer) -> bool:
     """Of a dynamic-range product. The runtime finds a matrix's scales and weight sums at the sum of its indices."""
     data, weight = layer.inputs[:2]
-    if data.dtype != "float32" or weight.dtype != "int8":
+    if data.dtype != "float32" or weight.dtype != "int8" or layer.rounding:
         return False
     joins_the_rows = not layer.options["adj_x"] and weight.shape[-3:-2] == (1,)  # the last batch axis does
     batches = [data.shape[: -3 if joins_the_rows else -2]]
@@ -89,7 +89,7 @@ def _has_offset_dynamic_range_weights(layer: Layer) -> bool:
 
 def _negates_lowest_weight(layer: Layer) -> bool:
     """In whole blocks of 16, the dynamic-range loop moves the input's sign to the weight, and -128 overflows."""
-    if layer.tensor(0).dtype != "float32":
+    if layer.tensor(0).dtype != "float32" or layer.rounding == "FLOAT32_EVEN":
         return False
     weights = [value for value in layer.inputs[1:] if is_constant(value) and value is not None]
     matrices = [value for value in weights if value.dtype in EIGHT_BIT and value.ndim > 1 and value.size]

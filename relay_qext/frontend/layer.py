@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.arithmetic.table import Arithmetic
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
 from relay_qext.graph import Array, is_constant
 from relay_qext.quant.output_stage import ACTIVATIONS
+
+if TYPE_CHECKING:
+    from relay_qext.frontend.arithmetic.table import Arithmetic
 
 # A scale and a zero point, or one of each for every channel: two arguments of a `qext.op` function.
 ScaleAndZeroPoint = tuple[Any, Any]
@@ -24,7 +26,7 @@ class Context(Protocol):
     """What the layers of one conversion share."""
 
     model: ModelFile
-    arithmetic: Arithmetic
+    arithmetic: "Arithmetic"
     state: State
     check_numbers: Iterator[int]
     unsupported: dict[OperatorRecord, str]

@@ -10,13 +10,13 @@ from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.convolution import conv2d
 from relay_qext.op.matrix import batch_matmul, dense, product_shape
 from relay_qext.op.operator import Operator
-from relay_qext.quant.dynamic import quantize_rows
+from relay_qext.quant.dynamic import ROW_QUANTIZERS
 
 
 @dataclass(frozen=True)
 class DynamicRange(Operator):
     scales: tuple[float, ...]  # of the weight: one, or one for each output channel
-    asymmetric: bool
+    quantizer: str  # of the data: a key of ROW_QUANTIZERS
 
     def checked_result(self, shape: tuple[int, ...], data: TensorType, weight: TensorType) -> TensorType:
         check_dtype(data.dtype, ("float32",), "data")
@@ -36,7 +36,7 @@ class DynamicDense(DynamicRange, name="dynamic_dense"):
         return self.checked_result(product_shape(data, weight), data, weight)
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
-        rows = quantize_rows(data, self.asymmetric)
+        rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
         return rows.to_real(dense(rows.values, weight, 0, 0, 1, 1), np.sum(weight, -1, np.int32), self.scales)
 
 
@@ -48,7 +48,7 @@ class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
         return self.checked_result(product_shape(data, weight), data, weight)
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
-        rows = quantize_rows(data, self.asymmetric)
+        rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
         return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.scales)
 
@@ -70,9 +70,9 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
         return self.checked_result(sums.shape, data, weight)
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
-        images = quantize_rows(data, self.asymmetric, (1, 2, 3))
+        images = ROW_QUANTIZERS[self.quantizer](data, (1, 2, 3))
         values, padding = images.values, np.transpose(self.padding).ravel()
-        if self.asymmetric and padding.any():
+        if self.quantizer != "SYMMETRIC" and padding.any():
             # The padding must be the zero point z, which is known only at run time, but `pad` takes a constant.
             # So pad q ^ z with 0, and XOR again: (q ^ z) ^ z is q, and 0 ^ z is z.
             zero_points = images.zero_points.astype(np.int8)

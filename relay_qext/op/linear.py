@@ -56,16 +56,16 @@ class Linear(Operator):
 
     def stage_for(self, data_dtype: str) -> OutputStage:
         assert self.output is not None
-        return OutputStage.of(self.out_dtype or data_dtype, self.output, self.activation)
+        return OutputStage.of(
+            self.out_dtype or data_dtype, self.output, self.activation, self.rounding == "FLOAT32_EVEN"
+        )
 
     def multipliers(self) -> Array:
         """s_x * s_w / s_y: one number, or one for each output channel. FLOAT32_EVEN works it out in float32."""
         assert self.output is not None
-        scales = self.input.scale, self.kernel.scale_array(1), self.output.scale
-        dtype = np.float32 if self.rounding == "FLOAT32_EVEN" else np.float64
+        real: Any = np.float32 if self.rounding == "FLOAT32_EVEN" else np.float64
         with np.errstate(all="ignore"):
-            source, kernel, output = (np.asarray(scale, dtype) for scale in scales)
-            return (source * kernel / output).astype(np.float64)
+            return np.float64(real(self.input.scale) * real(self.kernel.scale_array(1)) / real(self.output.scale))
 
     def checked_result(
         self, shape: tuple[int, ...], channels: int, data: TensorType, weight: TensorType, bias: TensorType

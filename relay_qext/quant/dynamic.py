@@ -13,6 +13,7 @@ import numpy as np
 
 from relay_qext.graph import Array
 from relay_qext.quant.fixed_point import round_ties_away
+from relay_qext.quant.float_functions import round_ties_even
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,25 @@ def _asymmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
     scales = scales.astype(np.float32)
     values = np.clip(_round_to_int32(data * (1 / scales)) + zero_points, -128, 127)
     return QuantizedRows(values.astype(np.int8), scales, zero_points)
+
+
+def _asymmetric_in_float32(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
+    """As `_asymmetric`, but from the inverse of the scale, in float32 and with ties to even."""
+    low = np.minimum(_reduce_axes(np.min, data, axes), 0)
+    high = np.maximum(_reduce_axes(np.max, data, axes), 0)
+    inverses = np.where(low == high, np.float32(1), 255 / (high - low))
+    below, above = low * inverses, high * inverses
+    offsets = np.where((below - 128) + (above + 127) > 0, -128 - below, 127 - above)
+    zero_points = round_ties_even(np.clip(offsets, -128, 127)).astype(np.int32)
+    steps = round_ties_even(np.clip(data * inverses, -256, 256)).astype(np.int32)
+    return QuantizedRows(np.clip(steps + zero_points, -128, 127).astype(np.int8), 1 / inverses, zero_points)
+
+
+ROW_QUANTIZERS: dict[str, Callable[[Array, tuple[int, ...]], QuantizedRows]] = {
+    "SYMMETRIC": _symmetric,
+    "ASYMMETRIC": _asymmetric,
+    "FLOAT32_EVEN": _asymmetric_in_float32,
+}
 
 
 def _round_to_int32(steps: Array) -> Array:

@@ -28,15 +28,22 @@ class OutputStage:
     high: int
 
     @classmethod
-    def of(cls, dtype: str, quantization: Quantization, activation: str | None = None) -> "OutputStage":
-        """An activation's bounds are quantized in float32, and only ever narrow the type's range."""
+    def of(
+        cls, dtype: str, quantization: Quantization, activation: str | None = None, ties_to_even: bool = False
+    ) -> "OutputStage":
+        """An activation's bounds are quantized in float32, and only ever narrow the type's range.
+
+        Their ties go away from the zero point. With `ties_to_even`, that is added first, also in float32.
+        """
         low, high = limits(dtype)
 
         def quantized(bound: float | None, default: int) -> int:
             if bound is None:
                 return default
             steps = np.clip(np.float32(bound) / np.float32(quantization.scale), -(2.0**31), 2.0**31)
-            return min(max(quantization.zero_point + int(round_ties_away(steps)), low), high)
+            point = quantization.zero_point
+            level = np.rint(np.float32(steps) + np.float32(point)) if ties_to_even else point + round_ties_away(steps)
+            return min(max(int(level), low), high)
 
         real_low, real_high = ACTIVATIONS[activation]
         return cls(dtype, quantization.zero_point, quantized(real_low, low), quantized(real_high, high))

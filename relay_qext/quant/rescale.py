@@ -1,5 +1,6 @@
 """Multiplying integers by a real number, in each of the ways that a runtime rounds the product."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -105,6 +106,18 @@ ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
     "FLOAT32_EVEN": _round_float32_even,
     "UPWARD": _round_once(shift_ties_up),
     "TONEAREST": _round_once(shift_ties_away),
+}
+
+
+def _in_whole_blocks(count: int, block: int) -> Array:
+    return np.arange(count) < count - count % block
+
+
+# Roundings that are DOUBLE_UP in a kernel's vector loop, and DOUBLE in its remainder. Each gives, for a tensor's shape,
+# the `where` of `round_twice_up`.
+VECTOR_LOOPS: dict[str, Callable[[tuple[int, ...]], Array]] = {
+    "DOUBLE_UP_IN_CHANNEL_BLOCKS": lambda shape: _in_whole_blocks(shape[-1], 8),
+    "DOUBLE_UP_IN_FLAT_BLOCKS": lambda shape: _in_whole_blocks(math.prod(shape), 16).reshape(shape),
 }
 
 

@@ -18,6 +18,7 @@ from relay_qext.frontend.converters.weights import (
     note_lowest_weight,
     operand_quantization,
     requantization,
+    row_quantizer,
     weight_quantization,
     with_bias,
 )
@@ -61,7 +62,7 @@ def fully_connected(layer: Layer) -> Array:
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
         note_lowest_weight(layer, weight)
-        sums = DynamicDense(scales, bool(layer.options["asymmetric_quantize_inputs"]))(rows, weight)
+        sums = DynamicDense(scales, row_quantizer(layer, layer.options["asymmetric_quantize_inputs"]))(rows, weight)
         # This kernel activates as the recurrent layers do: infinities stay, and NaN becomes the lower bound.
         low, high = ACTIVATIONS[layer.activation]
         result = with_bias(sums, bias_of(layer, 2)).reshape(shape)
@@ -145,7 +146,7 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
         product_shape(TensorType.of(rows), TensorType.of(columns))
         return multiply_rows(rows, columns)
     weight, scales = dynamic_range_weight(layer, column_axis)
-    multiply = DynamicBatchMatMul(scales, bool(layer.options["asymmetric_quantize_inputs"]))
+    multiply = DynamicBatchMatMul(scales, row_quantizer(layer, layer.options["asymmetric_quantize_inputs"]))
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 
 

@@ -78,7 +78,7 @@ def requantization(layer: Layer, accumulator: str, kernel: str = "") -> dict[str
         "output_zero_point": zero_point,
         "out_dtype": layer.output.dtype,
         "accumulator": accumulator,
-        "rounding": ROUNDINGS[kernel or layer.name, accumulator],
+        "rounding": layer.rounding or ROUNDINGS[kernel or layer.name, accumulator],
     }
 
 
@@ -93,6 +93,11 @@ def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[
     if weight.dtype not in ("int8", "uint8"):
         raise UnsupportedError(f"float32 input with {weight.dtype} weights")
     return weight.astype(np.int8), tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
+
+
+def row_quantizer(layer: Layer, asymmetric: bool) -> str:
+    """How a dynamic-range layer quantizes its input: as the arithmetic says, or else as the reference kernel does."""
+    return layer.rounding or ("ASYMMETRIC" if asymmetric else "SYMMETRIC")
 
 
 def note_lowest_weight(layer: Layer, weight: Array) -> None:

@@ -1,5 +1,7 @@
 """Convolutions: plain, depthwise and transposed."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from relay_qext.frontend.converters.weights import (
     note_lowest_weight,
     operand_quantization,
     requantization,
+    row_quantizer,
     weight_quantization,
 )
 from relay_qext.frontend.layer import Layer
@@ -30,6 +33,9 @@ from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Convolution, Pair, TensorType, take
 from relay_qext.op.arguments import check_dtype, check_rank, read_pair, require
 from relay_qext.op.dynamic import DynamicConv2D
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import VECTOR_LOOPS, Multiplier, round_twice_up
 
 _TYPES = "float32 int8 uint8 int16"
 _VARIANTS = "also dynamic-range and int4 weights; the bias may be left out, and uint8 may have a scale for each channel"
@@ -57,10 +63,8 @@ def convolution(layer: Layer) -> Array:
     if is_depthwise and data.dtype == "int16" and layer.tensor(1).dtype == "int4":
         layer.note_runtime_fault("for int16 input, the runtime reads int4 weights as int8, and past their end")
     if data.dtype != "float32":
-        return op.conv2d(
-            data,
-            weight,
-            *_quantization(layer, 0, channel_axis),
+        convolve_integers = partial(
+            op.conv2d,
             kernel_size=weight.shape[1:3],
             channels=weight.shape[channel_axis],
             strides=strides,
@@ -69,8 +73,8 @@ def convolution(layer: Layer) -> Array:
             groups=groups,
             data_layout="NHWC",
             kernel_layout="IHWO" if is_depthwise else "OHWI",
-            **_keywords(layer, data, bias),
         )
+        return _quantized(layer, convolve_integers, 0, channel_axis, bias)
     require(
         data.shape[3] == groups * group_depth, f"the weight {list(weight.shape)} does not fit input {list(data.shape)}"
     )
@@ -84,7 +88,8 @@ def convolution(layer: Layer) -> Array:
         note_lowest_weight(layer, weight)
     if is_depthwise and len(scales) < weight.shape[3]:
         layer.note_runtime_fault("the runtime reads a scale for each channel, past the only one that the weights have")
-    convolve = DynamicConv2D(scales, asymmetric, strides, dilation, padding, asymmetric and not is_depthwise)
+    quantizer = row_quantizer(layer, asymmetric)
+    convolve = DynamicConv2D(scales, quantizer, strides, dilation, padding, asymmetric and not is_depthwise)
     return finish_float(layer, convolve(data, np.swapaxes(weight, 0, channel_axis)), bias)
 
 
@@ -97,25 +102,24 @@ def transposed_convolution(layer: Layer) -> Array:
     if data.dtype != "float32":
         # How far the uncropped result reaches past the end of the output. It is negative if it falls short.
         surplus = [(axis.extent - 1) * axis.stride + axis.taps - axis.skipped - axis.length for axis in phases.axes]
-        return op.conv2d_transpose(
-            data,
-            weight,
-            *_quantization(layer, 2, 0),
-            strides_of(layer),
-            [axis.skipped for axis in phases.axes] + [max(0, size) for size in surplus],
+        convolve_integers = partial(
+            op.conv2d_transpose,
+            strides=strides_of(layer),
+            padding=[axis.skipped for axis in phases.axes] + [max(0, size) for size in surplus],
             channels=weight.shape[0],
             kernel_size=weight.shape[1:3],
             data_layout="NHWC",
             kernel_layout="OHWI",
             output_padding=[max(0, -size) for size in surplus],
-            **_keywords(layer, data, bias),
         )
+        return _quantized(layer, convolve_integers, 2, 0, bias)
     if weight.dtype == "float32":
         sums = _convolve(data, phases.filters(weight), (1, 1), (1, 1), phases.padding)
     else:
         weight, scales = dynamic_range_weight(layer, 0)
         scales = tuple(phases.tiled(np.broadcast_to(scales, weight.shape[0])).tolist())
-        sums = DynamicConv2D(scales, True, (1, 1), (1, 1), phases.padding, True)(data, phases.filters(weight))
+        convolve = DynamicConv2D(scales, row_quantizer(layer, True), (1, 1), (1, 1), phases.padding, True)
+        sums = convolve(data, phases.filters(weight))
     return finish_float(layer, phases.interleave(sums), bias)
 
 
@@ -152,9 +156,28 @@ def _quantization(layer: Layer, data_index: int, channel_axis: int) -> tuple[Any
     return operand_quantization(layer.quantized(data_index), (scale, zero_point))
 
 
-def _keywords(layer: Layer, data: Array, bias: Array) -> dict[str, Any]:
+def _quantized(layer: Layer, convolve: Callable[..., Array], data_index: int, channel_axis: int, bias: Array) -> Array:
+    """Call a convolution of `qext.op`. A rounding that differs between elements is applied to its sums."""
+    data = layer.inputs[data_index]
+    convolve = partial(convolve, data, layer.inputs[1], *_quantization(layer, data_index, channel_axis), bias=bias)
     check_integer_types(layer, data, bias)
-    return {"bias": bias, "activation": layer.activation, **requantization(layer, accumulator_of(layer, data, bias))}
+    keywords = requantization(layer, accumulator_of(layer, data, bias))
+    if in_vector_loop := VECTOR_LOOPS.get(keywords["rounding"]):
+        sums = convolve(accumulator="int32")
+        rounds_up = in_vector_loop(sums.shape)
+        if rounds_up.any() and not rounds_up.all():
+            return _requantize_by_position(layer, sums, data_index, rounds_up)
+        keywords["rounding"] = "DOUBLE_UP" if rounds_up.any() else "DOUBLE"
+    return convolve(activation=layer.activation, **keywords)
+
+
+def _requantize_by_position(layer: Layer, sums: Array, data_index: int, rounds_up: Array) -> Array:
+    output = Quantization.of(*layer.quantized_output())
+    require(not output.per_channel, "the output takes one scale")
+    with np.errstate(all="ignore"):
+        multipliers = layer.quantized(data_index)[0] * np.asarray(layer.quantized(1)[0]) / output.scale
+    stage = OutputStage.of(layer.output.dtype, output, layer.activation)
+    return stage(round_twice_up(sums, Multiplier.of(multipliers), rounds_up))
 
 
 def _convolve(data: Array, filters: Array, strides: Pair, dilation: Pair, padding: tuple[Pair, ...]) -> Array:
