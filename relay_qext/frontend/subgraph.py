@@ -142,6 +142,8 @@ def label(operator: OperatorRecord) -> str:
 def _convert(layer: Layer) -> Sequence[Array]:
     entry = admit(layer)
     check_irregular_quantization(layer)
+    if fault := layer.context.arithmetic.fault(layer):
+        layer.note_runtime_fault(fault)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
         results = as_tuple(convert_as_declared(layer, entry.convert))
     if any(result.dtype == object and result.ndim == 0 and result.item() is None for result in results):

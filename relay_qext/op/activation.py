@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.graph import Array, TensorType, broadcast_shape, take
+from relay_qext.graph import Array, TensorType, broadcast_shape
 from relay_qext.op.arguments import (
     EIGHT_BIT,
     QUANTIZED,
@@ -21,18 +21,42 @@ from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Pointwise
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.op.unary import Sampled, Unary, unary_constructor
-from relay_qext.quant.fixed_point import divide_truncating, multiply_high, saturate, shift_int16, shift_ties_up
+from relay_qext.quant.fixed_point import (
+    divide_truncating,
+    every_value,
+    limits,
+    multiply_high,
+    saturate,
+    shift_int16,
+    shift_ties_up,
+)
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
 from relay_qext.quant.rescale import Multiplier, rescale
-from relay_qext.quant.tables import c_function, sigmoid_samples
+from relay_qext.quant.squashing import fixed_point_sigmoid, fixed_point_tanh, interpolated_sigmoid, interpolated_tanh
+from relay_qext.quant.tables import c_function
 
 _INT16_FRACTION = Quantization.of(2.0**-15, 0)
 
 
 @dataclass(frozen=True)
 class Squashing(Sampled):
-    """Sigmoid and tanh. For int16 both interpolate one table of the sigmoid, since tanh(x) = 2 * sigmoid(2x) - 1."""
+    """Sigmoid and tanh. int16 is interpolated, and 8 bits are sampled in float32.
+
+    With FIXED_POINT, 8 bits are computed in integers, and fill their type whatever the output's quantization.
+    """
+
+    rounding: str | None = None
+
+    def table(self, dtype: str) -> Array:
+        if self.rounding != "FIXED_POINT":
+            return super().table(dtype)
+        above_least = self.in_fixed_point(centred(every_value(dtype), self.input, "int64"))
+        return (np.minimum(above_least, 255) + limits(dtype)[0]).astype(dtype)
+
+    def in_fixed_point(self, steps: Array) -> Array:
+        """The result, in 256ths of the function's range from its lower end."""
+        raise NotImplementedError
 
     def argument(self, data: Array, exact_exponents: tuple[int, ...]) -> Array:
         """x in steps of 1/12288. That is exact if the scale is 2^n with n in `exact_exponents`.
@@ -48,15 +72,6 @@ class Squashing(Sampled):
             multiplier, shift = 2 * multiplier, shift + 1
         return shift_ties_up(value * min(int(multiplier), 2**31 - 1), shift)
 
-    def sigmoid(self, argument: Array, bits: int, limit: int) -> Array:
-        """sigmoid(|argument| / (24 * 2^bits)) with 16 + bits fraction bits, and `limit` beyond the table."""
-        magnitude = np.maximum(argument, -argument)
-        samples = sigmoid_samples()
-        starts = np.append(samples[:-1] << bits, np.int32(limit))
-        slopes = np.append(np.diff(samples), np.int32(0))
-        index = magnitude >> bits  # `take` clamps it to the last entry
-        return take(starts, index) + take(slopes, index) * (magnitude & ((1 << bits) - 1))
-
     def from_fraction(self, fraction: Array) -> Array:
         result = fraction.astype(np.int16)
         if self.output == _INT16_FRACTION:
@@ -70,9 +85,10 @@ class Sigmoid(Squashing, name="sigmoid"):
         return 1 / (1 + c_function("exp", -reals))
 
     def compute(self, data: Array) -> Array:
-        argument = self.argument(data, (-12,))
-        of_magnitude = self.sigmoid(argument, 9, 32767 << 10)
-        return self.from_fraction(np.where(argument >= 0, of_magnitude + 512, (2**25 + 511) - of_magnitude) >> 10)
+        return self.from_fraction(interpolated_sigmoid(self.argument(data, (-12,))))
+
+    def in_fixed_point(self, steps: Array) -> Array:
+        return fixed_point_sigmoid(steps, self.input.scale)
 
 
 @dataclass(frozen=True)
@@ -81,15 +97,19 @@ class Tanh(Squashing, name="tanh"):
         return c_function("tanh", reals)
 
     def compute(self, data: Array) -> Array:
-        argument = self.argument(data, (-12, -11))
-        of_magnitude = self.sigmoid(argument, 8, 65535 << 8) - 2**23
-        return self.from_fraction(np.where(argument >= 0, of_magnitude + 128, 127 - of_magnitude) >> 8)
+        return self.from_fraction(interpolated_tanh(self.argument(data, (-12, -11))))
+
+    def in_fixed_point(self, steps: Array) -> Array:
+        return fixed_point_tanh(steps, self.input.scale) + 128
 
 
 @dataclass(frozen=True)
 class Elu(Sampled, name="elu"):
+    rounding: str | None = None  # EXP_LESS_ONE rounds the exponential to float32 before it subtracts 1
+
     def function(self, reals: Array) -> Array:
-        return np.where(reals < 0, c_function("expm1", reals), reals)
+        below = c_function("exp", reals) - 1 if self.rounding == "EXP_LESS_ONE" else c_function("expm1", reals)
+        return np.where(reals < 0, below, reals)
 
 
 @dataclass(frozen=True)
@@ -108,6 +128,7 @@ def gelu_tanh_argument(reals: Array) -> Array:
 
 @dataclass(frozen=True)
 class HardSwish(Unary, name="hardswish"):
+    rounding: str | None = None  # FLOAT64_RATIOS works the multipliers out in float64, and otherwise it is float32
     dtypes = EIGHT_BIT
 
     def result_type(self, data: TensorType) -> TensorType:
@@ -119,7 +140,8 @@ class HardSwish(Unary, name="hardswish"):
     def compute(self, data: Array) -> Array:
         """x * (g + 1) / 2, where g is x / 3 saturated to a fraction. All three are held in 16 bits."""
         value = centred(data, self.input, "int64") << 7
-        fine_scale = np.float32(self.input.scale) / 128
+        real = np.float64 if self.rounding == "FLOAT64_RATIOS" else np.float32
+        fine_scale = real(self.input.scale) / 128
         to_output = Multiplier.of(fine_scale / self.output.scale)
         to_gate = Multiplier.of(fine_scale / (3 / 32768))
         if to_gate.exponent > 0:  # one bit of the left shift is applied after the product

@@ -31,6 +31,7 @@ from relay_qext.quant.fixed_point import (
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import Multiplier, rescale, round_twice
+from relay_qext.quant.tables import c_function, int16_table
 from relay_qext.quant.transcendental import (
     exponential,
     interpolate,
@@ -118,6 +119,7 @@ class Softmax(Operator, name="softmax"):
     axis: int
     beta: float
     out_dtype: str | None
+    rounding: str | None = None  # FLOAT32_TABLES fills the tables for int16 in float32, and otherwise it is float64
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, QUANTIZED, "data")
@@ -156,12 +158,27 @@ class Softmax(Operator, name="softmax"):
     def _from_int16(self, distance: Array) -> Array:
         """Both the exponential, over [-10, 0], and the reciprocal, over [1, 2], are interpolated."""
         exponent = saturate(rescale(-distance, self.input.scale * self.beta / (10 / 65535)) + 32767, 15)
-        powers = interpolate(interpolation_table(lambda t: 32768 * np.exp(10 * t - 10)), exponent)
+        exponentials, reciprocals = _float32_tables() if self.rounding == "FLOAT32_TABLES" else _float64_tables()
+        powers = interpolate(exponentials, exponent)
         total = np.sum(powers, -1, keepdims=True)
         length = bit_length(total, 31)
         normalized = saturate(shift_ties_up(total << (31 - length), 14) - 98304, 15)
-        reciprocal = interpolate(interpolation_table(lambda t: 32768 / (1 + t)), normalized)
+        reciprocal = interpolate(reciprocals, normalized)
         return np.clip(shift_ties_up(widen(powers) * reciprocal, length - 1), 0, 32767).astype(np.int16)
+
+
+def _float64_tables() -> tuple[Array, Array]:
+    """exp(x) over [-10, 0], and 1 / (1 + x) over [0, 1], as fractions of 15 bits."""
+    return interpolation_table(lambda t: 32768 * np.exp(10 * t - 10)), interpolation_table(lambda t: 32768 / (1 + t))
+
+
+def _float32_tables() -> tuple[Array, Array]:
+    """The same two, sampled as any other function of int16 is."""
+    fraction = Quantization.of(2 / 65535, 0)
+    return (
+        widen(int16_table(lambda reals: c_function("exp", reals), Quantization.of(10 / 65535, 32767), fraction)),
+        widen(int16_table(lambda reals: 1 / (1 + reals), Quantization.of(1 / 65535, -32768), fraction)),
+    )
 
 
 @constructor

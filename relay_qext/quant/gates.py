@@ -7,7 +7,7 @@ import numpy as np
 from relay_qext.graph import Array, take
 from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, widen
 from relay_qext.quant.rescale import rescale, round_twice
-from relay_qext.quant.transcendental import exponential, inverse_square_root, twice_reciprocal
+from relay_qext.quant.transcendental import inverse_square_root, sigmoid_of_magnitude, tanh_of_magnitude
 
 GATE_INTEGER_BITS = 3
 ONE = 32767  # as a fraction of 15 bits
@@ -44,16 +44,12 @@ def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: flo
 
 @cache
 def _sigmoid_table() -> Array:
-    """1 / (1 + exp(-x)) for x >= 0."""
-    table = saturate(2 * twice_reciprocal(exponential(-_MAGNITUDES, GATE_INTEGER_BITS, 15), 15), 15)
-    return _without_flat_tail(np.where(_MAGNITUDES == 0, 16384, table))
+    return _without_flat_tail(sigmoid_of_magnitude(_MAGNITUDES, GATE_INTEGER_BITS, 15))
 
 
 @cache
 def _tanh_table(integer_bits: int) -> Array:
-    """2 / (1 + exp(-2x)) - 1 for x >= 0."""
-    table = saturate(4 * (twice_reciprocal(exponential(-_MAGNITUDES, integer_bits + 1, 15), 15) - 8192), 15)
-    return _without_flat_tail(np.where(_MAGNITUDES == 0, 0, table))
+    return _without_flat_tail(tanh_of_magnitude(_MAGNITUDES, integer_bits, 15))
 
 
 def _without_flat_tail(table: Array) -> Array:

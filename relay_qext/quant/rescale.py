@@ -54,6 +54,12 @@ def round_twice(value: Array, multiplier: Multiplier) -> Array:
     return shift_ties_away(shift_ties_up(shifted * multiplier.mantissa, 31), multiplier.right_shift)
 
 
+def shift_twice(value: Array, shift: int) -> Array:
+    """`round_twice` by 2^-shift, whose mantissa only halves, in the value's own type. |value| is at most 2^30."""
+    halved = shift_ties_up(value, 1)
+    return shift_ties_up(halved + (halved >> 31), shift - 1) if shift > 1 else halved
+
+
 def round_twice_up(value: Array, multiplier: Multiplier, where: Array = True) -> Array:
     """As `round_twice`, but the shift too rounds ties up, as vector instructions do.
 

@@ -1,7 +1,6 @@
 """The tables in which the reference kernels sample a real function. Every step is in float32, as it is there."""
 
 import ctypes
-import math
 import os
 from collections.abc import Callable
 from functools import cache
@@ -66,14 +65,6 @@ def interpolate_int16(table: Array, data: Array) -> Array:
     slopes = np.diff(table).astype(np.int16).astype(np.int32)
     index = (value >> 7) + 256
     return (take(table[:-1], index) + shift_ties_up(take(slopes, index) * (value & 127), 7)).astype(np.int16)
-
-
-def sigmoid_samples() -> Array:
-    """65536 * sigmoid(i / 24) for i up to 255, each biased by half of the interpolation error at the next midpoint."""
-    exact = np.array([65536 / (1 + math.exp(-half_step / 48)) for half_step in range(511)])
-    points, midpoints = exact[::2], exact[1::2]
-    biased = points[:-1] + (midpoints - (points[:-1] + points[1:]) / 2) / 2
-    return np.append(round_ties_away(biased), 65535).astype(np.int32)
 
 
 def _round_to_whole_floats(values: Array) -> Array:

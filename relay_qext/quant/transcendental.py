@@ -60,6 +60,18 @@ def twice_reciprocal(value: Array, bits: int) -> Array:
     return estimate
 
 
+def sigmoid_of_magnitude(magnitude: Array, integer_bits: int, bits: int) -> Array:
+    """1 / (1 + exp(-x)) as a fraction, for x >= 0 with `integer_bits` bits before the point."""
+    result = saturate(2 * twice_reciprocal(exponential(-magnitude, integer_bits, bits), bits), bits)
+    return np.where(magnitude == 0, 1 << (bits - 1), result)
+
+
+def tanh_of_magnitude(magnitude: Array, integer_bits: int, bits: int) -> Array:
+    """2 / (1 + exp(-2x)) - 1 as a fraction, for x >= 0 with `integer_bits` bits before the point."""
+    plus_one = twice_reciprocal(exponential(-magnitude, integer_bits + 1, bits), bits)
+    return np.where(magnitude == 0, 0, saturate(4 * (plus_one - (1 << (bits - 2))), bits))
+
+
 def inverse_square_root(value: Array) -> Multiplier:
     """1 / sqrt(value), for an int64 value from 0 to 2^31 - 1. For 0 and 1 the result is just under 1.
 

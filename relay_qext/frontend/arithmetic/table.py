@@ -21,6 +21,8 @@ class Arithmetic:
     roundings: Mapping[str, Rule] = field(default_factory=dict)  # by the operator's name
     # Whether the runtime can run a layer at all. One that it cannot takes the reference arithmetic.
     has_kernel: "Callable[[Layer], bool]" = field(default=lambda layer: True)
+    # What its kernel gets wrong in a layer, if the reference's does not. See `Layer.note_runtime_fault`.
+    fault: "Callable[[Layer], str | None]" = field(default=lambda layer: None)
 
     def rounding(self, layer: "Layer") -> str | None:
         rule = self.roundings.get(layer.name)

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from relay_qext import op
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Reduce, normalize_axis
-from relay_qext.op.arguments import QUANTIZED, check_dtype, require
+from relay_qext.op.arguments import QUANTIZED, check_dtype, read_quantization, require
 from relay_qext.op.log_softmax import LogSoftmax
-from relay_qext.op.normalization import L2Normalize, RowNormalization, probability_quantization
+from relay_qext.op.normalization import L2Normalize, RowNormalization, Softmax, probability_quantization
 from relay_qext.quant.parameters import Quantization
 
 _FIXED_OUTPUT = "the output's declared quantization does not enter the result"
@@ -24,7 +23,7 @@ def softmax(layer: Layer) -> Array:
         return powers / np.sum(powers, -1, keepdims=True)
     check_dtype(dtype, QUANTIZED, "the output")
     natural = probability_quantization(data.dtype.name, dtype)
-    return op.softmax(data, *layer.quantized(0), natural.scale, natural.zero_point, beta=beta, out_dtype=dtype)
+    return Softmax(read_quantization(*layer.quantized(0)), natural, -1, float(beta), dtype, layer.rounding)(data)
 
 
 @converts("LOG_SOFTMAX", types="float32 int8 uint8", note=_FIXED_OUTPUT)

@@ -9,17 +9,17 @@ from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import check_output, check_quantization, check_rank, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent.sequence import check_operand, rescaled_product
+from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import float32_ratio, rescale
 
 ROLES = ("the input", "the feature weights", "the time weights", "the bias", "the state")
-INTEGER_TYPES = ("int8", "int8", "int16", "int32", "int16")
 
 
 @dataclass(frozen=True)
 class Svdf(Operator, name="svdf", arity=5):
-    """In int8, with a 16-bit state. The results are the output and the new state."""
+    """In int8. The state has the type of the time weights. The results are the output and the new state."""
 
     rank: int
     input: Quantization
@@ -27,10 +27,12 @@ class Svdf(Operator, name="svdf", arity=5):
     feature_scale: float
     time_scale: float
     state_scale: float
+    state_zero_point: int = 0
+    rounding: str | None = None  # FLOAT64_RATIOS works the multipliers out in float64, and otherwise it is float32
 
     def result_type(self, *operands: TensorType) -> tuple[TensorType, ...]:
         shapes = operand_shapes(operands, self.rank)
-        for operand, dtype, shape, role in zip(operands, INTEGER_TYPES, shapes, ROLES, strict=True):
+        for operand, dtype, shape, role in zip(operands, integer_types(operands[2].dtype), shapes, ROLES, strict=True):
             check_operand(operand, [dtype], shape, role)
         check_quantization(self.input, operands[0], "the input")
         require(self.state_scale > 0, "the state's scale must be positive, got 0")
@@ -40,11 +42,24 @@ class Svdf(Operator, name="svdf", arity=5):
     def canonicalize(
         self, data: Array, feature_weights: Array, time_weights: Array, bias: Array, state: Array
     ) -> tuple[Array, Array]:
-        ratio = float32_ratio(self.input.scale, self.feature_scale, self.state_scale)
-        features = rescaled_product(feature_weights, self.input.zero_point, ratio, "int16")(data)
-        sums, state = filter_over_time(features, time_weights.astype(np.int32), state, self.rank)
-        rescaled = rescale(sums + bias, float32_ratio(self.state_scale, self.time_scale, self.output.scale))
+        dtype, time_weights = state.dtype.name, time_weights.astype(np.int32)
+        ratio = self._ratio(self.input.scale, self.feature_scale, self.state_scale)
+        features = rescaled_product(feature_weights, self.input.zero_point, ratio, dtype)(data)
+        if self.state_zero_point:  # it is added after the features have saturated
+            features = OutputStage(dtype, self.state_zero_point, *limits(dtype))(features.astype(np.int32))
+            bias = bias - self.state_zero_point * np.sum(time_weights.reshape(bias.size, -1), 1, np.int32)
+        sums, state = filter_over_time(features, time_weights, state, self.rank)
+        rescaled = rescale(sums + bias, self._ratio(self.state_scale, self.time_scale, self.output.scale))
         return OutputStage.of("int8", self.output)(rescaled), state
+
+    def _ratio(self, first: float, second: float, divisor: float) -> float:
+        return first * second / divisor if self.rounding == "FLOAT64_RATIOS" else float32_ratio(first, second, divisor)
+
+
+def integer_types(time_dtype: str) -> tuple[str, ...]:
+    """The types that the five operands must have, given that of the time weights."""
+    memory = "int8" if time_dtype == "int8" else "int16"
+    return "int8", "int8", memory, "int32", memory
 
 
 def operand_shapes(

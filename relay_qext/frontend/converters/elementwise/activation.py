@@ -23,7 +23,7 @@ def sigmoid_or_tanh(layer: Layer) -> Array:
     source, output = quantizations(layer)
     if data.dtype == "int16" and power_of_two(output.scale) == -15:
         output = Quantization.of(2.0**-15, output.zero_point)  # the interpreter ignores so small a difference
-    return (activation.Tanh if is_tanh else activation.Sigmoid)(source, output)(data)
+    return (activation.Tanh if is_tanh else activation.Sigmoid)(source, output, layer.rounding)(data)
 
 
 @converts("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=_TYPES)
@@ -32,7 +32,7 @@ def relu(layer: Layer) -> Array:
     if data.dtype == "float32":
         return np.maximum(0, data) if layer.name == "RELU" else clamp_real(data, layer.name)
     source, output = quantizations(layer)
-    return activation.Relu(source, output, layer.name)(data)
+    return activation.Relu(source, source if layer.rounding == "UNSCALED" else output, layer.name)(data)
 
 
 @converts("LEAKY_RELU", types=_TYPES)
@@ -66,7 +66,8 @@ def hard_swish(layer: Layer) -> Array:
     data = layer.inputs[0]
     if data.dtype == "float32":
         return data * np.clip(data + 3, 0, 6) / 6
-    return activation.HardSwish(*quantizations(layer))(data)
+    source, output = quantizations(layer)
+    return activation.HardSwish(source, output, layer.rounding)(data)
 
 
 @converts("ELU", types="float32 int8")
@@ -74,7 +75,8 @@ def elu(layer: Layer) -> Array:
     data = layer.inputs[0]
     if data.dtype == "float32":
         return np.where(data < 0, exponential_less_one(data), data)
-    return activation.Elu(*quantizations(layer))(data)
+    source, output = quantizations(layer)
+    return activation.Elu(source, output, layer.rounding)(data)
 
 
 @converts("GELU", types=_TYPES)

@@ -30,7 +30,7 @@ def add_or_subtract(layer: Layer) -> Array:
     if not is_quantized(layer):
         return _activated(lhs + rhs if adds else lhs - rhs, layer)
     left, right, output = quantizations(layer, 2)
-    may_shift = lhs.dtype == "int16" and layer.options["pot_scale_int16"]
+    may_shift = lhs.dtype == "int16" and layer.options["pot_scale_int16"] and layer.rounding is None
     if may_shift and all(power_of_two(side.scale) is not None for side in (left, right, output)):
         return binary.ShiftedSum(left, right, output, layer.activation, 1 if adds else -1)(lhs, rhs)
     return (binary.Add if adds else binary.Subtract)(left, right, output, layer.activation)(lhs, rhs)

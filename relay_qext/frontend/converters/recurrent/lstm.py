@@ -24,12 +24,14 @@ from relay_qext.frontend.layer import Layer, scale_and_zero_point
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType
 from relay_qext.op.arguments import read_quantization, require
+from relay_qext.op.recurrent import interpolating_lstm
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.float_cells import ABSENT, FloatLstm
 from relay_qext.op.recurrent.floats import dequantized
 from relay_qext.op.recurrent.lstm_constructor import quantized_clip
 from relay_qext.op.recurrent.lstm_operands import INTEGER_TYPES, OUTPUT, LstmSizes, LstmTypes, gates_of
 from relay_qext.op.recurrent.narrow_lstm import CELL_SCALE, NarrowLstm
+from relay_qext.quant.parameters import Quantization
 
 _STATES = (slot.OUTPUT_STATE, slot.CELL_STATE)
 # For each pass of a bidirectional layer: the input that fills each slot, and the first of its auxiliary weights.
@@ -43,11 +45,11 @@ _AUXILIARY_INPUT = 39
 @converts(
     "LSTM",
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    types="int8 uint8 float32",
+    types="int8 uint8 int16 float32",
     note="With float32 input, weights may be int8. uint8 is for the BASIC kernel. LSTM may have 8-bit gates "
     "(12 intermediates). Refused, since the interpreter "
     "leaves them undefined: in int8, a cell scale outside 2^-15 to 2^-9 and a peephole with more outputs than "
-    "units; in float32, no activation. int16 input is refused, as by the interpreter.",
+    "units; in float32, no activation. int16, which only TFLite Micro runs, is for a plain sequence.",
 )
 def lstm(layer: Layer) -> Array:
     if layer.options["kernel_type"] == "BASIC":
@@ -55,7 +57,11 @@ def lstm(layer: Layer) -> Array:
     require(len(layer.inputs) in (20, 24), f"it must have 20 or 24 inputs, got {len(layer.inputs)}")
     data = sequence_input(layer)
     one_pass = _Pass.of(layer, tuple(range(len(layer.inputs))))
-    return _run_float(one_pass, Direction(data)) if data.dtype == np.float32 else _run_integer(one_pass, data)
+    if data.dtype == np.float32:
+        return _run_float(one_pass, Direction(data))
+    if layer.rounding == "INTERPOLATED" or data.dtype == np.int16:
+        return _run_interpolating(one_pass, data)
+    return _run_integer(one_pass, data)
 
 
 @converts(
@@ -171,6 +177,28 @@ def _run_integer(one_pass: _Pass, data: Array) -> Array:
         **keywords,
     )
     return one_pass.finish(*results)
+
+
+def _run_interpolating(one_pass: _Pass, data: Array) -> Array:
+    layer = one_pass.layer
+    if tuple(one_pass.indices) != interpolating_lstm.SLOTS or data.ndim != 3:
+        raise UnsupportedError("int16 input, except for a sequence without CIFG, peepholes, projection or layer norm")
+    states = one_pass.checked_states(data, interpolating_lstm.TYPES[data.dtype.name])
+
+    def quantization(number: int) -> Quantization:
+        return read_quantization(one_pass.scale(number), layer.quantized(number)[1])
+
+    cell = interpolating_lstm.InterpolatingLstm(
+        quantization(slot.DATA),
+        quantization(slot.OUTPUT_STATE),
+        tuple(map(quantization, slot.INPUT_WEIGHTS.values())),
+        tuple(map(quantization, slot.RECURRENT_WEIGHTS.values())),
+        quantization(slot.CELL_STATE).scale,
+        float(layer.options["cell_clip"]),
+        one_pass.time_major,
+    )
+    weights = [one_pass.value(number) for number in one_pass.indices if number not in (slot.DATA, *_STATES)]
+    return one_pass.finish(*cell(data, *weights, *states))
 
 
 def _run_with_8_bit_gates(one_pass: _Pass, states: list[Array]) -> Array:

@@ -48,7 +48,8 @@ def bidirectional_rnn(layer: Layer) -> list[Array]:
     "SVDF",
     types="int8 float32",
     inputs=3,
-    note="With float32 input, weights may be int8. int8 applies no fused activation, as in the interpreter.",
+    note="With float32 input, weights may be int8. int8 applies no fused activation, as in the interpreter. Its state "
+    "and time weights may be int8, as in TFLite Micro.",
 )
 def svdf(layer: Layer) -> Array:
     """The inputs are the data, the feature weights, the time weights, an optional bias, and the state."""
@@ -59,7 +60,7 @@ def svdf(layer: Layer) -> Array:
     shapes = svdf_rules.operand_shapes(types, rank, lambda index: describe_input(layer, index, svdf_rules.ROLES[index]))
     is_integer = data.dtype == np.int8
     if is_integer:
-        dtypes = tuple(svdf_rules.INTEGER_TYPES)
+        dtypes = svdf_rules.integer_types(types[2].dtype)
     else:
         weight_type = float_weight_type(layer, 1)
         dtypes = ("float32", weight_type, weight_type, "float32", "float32")
@@ -70,7 +71,13 @@ def svdf(layer: Layer) -> Array:
     require(state.dtype == dtypes[4], f"{describe_input(layer, 4, 'the state')} must be {dtypes[4]}, got {state.dtype}")
     if is_integer:
         source, target = read_quantization(*layer.quantized(0)), read_quantization(*layer.quantized_output())
-        operator = svdf_rules.Svdf(rank, source, target, *(weight_scale(layer, index) for index in (1, 2, 4)))
+        feature_scale, time_scale, state_scale = (weight_scale(layer, index) for index in (1, 2, 4))
+        zero_point = layer.quantized(4)[1] if state.dtype == np.int8 else 0
+        if zero_point:
+            layer.note_runtime_fault("the runtime adds the state's zero point after saturating, and wraps round")
+        operator = svdf_rules.Svdf(
+            rank, source, target, feature_scale, time_scale, state_scale, zero_point, layer.rounding
+        )
         output, state = operator(*layer.inputs[:3], bias, state)
     else:
         time_weights = dequantized(*float_weights(layer, [2]))
