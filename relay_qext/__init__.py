@@ -19,7 +19,8 @@ from relay_qext.runtime import Model, TensorInfo, load
 from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 if HAS_COMPILER:
-    from relay_qext import frontend, op, transform
+    from relay_qext import frontend, op, testing, transform
+    from relay_qext.driver.compare import Comparison, compare
     from relay_qext.driver.compiler import compile
     from relay_qext.driver.inspection import format_tensor, inspect
     from relay_qext.driver.verify import Difference, Report, verify
@@ -27,6 +28,7 @@ if HAS_COMPILER:
 
 __all__ = [
     "ArchiveError",
+    "Comparison",
     "Difference",
     "Error",
     "InputError",
@@ -38,6 +40,7 @@ __all__ = [
     "TargetError",
     "TensorInfo",
     "UnsupportedError",
+    "compare",
     "compile",
     "format_tensor",
     "frontend",
@@ -46,6 +49,7 @@ __all__ = [
     "installed",
     "load",
     "op",
+    "testing",
     "transform",
     "uninstall",
     "verify",

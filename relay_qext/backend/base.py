@@ -112,4 +112,5 @@ class Backend(ABC):
             status=program.status,
             failures=program.failures,
             work_limit=program.work_limit,
+            arithmetic=program.arithmetic,
         )

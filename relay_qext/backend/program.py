@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.runtime.manifest import Slot, Step
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Slot, Step
 
 ALIGNMENT = 64  # of the arena and of the constants
 
@@ -46,6 +46,7 @@ class Program:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     states: tuple[Slot, ...]
-    status: Slot | None = None  # these three are as in the manifest
+    status: Slot | None = None  # these four are as in the manifest
     failures: tuple[str, ...] = ()
     work_limit: Slot | None = None
+    arithmetic: str = DEFAULT_ARITHMETIC

@@ -10,13 +10,14 @@ from relay_qext import transform
 from relay_qext.backend import backend_for
 from relay_qext.driver.disabled_passes import check_required_passes
 from relay_qext.errors import InputError
-from relay_qext.frontend.arithmetic import arithmetic_named
+from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic, arithmetic_named
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
 from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
+from relay_qext.transform.interface import recorded_arithmetic
 from relay_qext.transform.link import read_linked
 from relay_qext.transform.passes import Module, is_enabled
 from relay_qext.transform.select_kernels import Progress
@@ -32,7 +33,11 @@ class CompileOptions:
     progress: Progress | None = None
     dump: Callable[[str, str], None] | None = None  # called with one of `dump_formats`, and the code in it
     dump_formats: tuple[str, ...] = ()
-    arithmetic: str = "reference"
+    arithmetic: str | None = None  # by default the reference for a file, and for an IRModule its own
+
+    @property
+    def file_arithmetic(self) -> Arithmetic:
+        return REFERENCE if self.arithmetic is None else arithmetic_named(self.arithmetic)
 
     def offer_code(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
         """Dump `text(language)` for each of `languages` that is among the `dump_formats`."""
@@ -52,11 +57,13 @@ def compile(
     *,
     shape_dict: Shapes | None = None,
     signature: str | None = None,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
 ) -> Model:
     """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
 
     `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.
+    `arithmetic` says whose bytes to give: "reference", the default, "xnnpack" or "micro". An IRModule keeps the one
+    that it was converted with.
     """
     return compile_with(source, CompileOptions(target, shape_dict, signature, arithmetic=arithmetic))
 
@@ -90,16 +97,26 @@ def prepare_module(source: Any, options: CompileOptions) -> Module:
 def _as_module(source: Any, options: CompileOptions) -> Module:
     if not isinstance(source, tvm.IRModule):
         model = read_model(source)
-        return write_module(
-            convert_file(
-                model,
-                options.shape_dict,
-                None,
-                options.signature,
-                options.inner_tensors,
-                arithmetic_named(options.arithmetic),
-            )
-        )
+        shapes, arithmetic = options.shape_dict, options.file_arithmetic
+        return write_module(convert_file(model, shapes, None, options.signature, options.inner_tensors, arithmetic))
     if options.shape_dict or options.signature:
         raise InputError("shape_dict and signature apply to a TFLite file, not to an IRModule")
+    if options.arithmetic is not None:
+        _check_arithmetic(source, options.file_arithmetic.name)
     return source
+
+
+def _check_arithmetic(module: Module, wanted: str) -> None:
+    """The converter has chosen each operator's rounding, so it is too late for another arithmetic."""
+    recorded = recorded_arithmetic(module)
+    if wanted == (recorded or REFERENCE.name):
+        return
+    if recorded is None:
+        raise InputError(
+            f"the arithmetic {wanted!r} applies when a TFLite file is converted; "
+            "in an IRModule of your own, give each operator its rounding"
+        )
+    raise InputError(
+        f"the IRModule was converted with the arithmetic {recorded!r}, and cannot be compiled with {wanted!r}; "
+        f"pass arithmetic={wanted!r} to from_tflite"
+    )

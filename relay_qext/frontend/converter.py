@@ -117,6 +117,7 @@ def _assemble(
             for key, state in states.items()
         ),
         tuple(state.initial for state in states.values()),
+        arithmetic=conversion.arithmetic.name,
     )
     return Graph(
         (*(value for _, value in inputs), *added_inputs, *(state.tensor for state in states.values())),

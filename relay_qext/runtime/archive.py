@@ -21,7 +21,7 @@ from relay_qext.errors import ArchiveError
 from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor import EXECUTORS, executor_for
 from relay_qext.runtime.files import write_atomically
-from relay_qext.runtime.manifest import Launch, Manifest, Slot, Step, TensorInfo
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Launch, Manifest, Slot, Step, TensorInfo
 
 __all__ = ["Archive", "read_archive", "write_archive", "write_tar"]
 
@@ -153,6 +153,7 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         status=_decode_slot(fields["status"]) if fields.get("status") else None,
         failures=tuple(map(str, fields.get("failures", ()))),
         work_limit=_decode_slot(fields["work_limit"]) if fields.get("work_limit") else None,
+        arithmetic=str(fields.get("arithmetic", DEFAULT_ARITHMETIC)),
     )
 
 

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 __all__ = [
     "ARENA",
     "CONSTANTS",
+    "DEFAULT_ARITHMETIC",
     "EXACT_DIVISION",
     "FIRST_FAILURE",
     "RUN_FUNCTION",
@@ -36,6 +37,8 @@ __all__ = [
 
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
+
+DEFAULT_ARITHMETIC = "reference"
 
 # The buffers into which an argument of a launch may point.
 ARENA = "arena"
@@ -111,6 +114,7 @@ class Manifest:
     status: Slot | None = None  # one int32
     failures: tuple[str, ...] = ()  # the layer and the cause, for each status from FIRST_FAILURE on
     work_limit: Slot | None = None  # one int32, which the code only reads
+    arithmetic: str = DEFAULT_ARITHMETIC  # names the runtime whose bytes the code gives
 
     @property
     def kind(self) -> str:

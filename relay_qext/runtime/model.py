@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from relay_qext.runtime.archive import Archive, read_archive, write_archive
 from relay_qext.runtime.executor import Executor, Workspace, executor_for
 from relay_qext.runtime.inputs import order_inputs
-from relay_qext.runtime.manifest import TensorInfo
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
 
 __all__ = ["Model", "load"]
 
@@ -39,6 +39,11 @@ class Model:
     @property
     def outputs(self) -> list[TensorInfo]:
         return [slot.tensor for slot in self.manifest.outputs]
+
+    @property
+    def arithmetic(self) -> str:
+        """The name of the arithmetic that it was compiled with."""
+        return self.manifest.arithmetic
 
     def run(self, /, *arrays: ArrayLike | Mapping[str, ArrayLike], **by_name: ArrayLike) -> list[NDArray[Any]]:
         """Run once on inputs given by position, by keyword or as one dict, and return new arrays in the file's order.
@@ -96,7 +101,8 @@ class Model:
         def describe(tensors: list[TensorInfo]) -> str:
             return ", ".join(f"{tensor.name!r}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
 
-        return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)}) for {self.manifest.target!r}>"
+        label = "" if self.arithmetic == DEFAULT_ARITHMETIC else f", arithmetic {self.arithmetic!r}"
+        return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)}) for {self.manifest.target!r}{label}>"
 
     def _put_in_order(self, arrays: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
         """The inputs by position. The workspace checks their types and shapes afterwards."""

@@ -1,7 +1,7 @@
 """What a model's inputs and outputs mean, kept as an attribute of `main` while passes rewrite its body."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from relay_qext.graph import Array, Graph
 from relay_qext.graph.registered import FUNCTION_PREFIX
 from relay_qext.op.stored_values import escaped, unescaped
 from relay_qext.quant.parameters import Quantization
-from relay_qext.runtime.manifest import TensorInfo
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
 
 _ATTRIBUTE = f"{FUNCTION_PREFIX}interface"
 _OTHER_QUOTES = str.maketrans("'\"", "\"'")
@@ -30,6 +30,7 @@ class Interface:
     initial_values: tuple[NDArray[Any], ...] = ()
     failures: tuple[str, ...] = ()  # the message of each code that the status may hold
     has_work_limit: bool = False
+    arithmetic: str = DEFAULT_ARITHMETIC  # only a label: each operator carries its own rounding
 
     @property
     def has_status(self) -> bool:
@@ -51,14 +52,14 @@ class Interface:
         if _ATTRIBUTE not in graph.attributes:
             return plain
         stored = _from_text(graph.attributes[_ATTRIBUTE])
+        arithmetic = stored.get("arithmetic", DEFAULT_ARITHMETIC)
         inputs, outputs, states = (tuple(map(_tensor_info, stored[name])) for name in ("inputs", "outputs", "states"))
         if _types(inputs + states + outputs + states) != _types(plain.inputs + plain.outputs):
-            return plain
+            return replace(plain, arithmetic=arithmetic)
         values = zip(states, stored["initial_values"], strict=True)
         initial = tuple(np.broadcast_to(np.array(value, state.dtype), state.shape) for state, value in values)
-        return cls(
-            inputs, outputs, states, initial, tuple(stored.get("failures", ())), stored.get("has_work_limit", False)
-        )
+        failures, has_work_limit = tuple(stored.get("failures", ())), stored.get("has_work_limit", False)
+        return cls(inputs, outputs, states, initial, failures, has_work_limit, arithmetic)
 
 
 def is_converted(function: Any) -> bool:
@@ -70,6 +71,14 @@ def recorded_output_names(module: Any) -> list[str]:
     """The names of a converted module's results: the outputs, and then the new states."""
     stored = _from_text(str(module["main"].attrs[_ATTRIBUTE]))
     return [tensor["name"] for tensor in stored["outputs"] + stored["states"]]
+
+
+def recorded_arithmetic(module: Any) -> str | None:
+    """The arithmetic that a module was converted with, or None if the converter did not write it."""
+    functions = {variable.name_hint: function for variable, function in module.functions.items()}
+    if "main" not in functions or not is_converted(functions["main"]):
+        return None
+    return str(json.loads(str(functions["main"].attrs[_ATTRIBUTE])).get("arithmetic", DEFAULT_ARITHMETIC))
 
 
 def describe(name: str, value: Array, quantization: Quantization | None = None) -> TensorInfo:

@@ -15,6 +15,9 @@ _TEMPLATE = """\
 
 #include <stdint.h>
 
+/* Whose bytes the model gives. */
+#define {macro}_ARITHMETIC {arithmetic}
+
 /* Activations and state. */
 #define {macro}_ARENA_BYTES {arena_bytes}
 #define {macro}_ARENA_ALIGNMENT {alignment}
@@ -64,6 +67,7 @@ def write_header(name: str, target: str, program: Program) -> str:
         name=name,
         macro=name.upper(),
         target=target,
+        arithmetic=_string(program.arithmetic),
         arena_bytes=aligned(program.arena_bytes),  # so that arenas may form an array, or come from aligned_alloc
         alignment=ALIGNMENT,
         tensors="\n".join(lines),

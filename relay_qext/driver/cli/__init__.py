@@ -6,14 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relay_qext.driver.cli import compile, handover, inspect, run, verify
+from relay_qext.driver.cli import compare, compile, handover, inspect, run, verify
 from relay_qext.driver.cli.terminal import discard_output, print_error
 from relay_qext.errors import Error, RunError, UnsupportedError
 from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 __all__ = ["main"]
 
-_COMMANDS = {"compile": compile, "run": run, "verify": verify, "inspect": inspect}
+_COMMANDS = {"compile": compile, "run": run, "verify": verify, "compare": compare, "inspect": inspect}
 _REFUSED_COMMANDS = {"tune": "the kernels need no tuning"}
 
 # Exit codes. The last two are what a shell reports for SIGINT and SIGPIPE.
@@ -74,7 +74,7 @@ def _dispatch(argv: list[str]) -> int:
         return handover.execute(argv)
     if argv and argv[0] in _REFUSED_COMMANDS:
         raise UnsupportedError(f"tvmc {argv[0]} is not supported: {_REFUSED_COMMANDS[argv[0]]}")
-    parser = _Parser(prog="tvmc", description="Compile, run, verify and inspect quantized TFLite models.")
+    parser = _Parser(prog="tvmc", description="Compile, run, verify, compare and inspect quantized TFLite models.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the versions of this package and TVM")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():

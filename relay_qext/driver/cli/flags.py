@@ -41,14 +41,22 @@ def add_graph_flags(parser: argparse.ArgumentParser, default_signature: str = "t
     parser.add_argument("--signature", metavar="KEY", help=f"the signature to use (default: {default_signature})")
 
 
-def add_arithmetic_flag(parser: argparse.ArgumentParser) -> None:
+def add_arithmetic_flag(parser: argparse.ArgumentParser, default: str | None = "reference") -> None:
     parser.add_argument(
         "--arithmetic",
         type=arithmetic_name,
-        default="reference",
+        default=default,
         metavar="NAME",
         help="whose bytes to give: reference (LiteRT's reference kernels; the default), xnnpack (LiteRT's default "
         "interpreter) or micro (TFLite Micro)",
+    )
+
+
+def add_input_flags(parser: argparse.ArgumentParser, runs: int) -> None:
+    parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz or .npy, as for run (default: seeded inputs)")
+    parser.add_argument("--seed", type=integer_from_zero, default=0, help="for the inputs (default: 0)")
+    parser.add_argument(
+        "--runs", type=integer_from_one, default=runs, metavar="N", help=f"invocations in a row (default: {runs})"
     )
 
 

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dequantize", action="store_true", help="with --tensor: the real values")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="with --tensor: an .npz or .npy (default: made up)")
     flags.add_graph_flags(parser)
+    flags.add_arithmetic_flag(parser, default=None)  # an archive has its own
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -32,6 +33,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.driver.inspection import format_tensor, inspect
 
     selection = {"shape_dict": arguments.input_shapes, "signature": arguments.signature}
+    if arguments.arithmetic is not None:
+        selection["arithmetic"] = arguments.arithmetic
     if arguments.tensor is not None:
         inputs = read_inputs(arguments.inputs) if arguments.inputs else None
         print_result(

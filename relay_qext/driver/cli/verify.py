@@ -26,11 +26,7 @@ _Outcome: TypeAlias = Future[tuple["Report", Address | None]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] FILE..."
     parser.add_argument("files", metavar="FILE", nargs="+", help="the TFLite models")
-    parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz or .npy, as for run (default: seeded inputs)")
-    parser.add_argument("--seed", type=flags.integer_from_zero, default=0, help="for the inputs (default: 0)")
-    parser.add_argument(
-        "--runs", type=flags.integer_from_one, default=4, metavar="N", help="invocations in a row (default: 4)"
-    )
+    flags.add_input_flags(parser, runs=4)
     flags.add_model_flags(parser, default_signature="all of them")
     flags.add_arithmetic_flag(parser)
     rpc.add_flags(parser)

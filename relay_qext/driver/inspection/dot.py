@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from relay_qext.driver.inspection.entries import SubgraphEntry, TensorEntry
-from relay_qext.driver.inspection.listing import quantization_of, type_of
+from relay_qext.driver.inspection.listing import arithmetic_remarks, quantization_of, type_of
 from relay_qext.driver.names import shortened
 from relay_qext.graph.names import printable
 
@@ -50,7 +50,9 @@ def _cluster(subgraph: SubgraphEntry) -> Iterator[str]:
     for layer in subgraph.layers:
         node = f"{prefix}_layer{layer.index}"
         calls = [f"calls subgraph {index}" for index in layer.calls]
-        label = _label(f"{layer.index} {layer.operator}", layer.name, *calls, layer.unsupported or "")
+        label = _label(
+            f"{layer.index} {layer.operator}", layer.name, *calls, *arithmetic_remarks(layer), layer.unsupported or ""
+        )
         yield f"{node} [{label}{'' if layer.unsupported is None else ', color=red'}]"
         for operand in layer.inputs:
             yield from edge(operand, node)

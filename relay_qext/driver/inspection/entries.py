@@ -58,6 +58,9 @@ class LayerEntry:
     calls: tuple[int, ...] = ()  # the indices of the subgraphs that it calls
     kernels: tuple[str, ...] = ()
     unsupported: str | None = None  # the reason
+    rounding: str | None = None  # where the arithmetic's is not the reference's
+    in_runtime: bool = True  # whether the arithmetic's runtime has a kernel for it; if not, it takes the reference's
+    runtime_fault: str | None = None  # what that kernel gets wrong, where we compute what the file declares
 
 
 @dataclass(frozen=True)

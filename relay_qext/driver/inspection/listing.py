@@ -8,12 +8,18 @@ import numpy as np
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
 from relay_qext.driver.names import shortened
 from relay_qext.graph.names import printable
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC
 
 
 def write(
-    subgraphs: Sequence[SubgraphEntry], signatures: Mapping[str, int], obstacles: Sequence[Obstacle], target: str | None
+    subgraphs: Sequence[SubgraphEntry],
+    signatures: Mapping[str, int],
+    obstacles: Sequence[Obstacle],
+    target: str | None,
+    arithmetic: str,
 ) -> str:
-    lines = [f"signature {key!r}: subgraph {index}" for key, index in signatures.items()]
+    lines = [] if arithmetic == DEFAULT_ARITHMETIC else [f"arithmetic {arithmetic!r}"]
+    lines += [f"signature {key!r}: subgraph {index}" for key, index in signatures.items()]
     for subgraph in subgraphs:
         title = f"subgraph {subgraph.index}" + (f" {subgraph.name!r}" if subgraph.name else "")
         lines += ["", title if target is None else f"archive for {target!r}", *_subgraph_lines(subgraph)]
@@ -33,6 +39,15 @@ def quantization_of(tensor: TensorEntry) -> str:
         return ""
     text = f"scale {_range(np.array(tensor.scale, np.float32))}, zero point {_range(np.array(tensor.zero_point))}"
     return text if tensor.axis is None else f"{text}, along axis {tensor.axis}"
+
+
+def arithmetic_remarks(layer: LayerEntry) -> Iterator[str]:
+    if layer.rounding:
+        yield f"rounding: {layer.rounding}"
+    if not layer.in_runtime:
+        yield "reference arithmetic: the runtime has no kernel for it"
+    if layer.runtime_fault:
+        yield f"computed as declared: {layer.runtime_fault}"
 
 
 def _range(values: Any) -> str:
@@ -58,6 +73,7 @@ def _layer_lines(layer: LayerEntry) -> Iterator[str]:
     operands = [(_role(tensor), tensor) for tensor in layer.inputs if tensor]
     operands += [("out", tensor) for tensor in layer.outputs]
     yield from _aligned([_row(role, tensor, shortened(tensor.name)) for role, tensor in operands], " " * 8)
+    yield from (f"        {remark}" for remark in arithmetic_remarks(layer))
     if layer.unsupported is not None:
         yield f"        unsupported: {layer.unsupported}"
 

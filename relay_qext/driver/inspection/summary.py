@@ -9,11 +9,12 @@ from relay_qext.driver.inspection import dot, listing
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
 from relay_qext.driver.inspection.survey import Survey
 from relay_qext.errors import InputError
+from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
 from relay_qext.frontend.converter import Shapes
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.reader.source import ModelSource
 from relay_qext.runtime.archive import read_archive
-from relay_qext.runtime.manifest import Manifest
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Manifest
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,9 +25,10 @@ class Summary:
     subgraphs: tuple[SubgraphEntry, ...]
     unsupported: tuple[Obstacle, ...] = ()
     target: str | None = None  # of an archive
+    arithmetic: str = DEFAULT_ARITHMETIC
 
     def __repr__(self) -> str:
-        return listing.write(self.subgraphs, self.signatures, self.unsupported, self.target)
+        return listing.write(self.subgraphs, self.signatures, self.unsupported, self.target, self.arithmetic)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), allow_nan=False)
@@ -38,18 +40,31 @@ class Summary:
         return dot.draw_calls(self.subgraphs, self.signatures) if call_graph else dot.draw_layers(self.subgraphs)
 
 
-def inspect(source: ModelSource, *, shape_dict: Shapes | None = None, signature: str | None = None) -> Summary:
+def inspect(
+    source: ModelSource,
+    *,
+    shape_dict: Shapes | None = None,
+    signature: str | None = None,
+    arithmetic: str | None = None,
+) -> Summary:
     """Describe a TFLite model, or the archive at a path, without compiling or running it.
 
     `signature` keeps only that subgraph and those that it calls. With `shape_dict`, shapes are inferred again.
+    `arithmetic` shows where that one departs from the reference, which is the default. An archive has its own.
     """
+    chosen = REFERENCE if arithmetic is None else arithmetic_named(arithmetic)
     if isinstance(source, str | os.PathLike) and is_archive(source):
         if shape_dict or signature is not None:
             raise InputError("input shapes and a signature apply to a TFLite file, not to an archive")
-        return _summarize_archive(read_archive(source).manifest)
+        manifest = read_archive(source).manifest
+        if arithmetic not in (None, manifest.arithmetic):
+            raise InputError(
+                f"the archive was compiled with the arithmetic {manifest.arithmetic!r}, not {arithmetic!r}"
+            )
+        return _summarize_archive(manifest)
     file = read_model(source)
-    survey = Survey(file, shape_dict, signature)
-    return Summary(file.signatures, survey.subgraphs, tuple(survey.obstacles))
+    survey = Survey(file, shape_dict, signature, chosen)
+    return Summary(file.signatures, survey.subgraphs, tuple(survey.obstacles), arithmetic=chosen.name)
 
 
 def is_archive(source: ModelSource) -> bool:
@@ -72,4 +87,5 @@ def _summarize_archive(manifest: Manifest) -> Summary:
         tuple(TensorEntry.of_info(slot.tensor) for slot in slots)
         for slots in (manifest.inputs, manifest.outputs, manifest.states)
     )
-    return Summary({}, (SubgraphEntry(0, "", inputs, outputs, states, tuple(layers)),), target=manifest.target)
+    subgraph = SubgraphEntry(0, "", inputs, outputs, states, tuple(layers))
+    return Summary({}, (subgraph,), target=manifest.target, arithmetic=manifest.arithmetic)

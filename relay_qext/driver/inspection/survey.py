@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
-from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.errors import Error, ModelError, UnsupportedError
+from relay_qext.frontend.arithmetic import Arithmetic
 from relay_qext.frontend.converter import Shapes, declare_inputs, select_subgraph
+from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import called_subgraphs
 from relay_qext.frontend.subgraph import Conversion, first_tensor_name
@@ -16,7 +19,11 @@ from relay_qext.graph import Array
 class Survey:
     """Describes one signature and what it calls, or else the whole file. `shape_dict` is for the selected subgraph."""
 
-    def __init__(self, file: ModelFile, shape_dict: Shapes | None, signature: str | None) -> None:
+    def __init__(
+        self, file: ModelFile, shape_dict: Shapes | None, signature: str | None, arithmetic: Arithmetic
+    ) -> None:
+        self._arithmetic = arithmetic
+        self._arithmetic_fields: dict[OperatorRecord, dict[str, Any]] = {}
         self._shapes: dict[TensorRecord, tuple[int, ...]] = {}
         self._reasons: dict[OperatorRecord, str] = {}
         self._states: dict[SubgraphRecord, tuple[TensorEntry, ...]] = {}
@@ -30,7 +37,7 @@ class Survey:
         self.subgraphs = tuple(map(self._subgraph, shown))
 
     def _convert(self, file: ModelFile, subgraph: SubgraphRecord, shape_dict: Shapes) -> None:
-        conversion = _RecordingConversion(file, {tensor.name for tensor in subgraph.inputs})
+        conversion = _RecordingConversion(file, {tensor.name for tensor in subgraph.inputs}, self._arithmetic)
         try:
             conversion.convert(subgraph, declare_inputs(subgraph, shape_dict, {}))
             if not conversion.unsupported:
@@ -38,6 +45,7 @@ class Survey:
         except (ModelError, UnsupportedError) as error:
             self.obstacles.append(Obstacle(subgraph.index, str(error)))
         self._shapes = conversion.shapes | self._shapes
+        self._arithmetic_fields = conversion.arithmetic_fields | self._arithmetic_fields
         self._states[subgraph] = tuple(
             TensorEntry.of_record(key, state.tensor.shape)
             if isinstance(key, TensorRecord)
@@ -68,6 +76,7 @@ class Survey:
             options=_json_value(operator.options),
             calls=tuple(called_subgraphs(operator)),
             unsupported=self._reasons.get(operator),
+            **self._arithmetic_fields.get(operator, {}),
         )
 
     def _tensor(self, tensor: TensorRecord) -> TensorEntry:
@@ -75,10 +84,11 @@ class Survey:
 
 
 class _RecordingConversion(Conversion):
-    """A conversion that records every tensor's shape. In a called subgraph, the first call decides."""
+    """A conversion that records each tensor's shape and each layer's rounding. In a called subgraph, the first call decides."""
 
-    def __init__(self, model: ModelFile, input_names: set[str]) -> None:
-        super().__init__(model, input_names)
+    def __init__(self, model: ModelFile, input_names: set[str], arithmetic: Arithmetic) -> None:
+        super().__init__(model, input_names, arithmetic)
+        self.arithmetic_fields: dict[OperatorRecord, dict[str, Any]] = {}  # of each `LayerEntry`
         self.shapes: dict[TensorRecord, tuple[int, ...]] = {}
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
@@ -90,6 +100,18 @@ class _RecordingConversion(Conversion):
                 )  # real and imaginary, on a last axis
                 self.shapes.setdefault(tensor, tuple(map(int, value.shape[:-1] if is_paired else value.shape)))
         return values
+
+    def _results(self, layer: Layer) -> Sequence[Array]:
+        results = super()._results(layer)
+        # The table's rules take a valid layer. After an unsupported one, a misfit goes unreported.
+        if layer.record not in self.unsupported and layer.record not in self.arithmetic_fields:
+            with suppress(Error):
+                self.arithmetic_fields[layer.record] = {
+                    "rounding": layer.rounding,
+                    "in_runtime": self.arithmetic.has_kernel(layer),
+                    "runtime_fault": self.runtime_faults.get(layer.record),
+                }
+        return results
 
 
 def _with_callees(file: ModelFile, root: SubgraphRecord) -> list[SubgraphRecord]:

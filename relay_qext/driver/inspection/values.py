@@ -13,6 +13,7 @@ from relay_qext.driver.inspection.listing import quantization_of, type_of
 from relay_qext.driver.inspection.summary import is_archive
 from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
 from relay_qext.errors import InputError
+from relay_qext.frontend.arithmetic import Arithmetic, arithmetic_named
 from relay_qext.frontend.converter import Shapes, convert_file, select_subgraph
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
@@ -30,12 +31,14 @@ def format_tensor(
     inputs: Any = None,
     shape_dict: Shapes | None = None,
     signature: str | None = None,
+    arithmetic: str = "reference",
 ) -> str:
     """A heading, and every value of a TFLite model's tensor, given by its name or as "%index".
 
     A constant is read from the file. Any other tensor is shown after running the model on `inputs`, which are as
     for `verify`, or once on made-up ones. `dequantize` shows scale * (value - zero_point), in float32.
     """
+    chosen = arithmetic_named(arithmetic)
     if is_archive(source):
         raise InputError("an archive keeps no tensors by name; inspect the TFLite file")
     file = read_model(source)
@@ -44,7 +47,7 @@ def format_tensor(
     if tensor.data is not None:
         values, origin = tensor.data, "constant"
     else:
-        values = _compute(file, subgraph, tensor, inputs, shape_dict)
+        values = _compute(file, subgraph, tensor, inputs, shape_dict, chosen)
         origin = "from made-up inputs" if inputs is None else "from the given inputs"
     if dequantize and (quantization := tensor.quantization) and values.dtype.kind in "iu":
         steps = values.astype(np.float64) - quantization.zero_point_array(values.ndim)
@@ -77,7 +80,12 @@ def _find_tensor(file: ModelFile, subgraph: SubgraphRecord, name: str) -> Tensor
 
 
 def _compute(
-    file: ModelFile, subgraph: SubgraphRecord, tensor: TensorRecord, inputs: Any, shape_dict: Shapes | None
+    file: ModelFile,
+    subgraph: SubgraphRecord,
+    tensor: TensorRecord,
+    inputs: Any,
+    shape_dict: Shapes | None,
+    arithmetic: Arithmetic,
 ) -> NDArray[Any]:
     """Compile the model with this tensor as its only output."""
     writer = next((operator for operator in subgraph.operators if tensor in operator.outputs), None)
@@ -91,7 +99,8 @@ def _compute(
         operators = subgraph.operators[: writer.index + 1 if writer else 0]
     truncated = replace(subgraph, operators=operators, outputs=(tensor,))
     subgraphs = tuple(truncated if other is subgraph else other for other in file.subgraphs)
-    graph = convert_file(ModelFile(subgraphs, {"": subgraph.index}, file.content), shape_dict, signature="")
+    shortened = ModelFile(subgraphs, {"": subgraph.index}, file.content)
+    graph = convert_file(shortened, shape_dict, signature="", arithmetic=arithmetic)
     model = compile(write_module(graph))
     if inputs is None:
         invocations = seeded_invocations(model, subgraph, seed=0, runs=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from relay_qext.driver.compiler import CompileOptions, compile_with
-from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, given_invocations
+from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, check_sampling, given_invocations
 from relay_qext.driver.verify.judging import Judge, Place
 from relay_qext.driver.verify.mismatch import find_mismatch
 from relay_qext.driver.verify.oracle import NoReferenceError, StoppedError
@@ -97,9 +97,8 @@ class Check:
 def prepare_check(
     source: ModelSource, options: CompileOptions, *, inputs: Any, seed: int, runs: int, runs_here: bool = True
 ) -> Check:
-    if runs < 1 or seed < 0:
-        raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
-    oracle = oracle_for(options.arithmetic)
+    check_sampling(seed, runs)
+    oracle = oracle_for(options.file_arithmetic.name)
     oracle.require()
     file = read_model(source)
     selected = options_by_signature(file, options)
@@ -117,7 +116,7 @@ def prepare_check(
         runs=len(next(filter(None, given), range(runs))),
         signatures=tuple(file.signatures) if len(selected) > 1 else (),
         other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
-        arithmetic=options.arithmetic,
+        arithmetic=options.file_arithmetic.name,
     )
     signatures = []
     for each, ordinary, invocations in zip(selected, ordinaries, given, strict=True):

@@ -7,16 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.driver.samples import draw_sample, usual_range
+from relay_qext.errors import InputError
 from relay_qext.frontend.reader.records import OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.runtime import Model, TensorInfo
 from relay_qext.runtime.inputs import match_inputs
 
-__all__ = ["Invocation", "cautious_invocations", "given_invocations", "seeded_invocations"]
+__all__ = ["Invocation", "cautious_invocations", "check_sampling", "given_invocations", "seeded_invocations"]
 
 Invocation: TypeAlias = tuple[NDArray[Any], ...]
 
 _POSITIVE_DOMAIN = {"LOG", "RSQRT", "SQRT"}
 _COUNT_RANGE = (1, 16)  # valid as a length, a divisor or a number of iterations
+
+
+def check_sampling(seed: int, runs: int) -> None:
+    if runs < 1 or seed < 0:
+        raise InputError(f"runs must be at least 1 and seed at least 0, got {runs} and {seed}")
 
 
 def given_invocations(model: Model, inputs: Any, runs: int) -> list[Invocation]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from relay_qext.driver.names import counted
 from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
 
 __all__ = ["Difference", "Report"]
@@ -73,14 +74,10 @@ class Report:
         runtime = [] if arithmetic is REFERENCE else [f"arithmetic: {arithmetic.name}, against {arithmetic.runtime}"]
         if self.difference is not None:
             return "\n  ".join([str(self.difference), f"target: {self.target}", *runtime])
-        exact = f"{_counted(self.tensors - self.inexact_tensors, 'tensor')} equal to the interpreter's, byte for byte"
+        exact = f"{counted(self.tensors - self.inexact_tensors, 'tensor')} equal to the interpreter's, byte for byte"
         inexact = f", and {self.inexact_tensors} within the tolerance for floats" if self.inexact_tensors else ""
-        lines = [f"ok: {exact}{inexact}, over {_counted(self.runs, 'run')} on {self.target!r}", *runtime]
+        lines = [f"ok: {exact}{inexact}, over {counted(self.runs, 'run')} on {self.target!r}", *runtime]
         for heading, keys in ("signatures", self.signatures), ("other signatures, not checked", self.other_signatures):
             if keys:
                 lines.append(f"{heading}: {', '.join(map(repr, keys))}")
         return "\n  ".join([*lines, *self.notes])
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -12,7 +12,6 @@ from relay_qext.driver.verify.calls import STEPPED, Arrays, step_through
 from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, Runner, Tensors
 from relay_qext.driver.verify.tolerance import find_tolerances
 from relay_qext.errors import Error
-from relay_qext.frontend.arithmetic import Arithmetic, arithmetic_named
 from relay_qext.frontend.converter import trace_conversion
 from relay_qext.frontend.exposure import ExposingConversion, Exposure, feed_name
 from relay_qext.frontend.reader.constants import as_real
@@ -44,13 +43,11 @@ class Subject:
     oracle: Oracle
     build: Callable[[Exposure], Model]
 
-    @property
-    def arithmetic(self) -> Arithmetic:
-        return arithmetic_named(self.options.arithmetic)
-
     @cached_property
     def conversion(self) -> ExposingConversion:
-        return trace_conversion(self.file, self.options.shape_dict, self.options.signature, self.arithmetic)
+        return trace_conversion(
+            self.file, self.options.shape_dict, self.options.signature, self.options.file_arithmetic
+        )
 
     @cached_property
     def chained_tolerances(self) -> dict[TensorRecord, float]:

@@ -69,6 +69,7 @@ class Planner:
 
         steps = tuple(replace(step, arguments=tuple(place.address for place in places)) for step, places in self._steps)
         program = Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
+        program = replace(program, arithmetic=interface.arithmetic)
         if interface.has_status:
             program = replace(program, outputs=output_slots[:-1], status=output_slots[-1], failures=interface.failures)
         if interface.has_work_limit:
