@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from relay_qext.backend import backend_for
+from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
 from relay_qext.frontend.converter import from_tflite
 from relay_qext.host.dialect import entry_points
 from relay_qext.transform.interface import recorded_output_names
@@ -13,18 +14,22 @@ from relay_qext.transform.partition import partition_for_build
 
 # What `install` replaced: the module, the attribute's name, and its original value.
 _originals: list[tuple[Any, str, Any]] = []
+_arithmetic = REFERENCE
 
 
-def install() -> None:
+def install(*, arithmetic: str | None = None) -> None:
     """Make the host's `from_tflite`, and on Relay `tvmc.load`, convert with ours, and its builds run `Partition`.
 
     They keep their signatures and what they return. The stock converter still runs for a call that brings its own
     `op_converter`, and through a name that was bound earlier by `from ... import from_tflite`. A second call changes
-    nothing.
+    nothing but the arithmetic, if it names one. That starts as "reference".
     """
+    global _arithmetic
+    if arithmetic is not None:
+        _arithmetic = arithmetic_named(arithmetic)
     if _originals:
         return
-    converters = entry_points.replacements(from_tflite, recorded_output_names)
+    converters = entry_points.replacements(_convert, recorded_output_names)
     builds = entry_points.build_replacements(partition_for_build)
     for module, name, replacement in converters + builds + entry_points.driver_replacements(_warn_if_untuned):
         _originals.append((module, name, getattr(module, name)))
@@ -33,20 +38,24 @@ def install() -> None:
 
 def uninstall() -> None:
     """Undo `install`, if it is in force."""
+    global _arithmetic
+    _arithmetic = REFERENCE
     while _originals:
         module, name, original = _originals.pop()
         setattr(module, name, original)
 
 
 @contextmanager
-def installed() -> Iterator[None]:
+def installed(*, arithmetic: str | None = None) -> Iterator[None]:
     """`install` for the length of a `with` block, after which things are as they were."""
-    was_installed = bool(_originals)
-    install()
+    was_installed, earlier = bool(_originals), _arithmetic
+    install(arithmetic=arithmetic)
     try:
         yield
     finally:
-        if not was_installed:
+        if was_installed:
+            install(arithmetic=earlier.name)
+        else:
             uninstall()
 
 
@@ -56,6 +65,10 @@ def untuned_note(target: str) -> str:
         f"qext has no tuned kernels for {target!r}, so the code is exact but slow; "
         "name a CPU, as in 'qext, llvm -mcpu=haswell'"
     )
+
+
+def _convert(*arguments: Any, **options: Any) -> Any:
+    return from_tflite(*arguments, **options, arithmetic=_arithmetic.name)
 
 
 def _warn_if_untuned(target: Any) -> None:

@@ -40,7 +40,8 @@ class Interface:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
         values = [value.tolist() if np.unique(value).size > 1 else _only_value(value) for value in self.initial_values]
         status = {"failures": self.failures, "has_work_limit": self.has_work_limit} if self.has_status else {}
-        return {_ATTRIBUTE: _to_text(groups | {"initial_values": values} | status)}
+        label = {} if self.arithmetic == DEFAULT_ARITHMETIC else {"arithmetic": self.arithmetic}
+        return {_ATTRIBUTE: _to_text(groups | {"initial_values": values} | status | label)}
 
     @classmethod
     def of(cls, graph: Graph) -> "Interface":
@@ -78,7 +79,7 @@ def recorded_arithmetic(module: Any) -> str | None:
     functions = {variable.name_hint: function for variable, function in module.functions.items()}
     if "main" not in functions or not is_converted(functions["main"]):
         return None
-    return str(json.loads(str(functions["main"].attrs[_ATTRIBUTE])).get("arithmetic", DEFAULT_ARITHMETIC))
+    return str(_from_text(str(functions["main"].attrs[_ATTRIBUTE])).get("arithmetic", DEFAULT_ARITHMETIC))
 
 
 def describe(name: str, value: Array, quantization: Quantization | None = None) -> TensorInfo:

@@ -5,10 +5,12 @@ import os
 import queue
 import shutil
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.conformance.workers import Worker
+from relay_qext.frontend.arithmetic import ARITHMETICS
+from tests.conformance.workers import APART, Worker
 from tests.support.cases import CASES, REFUSED
 from tests.support.real_models import FOLDER, model_names
 
@@ -20,6 +22,7 @@ def parse_arguments(argv):
     parser.add_argument("--faults", help="a folder of files that once went wrong, laid out as faults.py says")
     parser.add_argument("--host", action="append", metavar="LABEL=PYTHON", help="repeatable (default: this Python)")
     parser.add_argument("--seed", type=int, default=0, help="for the cases and the inputs (default: 0)")
+    parser.add_argument("--arithmetic", choices=ARITHMETICS, default="reference", help="whose runtime is the oracle")
     parser.add_argument("--jobs", type=int, default=2, help="worker processes (default: 2)")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for one check (default: 1800)")
     arguments = parser.parse_args(argv)
@@ -33,6 +36,12 @@ def parse_arguments(argv):
             parser.error(f"--host {host} names no Python")
         arguments.hosts[label] = os.path.abspath(shutil.which(python))
     arguments.checks = find_checks(arguments.models, arguments.faults)
+    if arguments.arithmetic != "reference":  # what is refused, and what once went wrong, is the reference's
+        arguments.checks = {
+            name: (f"{kind}_in", subject, arguments.arithmetic)
+            for name, (kind, subject) in arguments.checks.items()
+            if kind in ("model", "case")
+        }
     for word in arguments.words:
         if not any(word in name for name in arguments.checks):
             parser.error(f"no model or case has {word!r} in its name")
@@ -70,18 +79,22 @@ def main(argv=None):
 
     line = f"{{:<{max(map(len, [*names, 'model']))}}}  {{:<5}}  {{:>7}}  {{:<22}}  {{:>7}}".format
     print(line("model", "host", "tensors", "result", "seconds"))
-    failures, pool = [], ThreadPoolExecutor(arguments.jobs)
+    failures, apart, pool = [], Counter(), ThreadPoolExecutor(arguments.jobs)
     try:
         for (name, host), outcome in zip(rows, pool.map(check, rows), strict=True):
             print(line(name, host, outcome.tensors or "-", outcome.result, f"{outcome.seconds:.1f}"), flush=True)
+            if outcome.result in APART:
+                apart[outcome.result] += 1
             if outcome.failure is not None:
                 failures.append(f"\n{name} on {host}: {outcome.failure}")
     finally:
         pool.shutdown(cancel_futures=True)
         for worker in workers:
             worker.close()
-    print(*failures, f"\n{len(rows) - len(failures)} of {len(rows)} agree, with seed {arguments.seed}", sep="\n")
-    return 1 if failures else 0
+    compared = len(rows) - apart.total()
+    counts = "".join(f"; {count} more: {APART[result]}" for result, count in apart.items())
+    print(*failures, f"\n{compared - len(failures)} of {compared} agree, with seed {arguments.seed}{counts}", sep="\n")
+    return 1 if failures or not compared else 0
 
 
 if __name__ == "__main__":

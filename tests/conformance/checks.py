@@ -8,8 +8,9 @@ import pytest
 
 import relay_qext as qext
 from tests.conformance.faults import fault
+from tests.conformance.workers import NO_REFERENCE, RUNTIME_FAULT
 from tests.support.cases import draw
-from tests.support.exactness import assert_refused_or_consistent, assert_three_ways, seeded_feeds
+from tests.support.exactness import CANONICAL, assert_refused_or_consistent, assert_three_ways, seeded_feeds
 from tests.support.oracle import is_refused
 
 INVOCATIONS = 4
@@ -17,6 +18,10 @@ INVOCATIONS = 4
 
 def model(path, seed):
     report = qext.verify(path, seed=seed, runs=INVOCATIONS)
+    return _agreement(report)
+
+
+def _agreement(report):
     assert report.ok, report
     return report.tensors, f"ok, {report.inexact_tensors} by tolerance" if report.inexact_tensors else "exact"
 
@@ -48,6 +53,27 @@ def refused_case(name, seed):
     return 0, "refused" if error else "runs, no reference"
 
 
+def model_in(path, arithmetic, seed):
+    return _agreement_or_reason(qext.verify(path, seed=seed, runs=INVOCATIONS, arithmetic=arithmetic))
+
+
+def case_in(name, arithmetic, seed):
+    """The tuned kernels and then the canonical form, against the arithmetic's runtime."""
+    content = draw(name, seed)
+    feeds = [list(feed) for feed in seeded_feeds(content, INVOCATIONS, seed + 1)]
+    inputs = feeds if feeds[0] else None
+    report = qext.verify(content, inputs=inputs, arithmetic=arithmetic)
+    return _agreement_or_reason(report and qext.verify(content, CANONICAL, inputs=inputs, arithmetic=arithmetic))
+
+
+def _agreement_or_reason(report):
+    if report.no_reference:
+        return 0, NO_REFERENCE
+    if report.difference and report.difference.interpreter_fault:
+        return 0, RUNTIME_FAULT
+    return _agreement(report)
+
+
 def _described(error):
     return f"{type(error).__name__}: {str(error).strip()}"[:2000]
 
@@ -56,12 +82,12 @@ def main():
     # Whatever TVM or the interpreter prints must not get among the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    checks = {check.__name__: check for check in (model, refused_model, case, refused_case, fault)}
+    checks = {check.__name__: check for check in (model, refused_model, case, refused_case, fault, model_in, case_in)}
     print("ready", file=answers, flush=True)
     for line in sys.stdin:
-        kind, subject, seed = json.loads(line)
+        kind, *arguments = json.loads(line)
         try:
-            answer = [*checks[kind](subject, seed), None]
+            answer = [*checks[kind](*arguments), None]
         except (Exception, pytest.fail.Exception) as error:
             answer = [0, "DIFFERS" if isinstance(error, AssertionError) else "ERROR", _described(error)]
         print(json.dumps(answer), file=answers, flush=True)

@@ -8,7 +8,7 @@ from tests.conformance.__main__ import main
 from tests.conformance.workers import Worker
 from tests.support.model_builder import Op, Tensor, serialize
 from tests.support.real_models import CORE_MODELS, affordable_models, estimated_seconds
-from tests.support.tiny_models import chain, pair
+from tests.support.tiny_models import chain, lookup, pair
 
 MOODY_CHILD = """
 import os, sys, time
@@ -39,6 +39,13 @@ def test_the_table_has_a_row_for_each_check_and_a_failure_fails(tmp_path, capsys
     }
     assert "tiny_bad on this: UnsupportedError" in printed
     assert printed.endswith("4 of 5 agree, with seed 3\n")
+
+
+def test_what_another_runtime_cannot_run_is_counted_apart(tmp_path, capsys):
+    (tmp_path / "tiny_lookup.tflite").write_bytes(lookup())
+    names = ["tiny_lookup", "concat__int8_equal_axis0"]
+    assert main(["--models", str(tmp_path), "--jobs", "1", "--arithmetic", "micro", *names]) == 0
+    assert capsys.readouterr().out.endswith("1 of 1 agree, with seed 0; 1 more: the runtime cannot run them\n")
 
 
 @pytest.mark.parametrize("arguments", [["--models", ""], ["--models", "", "no such name"]])

@@ -12,6 +12,10 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 
+# Results that are neither agreement nor failure, each with its words in the last line.
+NO_REFERENCE, RUNTIME_FAULT = "no reference", "the runtime's fault"
+APART = {NO_REFERENCE: "the runtime cannot run them", RUNTIME_FAULT: "the runtime has a known fault"}
+
 
 class Outcome(NamedTuple):
     tensors: int

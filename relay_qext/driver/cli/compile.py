@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--module-name", metavar="NAME", help="names a standalone library's files and functions")
     flags.add_model_flags(parser)
+    flags.add_arithmetic_flag(parser)
     parser.add_argument(
         "-O", "--opt-level", type=int, choices=range(4), default=3, help="0 uses no tuned kernels (default: 3)"
     )
@@ -100,6 +101,7 @@ def execute(arguments: argparse.Namespace) -> int:
             target=target,
             shape_dict=arguments.input_shapes,
             signature=arguments.signature,
+            arithmetic=arguments.arithmetic,
             desired_layouts=layouts,
             progress=progress,
             dump=dumps.__setitem__,

@@ -11,9 +11,10 @@ from relay_qext.driver.cli import flags
 from relay_qext.driver.cli.compile import check_pass_name
 from relay_qext.driver.cli.executors import STOCK_EXECUTORS
 from relay_qext.errors import Error, UnsupportedError
+from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC
 from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
-_COMMANDS = ("compile", "run", "tune", "verify", "inspect")
+_COMMANDS = ("compile", "run", "tune", "verify", "compare", "inspect")
 _OTHER_MODEL_SUFFIXES = (".h5", ".onnx", ".pb", ".pdmodel", ".pth", ".relay", ".zip")
 # Members that only the stock driver writes. Its usual archive has the same members as ours, but a graph in mod.json.
 _STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}
@@ -35,9 +36,7 @@ def is_for_stock_driver(argv: Sequence[str]) -> bool:
         return command == "tune"
     if options.tuning_records is not None or options.executor in STOCK_EXECUTORS:
         return True
-    if options.model_format is not None:
-        return bool(options.model_format.lower() != "tflite")
-    return not any(map(_is_tflite, words)) and any(word.lower().endswith(_OTHER_MODEL_SUFFIXES) for word in words)
+    return _is_foreign_model(options, words)
 
 
 def execute(argv: Sequence[str]) -> int:
@@ -46,6 +45,10 @@ def execute(argv: Sequence[str]) -> int:
     from relay_qext.host.dialect import entry_points
 
     options, words = _skim(argv)
+    if options.arithmetic is not None and "run" not in words:
+        if options.arithmetic != DEFAULT_ARITHMETIC and _is_foreign_model(options, words):
+            raise UnsupportedError("--arithmetic applies only to TFLite models")
+        argv = _without_arithmetic(argv)
     # The stock compiler would go on without the records, and say nothing.
     if "compile" in words and options.tuning_records and not os.path.isfile(options.tuning_records):
         raise Error(f"--tuning-records: there is no file {options.tuning_records!r}")
@@ -56,8 +59,21 @@ def execute(argv: Sequence[str]) -> int:
                 check_pass_name(name)
         argv = [*argv, *_target_flag(options.target, argv)]
     assert entry_points.run_stock_driver is not None
-    with installed():
+    with installed(arithmetic=options.arithmetic):
         return entry_points.run_stock_driver(argv)
+
+
+def _is_foreign_model(options: argparse.Namespace, words: Sequence[str]) -> bool:
+    if options.model_format is not None:
+        return bool(options.model_format.lower() != "tflite")
+    return not any(map(_is_tflite, words)) and any(word.lower().endswith(_OTHER_MODEL_SUFFIXES) for word in words)
+
+
+def _without_arithmetic(argv: Sequence[str]) -> list[str]:
+    """That flag is for our converter, and the stock driver does not know it."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--arithmetic", nargs="?")
+    return parser.parse_known_args(argv)[1]
 
 
 def _check_executor(options: argparse.Namespace, argv: Sequence[str]) -> None:
@@ -90,7 +106,7 @@ def _skim(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """The flags that choose the driver, and the words that may be the command or its file. Nothing is checked yet."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     choosing = "--tuning-records", "--model-format", "--executor", "--runtime", "--target", "--cross-compiler"
-    for flag in *choosing, "--disabled-pass", "--output", "--outputs", "-o":
+    for flag in *choosing, "--arithmetic", "--disabled-pass", "--output", "--outputs", "-o":
         parser.add_argument(flag, nargs="?")
     options, rest = parser.parse_known_args(argv)
     return options, [word for word in rest if not word.startswith("-")]

@@ -84,7 +84,7 @@ class Survey:
 
 
 class _RecordingConversion(Conversion):
-    """A conversion that records each tensor's shape and each layer's rounding. In a called subgraph, the first call decides."""
+    """Records each tensor's shape and each layer's rounding. In a called subgraph, the first call decides."""
 
     def __init__(self, model: ModelFile, input_names: set[str], arithmetic: Arithmetic) -> None:
         super().__init__(model, input_names, arithmetic)
