@@ -4,10 +4,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
 from relay_qext.kernel.epilogue import RoundingFloat, TruncatingFloat
 from tests.support.exactness import assert_runs_like_interpreter, compile_for_set, kernel_names
 from tests.support.model_builder import Op, Tensor, serialize
+from tests.support.oracle import run_reference
 
 _CHANNELS, _WEIGHTS = 32, [1, 127, 127, 127, 127, 127, 127, 127, 127]
 
@@ -48,6 +50,48 @@ def test_form_is_exact_on_every_accumulator(form, instruction_set, activation):
         model = compile_for_set(content, instruction_set)
     assert f"({form})" in kernel_names(model)[0]
     assert_runs_like_interpreter(model.run, content, [[inputs]])
+
+
+def assert_runs_like_default_interpreter(model, content, inputs):
+    ((expected,),) = run_reference(content, [[inputs]], OpResolverType.AUTO)
+    np.testing.assert_array_equal(model.run(inputs)[0], expected)
+    assert (run_reference(content, [[inputs]])[0][0] != expected).any()
+
+
+@pytest.mark.parametrize("instruction_set", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize(("form", "activation"), [("even float", "NONE"), ("fused even float", "RELU")])
+def test_ties_to_even_on_every_accumulator(form, activation, instruction_set):
+    inputs = sweep()
+    content = serialize(layer(activation, inputs, powers_of_two=True))
+    model = compile_for_set(content, instruction_set, "xnnpack")
+    assert f"({form})" in kernel_names(model)[0]
+    assert_runs_like_default_interpreter(model, content, inputs)
+
+
+def test_fused_form_is_refused_where_steps_lie_past_its_range():
+    inputs = sweep()
+    convolution = layer("RELU", inputs, powers_of_two=True)
+    _, weights, biases = convolution.inputs
+    weights.scale[4] = biases.scale[4] = 3e-6
+    biases.data[4] = 100.5 / 3e-6
+    content = serialize(convolution)
+    model = compile_for_set(content, "avx2", "xnnpack")
+    assert "(even float)" in kernel_names(model)[0]
+    assert_runs_like_default_interpreter(model, content, inputs)
+
+
+@pytest.mark.parametrize(
+    ("form", "instruction_set"), [("rounding float", "avx512"), ("integer", "avx2"), ("integer", "neon")]
+)
+def test_ties_up_on_every_accumulator(form, instruction_set):
+    inputs = sweep()
+    convolution = layer("NONE", inputs, powers_of_two=True)
+    convolution.inputs[2].scale = None  # XNNPACK then leaves the layer to a kernel that rounds DOUBLE_UP
+    content = serialize(convolution)
+    with mock.patch.object(RoundingFloat, "prove", RoundingFloat.prove if form != "integer" else lambda *_: None):
+        model = compile_for_set(content, instruction_set, "xnnpack")
+    assert f"({form})" in kernel_names(model)[0]
+    assert_runs_like_default_interpreter(model, content, inputs)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

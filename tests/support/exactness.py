@@ -78,12 +78,12 @@ def instruction_set(name):
     return machine(name).instructions
 
 
-def compile_for_set(content, name):
+def compile_for_set(content, name, arithmetic="reference"):
     """A model for this machine, tiled and packed for one instruction set: through its twin if the CPU lacks it."""
     instructions = instruction_set(name) if runs_natively(name) else instruction_set(name).twin()
     tuned_for = replace(machine(name), instructions=instructions)
     with mock.patch("relay_qext.backend.cpu.backend.machine_for", return_value=tuned_for):
-        return qext.compile(content)
+        return qext.compile(content, arithmetic=arithmetic)
 
 
 def kernel_names(model):
