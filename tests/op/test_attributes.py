@@ -267,6 +267,11 @@ def test_a_converted_model_parses_back(make):
     assert structural_equal(reparsed(qext.transform.PlainNames()(module)), module)
 
 
+def test_a_call_on_a_tuple_parses_back():
+    module = module_of(lambda x: op.concatenate([x, constant(IMAGE)], [1, 2], [0, 0], 1, 0, 3), IMAGE)
+    assert structural_equal(reparsed(module), module)
+
+
 @pytest.mark.parametrize("name", ["serving_default_x:0", "1", "def", "R", "é \"a\" 'b' \\ %41 */"])
 def test_any_tensor_name_survives_the_text(name):
     source, result = (Tensor("int8", (4,), 1 / 128, 0, name=text) for text in (name, name + "'"))

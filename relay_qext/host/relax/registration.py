@@ -7,6 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 from tvm.ir import Op, register_op_attr
+from tvm.tirx.script import parser as script
 
 from relay_qext.errors import Error, OperatorError
 from relay_qext.graph import TensorType
@@ -17,6 +18,14 @@ _CANONICALIZE = "FQextCanonicalize"  # an attribute that only our operators have
 
 for _error in Error.__subclasses__():  # unless registered, they leave a pass as RuntimeError
     tvm_ffi.register_error(_error.__name__, _error)
+
+
+def _call_in_script(op: Any, args: Any, *others: Any, **keywords: Any) -> Any:
+    """TVMScript prints our calls as `T.Call`, and a tuple operand as Python's tuple, which TVM's `Call` refuses."""
+    return tvm.ir.Call(op, [relax.Tuple(x) if isinstance(x, tuple) else x for x in args], *others, **keywords)
+
+
+script.Call = _call_in_script
 
 
 def register_operator(
