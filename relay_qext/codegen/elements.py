@@ -100,7 +100,7 @@ def reduction_of(node: Node) -> Reduction | None:
 
         steps = tuple(operands[0].shape[axis] for axis in axes)
         reads_rows = all(size == 1 for size in operands[0].shape[axes[-1] + 1 :])
-        return Reduction(operation.function, steps, element, reads_rows)
+        return Reduction(operation.function, steps, element, reads_rows, isinstance(operation, graph.OrderedSum))
     if isinstance(operation, graph.MatrixProduct):
 
         def product(elements: Elements, position: Position, step: Position) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 from relay_qext.codegen import Builder, Kernel, Pointer, group_into_nests
 from relay_qext.codegen.inline import ControlKernel, InlinedGraph
-from relay_qext.graph import Array, Control, Graph, Node, Operation, Reinterpret
+from relay_qext.graph import Array, Control, Graph, Node, Operation, OrderedSum, Reinterpret
 from relay_qext.graph.registered import RegisteredOperation
 
 # Takes an operation and its operands. Gives the results of a replacement, or None to decline.
@@ -55,7 +55,7 @@ def _lower_portably(graph: Graph) -> Graph:
 
 def needs_portable_code(graph: Graph) -> bool:
     """Whether the graph holds something that stock operators cannot express."""
-    return any(isinstance(node.operation, Control | Kernel | Reinterpret) for node in graph.nodes())
+    return any(isinstance(node.operation, Control | Kernel | OrderedSum | Reinterpret) for node in graph.nodes())
 
 
 class PortableCode:

@@ -32,6 +32,7 @@ from relay_qext.graph.movement import (
 from relay_qext.graph.reduction import (
     Convolution,
     MatrixProduct,
+    OrderedSum,
     Pair,
     Reduce,
     WindowMaximum,
@@ -54,6 +55,7 @@ __all__ = [
     "MatrixProduct",
     "Node",
     "Operation",
+    "OrderedSum",
     "Pad",
     "Pair",
     "Reduce",

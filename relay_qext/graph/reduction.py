@@ -42,6 +42,18 @@ class Reduce(Operation):
 
 
 @dataclass(frozen=True)
+class OrderedSum(Reduce):
+    """A float sum along the last axis that adds its terms one by one. No stock operator promises that order."""
+
+    @classmethod
+    def of_rows(cls, value: Array) -> Array:
+        return cls("add", (value.ndim - 1,))(value) if value.shape[-1] > 1 else value
+
+    def evaluate(self, operand: Array) -> Array:
+        return np.add.accumulate(operand, -1)[..., -1:]
+
+
+@dataclass(frozen=True)
 class MatrixProduct(Operation):
     """[..., rows, depth] by [..., columns, depth], with equal leading axes: both operands are read along rows."""
 

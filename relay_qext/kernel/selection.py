@@ -14,6 +14,7 @@ from relay_qext.graph import (
     Elementwise,
     MatrixProduct,
     Operation,
+    OrderedSum,
     Reduce,
     Reshape,
     TensorType,
@@ -24,20 +25,20 @@ from relay_qext.graph import (
 from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convolve, has_constant_weights
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
-from relay_qext.kernel.elementwise.addition import LinearSum
+from relay_qext.kernel.elementwise.addition import sum_formula
 from relay_qext.kernel.elementwise.multiplication import Product
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
-from relay_qext.kernel.reduction.rows import RowFold
+from relay_qext.kernel.reduction.rows import OrderedRowSum, RowFold
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
-from relay_qext.op.reduction import Mean
+from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
 from relay_qext.quant.fixed_point import limits
@@ -102,7 +103,7 @@ def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine
     formula = (
         Product.prove(machine.instructions, layer, dtype)
         if isinstance(layer, Mul)
-        else LinearSum.prove(machine.instructions, layer, dtype)
+        else sum_formula(machine.instructions, layer, dtype)
     )
     return None if formula is None else Pairwise(machine, formula, result_type, shape, has_rows)(left, right)
 
@@ -126,7 +127,7 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], machine: Machine) -> Arra
 
 
 @select.register
-def _mean(layer: Mean, operands: Sequence[Array], machine: Machine) -> Array:
+def _mean_or_sum(layer: Summing, operands: Sequence[Array], machine: Machine) -> Array:
     data = operands[0]
     axes = layer.axes_of(data.ndim)
     if not axes or axes != tuple(range(axes[0], axes[-1] + 1)) or not data.size:
@@ -135,9 +136,8 @@ def _mean(layer: Mean, operands: Sequence[Array], machine: Machine) -> Array:
     columns = data.reshape(math.prod(data.shape[: axes[0]]), count, 1, -1)
     if columns.shape[3] == 1:
         return None
-    kernel = WindowSum(
-        "mean", machine, Window(columns.shape, (count, 1)), lambda sums: layer.finish(sums, count, data.dtype.name)
-    )
+    kind, window = layer.name.partition(".")[2], Window(columns.shape, (count, 1))
+    kernel = WindowSum(kind, machine, window, lambda sums: layer.finish(sums, count, data.dtype.name))
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
 
 
@@ -152,10 +152,18 @@ def _float_reduction(operation: Reduce, operands: Sequence[Array], machine: Mach
 
 
 @select.register
+def _ordered_sum(operation: OrderedSum, operands: Sequence[Array], machine: Machine) -> Array:
+    data = operands[0]
+    kernel = OrderedRowSum(machine, math.prod(data.shape[:-1]), data.shape[-1])
+    return kernel(data).reshape(*data.shape[:-1], 1) if kernel.rows > 1 else None
+
+
+@select.register
 def _resize(layer: ResizeBilinear, operands: Sequence[Array], machine: Machine) -> Array:
     image = operands[0].transpose(permutation(layer.layout, "NHWC"))
     kernel = BilinearResize(machine, image.shape, *layer.samplings(image.shape))
-    if image.dtype != "int8" or kernel.stack_bytes > machine.stack_bytes:
+    blends_bytes = image.dtype in EIGHT_BIT and layer.blends_integers(image.dtype.name)
+    if not blends_bytes or kernel.stack_bytes > machine.stack_bytes:
         return None
     return kernel.apply(image).transpose(permutation("NHWC", layer.layout))
 

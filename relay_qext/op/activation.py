@@ -46,8 +46,6 @@ class Squashing(Sampled):
     With FIXED_POINT, 8 bits are computed in integers, and fill their type whatever the output's quantization.
     """
 
-    rounding: str | None = None
-
     def table(self, dtype: str) -> Array:
         if self.rounding != "FIXED_POINT":
             return super().table(dtype)
@@ -82,6 +80,9 @@ class Squashing(Sampled):
 @dataclass(frozen=True)
 class Sigmoid(Squashing, name="sigmoid"):
     def function(self, reals: Array) -> Array:
+        if self.rounding == "FLOAT32_EVEN":  # whose samples are worked out in float64
+            powers = np.exp(np.clip(reals.astype(np.float64), -200, 200))
+            return (powers / (1 + powers)).astype(np.float32)
         return 1 / (1 + c_function("exp", -reals))
 
     def compute(self, data: Array) -> Array:
@@ -105,7 +106,7 @@ class Tanh(Squashing, name="tanh"):
 
 @dataclass(frozen=True)
 class Elu(Sampled, name="elu"):
-    rounding: str | None = None  # EXP_LESS_ONE rounds the exponential to float32 before it subtracts 1
+    """The rounding EXP_LESS_ONE rounds the exponential to float32 before it subtracts 1."""
 
     def function(self, reals: Array) -> Array:
         below = c_function("exp", reals) - 1 if self.rounding == "EXP_LESS_ONE" else c_function("expm1", reals)
@@ -165,6 +166,7 @@ class Relu(Unary, name="relu"):
 @dataclass(frozen=True)
 class LeakyRelu(Unary, name="leaky_relu"):
     alpha: float
+    rounding: str = "DOUBLE"
 
     def result_type(self, data: TensorType) -> TensorType:
         require(math.isfinite(self.alpha), f"alpha must be finite, got {self.alpha}")
@@ -172,9 +174,13 @@ class LeakyRelu(Unary, name="leaky_relu"):
 
     def compute(self, data: Array) -> Array:
         value = centred(data, self.input)
-        leaked = rescale(value, self.input.scale * abs(self.alpha) / self.output.scale)
-        kept = rescale(value, self.input.scale / self.output.scale)
-        return self.finish(np.where(value >= 0, kept, -leaked if self.alpha < 0 else leaked), data)
+        ratio = self.input.scale / self.output.scale
+        if self.rounding == "COARSE":
+            leaked = rescale(value, np.float32(ratio) * np.float32(self.alpha), self.rounding)
+        else:
+            leaked = rescale(value, self.input.scale * abs(self.alpha) / self.output.scale, self.rounding)
+            leaked = -leaked if self.alpha < 0 else leaked
+        return self.finish(np.where(value >= 0, rescale(value, ratio, self.rounding), leaked), data)
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,17 @@ from relay_qext.op.arguments import (
     check_output,
     check_quantization,
     read_activation,
+    read_choice,
     read_quantization,
     require,
 )
 from relay_qext.op.attributes import Attributes
 from relay_qext.op.layout import Order, Pointwise, moved_quantization
 from relay_qext.op.operator import Expression, constructor
-from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away
+from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away, shift_ties_up
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
-from relay_qext.quant.rescale import Multiplier, rescale
+from relay_qext.quant.rescale import Multiplier, rescale, shared_shift
 from relay_qext.quant.transcendental import twice_reciprocal
 
 
@@ -58,15 +59,45 @@ class Binary(Pointwise):
 
 
 @dataclass(frozen=True)
-class Additive(Binary):
-    """Rescales both operands to the scale 2 * max(s_lhs, s_rhs) / 2^headroom, and adds or subtracts them there."""
+class RoundedBinary(Binary):
+    """Has a choice of roundings. With any but DOUBLE, the activation's bounds are rounded with ties to even."""
+
+    rounding: str = "DOUBLE"
+
+    roundings: ClassVar[tuple[str, ...]]
+
+    def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
+        read_choice(self.rounding, self.roundings, "rounding")
+        if self.rounding != "DOUBLE":
+            check_dtype(lhs.dtype, EIGHT_BIT, "lhs")
+        return super().result_type(lhs, rhs)
+
+    def stage_for(self, dtype: str) -> OutputStage:
+        return OutputStage.of(dtype, self.output, self.activation, ties_to_even=self.rounding != "DOUBLE")
+
+
+@dataclass(frozen=True)
+class Additive(RoundedBinary):
+    """Rescales both operands to the scale 2 * max(s_lhs, s_rhs) / 2^headroom, and adds or subtracts them there.
+
+    With the rounding SHARED_SHIFT, 8-bit operands go straight to the output's scale, and only their sum is rounded.
+    """
 
     sign: ClassVar[int]
+    roundings = ("DOUBLE", "SHARED_SHIFT")
 
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
+        if self.rounding == "SHARED_SHIFT":
+            (left_factor, right_factor), shift = self.integer_factors()
+            total = centred(lhs, self.lhs) * left_factor + centred(rhs, self.rhs) * right_factor
+            return self.stage_for(lhs.dtype.name)(shift_ties_up(total, shift))
         left, right, multiplier = self.terms(lhs, rhs)
         total = left + right if self.sign > 0 else left - right
         return self.stage_for(lhs.dtype.name)(rescale(total, multiplier))
+
+    def integer_factors(self) -> tuple[list[int], int]:
+        """For SHARED_SHIFT: what each operand is multiplied by, and the shift of their sum."""
+        return shared_shift(self.lhs.scale / self.output.scale, self.sign * self.rhs.scale / self.output.scale)
 
     def terms(self, lhs: Array, rhs: Array) -> tuple[Array, Array, Array]:
         """Each operand in the common scale, and the multiplier from there to the output's."""
@@ -89,11 +120,19 @@ class Subtract(Additive, name="subtract"):
 
 
 @dataclass(frozen=True)
-class Mul(Binary, name="mul"):
+class Mul(RoundedBinary, name="mul"):
+    roundings = ("DOUBLE", "FLOAT32_EVEN")
+
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
-        multiplier = self.lhs.scale_array(lhs.ndim) * self.rhs.scale_array(rhs.ndim) / self.output.scale
         product = centred(lhs, self.lhs) * centred(rhs, self.rhs)
-        return self.stage_for(lhs.dtype.name)(rescale(product, multiplier))
+        return self.stage_for(lhs.dtype.name)(rescale(product, self.multiplier(lhs.ndim, rhs.ndim), self.rounding))
+
+    def multiplier(self, lhs_rank: int = 0, rhs_rank: int = 0) -> Array:
+        """s_lhs * s_rhs / s_y. FLOAT32_EVEN works it out in float32."""
+        dtype: Any = np.float32 if self.rounding == "FLOAT32_EVEN" else np.float64
+        scales = self.lhs.scale_array(lhs_rank), self.rhs.scale_array(rhs_rank), self.output.scale
+        left, right, output = (np.asarray(scale, dtype) for scale in scales)
+        return (left * right / output).astype(np.float64)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from relay_qext.op.arguments import (
 from relay_qext.op.attributes import Attributes
 from relay_qext.op.layout import Pointwise, Relayout
 from relay_qext.op.operator import Expression, constructor
-from relay_qext.quant.fixed_point import every_value, limits, look_up, round_ties_away
+from relay_qext.quant.fixed_point import every_value, limits, look_up, round_small_ties_even, round_ties_away
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import rescale
 
@@ -31,8 +31,14 @@ _INTEGERS = (*QUANTIZED, "int32")
 
 @dataclass(frozen=True)
 class Quantize(Pointwise, name="quantize"):
+    """By default the quotient is a float32, with ties away. FLOAT divides in float64.
+
+    FLOAT32_EVEN, for at most 16 bits, multiplies by the scale's reciprocal, and rounds with ties to even.
+    """
+
     output: Quantization
     out_dtype: str
+    rounding: str | None = None
 
     axis_attributes: ClassVar = {"output": "axis"}
 
@@ -52,8 +58,13 @@ class Quantize(Pointwise, name="quantize"):
     def canonicalize(self, data: Array) -> Array:
         # Any bound beyond the type's range will do: it only keeps the conversion to an integer defined.
         bound, dtype = (2.0**33, "int64") if self.out_dtype == "int32" else (2.0**17, "int32")
-        steps = np.clip(data / self.output.scale_array(data.ndim).astype(np.float32), -bound, bound)
-        shifted = round_ties_away(steps, dtype) + self.output.zero_point_array(data.ndim).astype(dtype)
+        real: Any = np.float64 if self.rounding == "FLOAT" else np.float32
+        scales = self.output.scale_array(data.ndim).astype(real)
+        if self.rounding == "FLOAT32_EVEN":
+            steps = round_small_ties_even(data * (1 / scales))
+        else:
+            steps = round_ties_away(np.clip(data.astype(real) / scales, -bound, bound), dtype)
+        shifted = steps + self.output.zero_point_array(data.ndim).astype(dtype)
         return np.clip(shifted, *limits(self.out_dtype)).astype(self.out_dtype)
 
 

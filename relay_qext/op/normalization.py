@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.graph import Array, TensorType, normalize_axis, take
+from relay_qext.graph import Array, OrderedSum, TensorType, normalize_axis, take
 from relay_qext.op.arguments import (
     EIGHT_BIT,
     QUANTIZED,
@@ -23,6 +23,7 @@ from relay_qext.quant.fixed_point import (
     bit_length,
     limits,
     multiply_high,
+    round_ties_away,
     saturate,
     shift_ties_away,
     shift_ties_up,
@@ -57,6 +58,14 @@ def exponent_table(scale: float) -> tuple[Multiplier, Array, Array]:
     in_range = distances <= (31 << 26) >> multiplier.left_shift
     exponents = multiply_high((-distances * in_range) << multiplier.left_shift, multiplier.mantissa, 31)
     return multiplier, exponents >> multiplier.right_shift, in_range
+
+
+def float_powers(rows: Array, scale: float) -> tuple[Array, Array, Array]:
+    """Each 8-bit row's maximum, exp(scale * (x - maximum)) in float32, and the sum of those, added in order."""
+    largest = np.max(rows, -1, keepdims=True).astype(np.int32)
+    table = c_function("exp", -np.float32(scale) * np.arange(256, dtype=np.float32))
+    powers = take(table, largest - rows.astype(np.int32))
+    return largest, powers, OrderedSum.of_rows(powers)
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,7 @@ class Softmax(Operator, name="softmax"):
     axis: int
     beta: float
     out_dtype: str | None
-    rounding: str | None = None  # FLOAT32_TABLES fills the tables for int16 in float32, and otherwise it is float64
+    rounding: str | None = None  # FLOAT32 for 8 bits; FLOAT32_TABLES fills those of int16 in float32, not float64
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, QUANTIZED, "data")
@@ -135,12 +144,21 @@ class Softmax(Operator, name="softmax"):
     def canonicalize(self, data: Array) -> Array:
         rows = np.moveaxis(data, self.axis, -1)
         dtype = self.out_dtype or data.dtype.name
+        if self.rounding == "FLOAT32":
+            return np.moveaxis(self._in_float32(rows, dtype), -1, self.axis)
         distance = np.max(rows, -1, keepdims=True).astype(np.int32) - rows.astype(np.int32)
         result = self._from_int16(distance) if data.dtype == "int16" else self._from_8_bits(distance, dtype)
         natural = probability_quantization(data.dtype.name, result.dtype.name)
         if (natural, result.dtype.name) != (self.output, dtype):
             result = Requantize(natural, self.output, "DOUBLE", dtype).canonicalize(result)
         return np.moveaxis(result, -1, self.axis)
+
+    def _in_float32(self, rows: Array, dtype: str) -> Array:
+        """From 8 bits into the output's own quantization. Ties go up, and in uint8 so does the float below 1/2."""
+        _, powers, total = float_powers(rows, self.input.scale * self.beta)
+        steps = np.minimum(powers * (1 / (total * np.float32(self.output.scale))), 2.0**17)
+        rounded = (steps + 0.5).astype(np.int32) if dtype == "uint8" else round_ties_away(steps, "int32")
+        return OutputStage.of(dtype, self.output)(rounded)
 
     def _from_8_bits(self, distance: Array, dtype: str) -> Array:
         """Exponentials have 31 fraction bits and their sum 19. The sum is scaled into [1, 2) to be inverted."""

@@ -10,6 +10,7 @@ from relay_qext.graph import Array, TensorType, normalize_axis, scan
 from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, check_output, check_quantization, read_quantization
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
+from relay_qext.quant.fixed_point import round_small_ties_even, round_ties_away
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import Multiplier, rescale, round_twice
@@ -46,16 +47,44 @@ class Reduction(Operator):
 
 
 @dataclass(frozen=True)
-class Mean(Reduction, name="mean"):
+class Summing(Reduction):
+    """Adds the raw integers, and leaves their zero point to the rescaling."""
+
+    rounding: str | None = None
+
     def canonicalize(self, data: Array) -> Array:
         axes = self.axes_of(data.ndim)
         count = math.prod(data.shape[axis] for axis in axes)
         return self.finish(np.sum(data, axes, np.int32, keepdims=self.keepdims), count, data.dtype.name)
 
     def finish(self, sums: Array, count: int, dtype: str) -> Array:
-        """The quantized means, from sums of `count` integers that still include their zero point."""
-        total = sums - count * self.input.zero_point
-        return OutputStage.of(dtype, self.output)(round_twice(total, self.multiplier(max(count, 1))))
+        """The results, from sums of `count` integers that still include their zero point."""
+        raise NotImplementedError
+
+    def finish_in_float32(self, sums: Array, count: int, dtype: str, divisor: int) -> Array:
+        """FLOAT32_EVEN: sum * k + (z_y - count * z_x * k), where k = (s_x / s_y) * (1 / divisor)."""
+        slope = np.float32(self.input.scale / self.output.scale) * np.float32(1 / divisor)
+        offset = np.float32(self.output.zero_point) - np.float32(count) * np.float32(self.input.zero_point) * slope
+        return OutputStage.of(dtype, self.output).clamp(round_small_ties_even(sums.astype(np.float32) * slope + offset))
+
+
+@dataclass(frozen=True)
+class Mean(Summing, name="mean"):
+    """By default the division is folded into the mantissa.
+
+    With one of `rescale`'s other roundings, the raw sum is rescaled, and the input's zero point is rounded by itself.
+    """
+
+    def finish(self, sums: Array, count: int, dtype: str) -> Array:
+        stage = OutputStage.of(dtype, self.output)
+        if self.rounding is None:
+            return stage(round_twice(sums - count * self.input.zero_point, self.multiplier(max(count, 1))))
+        if self.rounding == "FLOAT32_EVEN":
+            return self.finish_in_float32(sums, count, dtype, count)
+        source, destination = np.float32(self.input.scale), np.float32(self.output.scale)
+        origin = np.float32(self.input.zero_point) * source / destination
+        steps = rescale(sums, source / (np.float32(count) * destination), self.rounding)
+        return stage(steps - int(origin + np.copysign(np.float32(0.5), origin)))
 
     def multiplier(self, count: int) -> Multiplier:
         """s_x / s_y / count. To keep precision, the mantissa is shifted up by log2(count) before it is divided."""
@@ -65,10 +94,18 @@ class Mean(Reduction, name="mean"):
 
 
 @dataclass(frozen=True)
-class Sum(Reduction, name="sum"):
-    def canonicalize(self, data: Array) -> Array:
-        total = np.sum(centred(data, self.input), self.axes_of(data.ndim), np.int32, keepdims=self.keepdims)
-        return OutputStage.of(data.dtype.name, self.output)(rescale(total, self.input.scale / self.output.scale))
+class Sum(Summing, name="sum"):
+    """Rounds DOUBLE by default. FLOAT32 is sum * k + (-z_x * k) * count, each step in float32, with ties away."""
+
+    def finish(self, sums: Array, count: int, dtype: str) -> Array:
+        stage, ratio = OutputStage.of(dtype, self.output), self.input.scale / self.output.scale
+        if self.rounding == "FLOAT32_EVEN":
+            return self.finish_in_float32(sums, count, dtype, 1)
+        if self.rounding == "FLOAT32":
+            offset = np.float32(-self.input.zero_point) * np.float32(ratio) * np.float32(count)
+            steps = sums.astype(np.float32) * np.float32(ratio) + offset
+            return stage(round_ties_away(np.clip(steps, -(2.0**17), 2.0**17), "int32"))
+        return stage(rescale(sums - count * self.input.zero_point, ratio))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Resizing images. Sizes are static, so each output's sources and weights are constants."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from relay_qext.op.arguments import (
 )
 from relay_qext.op.layout import Spatial
 from relay_qext.op.operator import Expression, constructor
-from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away
+from relay_qext.quant.fixed_point import round_ties_away, shift_ties_away, shift_ties_up
 
-_FRACTION_BITS = 10
-_ONE = 1 << _FRACTION_BITS
+_ONE = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,16 @@ class Sampling:
     length: int
     align_corners: bool
     half_pixel_centers: bool
+
+    fraction_bits: ClassVar[int] = 10  # of the weights of `integer_neighbours`
+
+    def blend(self, first: Array, second: Array, weight: Array) -> Array:
+        """Interpolate integers along this axis, which adds `fraction_bits` to their fraction."""
+        return first * (1 << self.fraction_bits) + (second - first) * weight
+
+    def round_blended(self, value: Array) -> Array:
+        """Drop the fraction of a value that was blended along both axes."""
+        return shift_ties_away(value, 2 * self.fraction_bits)
 
     def nearest(self) -> Array:
         positions = self._positions()
@@ -75,14 +84,36 @@ class Sampling:
         return np.clip(indices, 0, self.extent - 1).astype(np.int32)
 
 
+class FineSampling(Sampling):
+    """Finds each position in float32, so that no error adds up, and rounds it to 2048ths. The result's ties go up."""
+
+    fraction_bits = 11
+
+    def round_blended(self, value: Array) -> Array:
+        return shift_ties_up(value, 2 * self.fraction_bits)
+
+    def integer_neighbours(self) -> tuple[Array, Array, Array]:
+        inputs, outputs = map(np.float32, self._ratio())
+        step, centre = inputs / outputs, self._centre_offset()
+        positions = np.arange(self.length, dtype=np.float32) * step + (centre * step - centre)
+        fractions, before = np.modf(np.clip(positions, 0, self.extent - 1))
+        weights = np.rint(fractions * (1 << self.fraction_bits)).astype(np.int32)
+        return self._clamped(before), self._clamped(before + (weights > 0)), weights
+
+
 @dataclass(frozen=True)
 class ResizeBilinear(Spatial, name="resize_bilinear"):
-    """Columns are gathered first, once for each input row. What remains combines whole rows, and so vectorizes."""
+    """Columns are gathered first, once for each input row. What remains combines whole rows, and so vectorizes.
+
+    By default signed integers are blended as integers, and uint8 as floats. The rounding FINE_WEIGHTS blends either
+    8-bit type by `FineSampling`. JOINT_WEIGHTS multiplies a corner's two float weights before it applies them.
+    """
 
     size: Pair
     align_corners: bool
     half_pixel_centers: bool
     layout: str
+    rounding: str | None = None
 
     def result_type(self, data: TensorType) -> TensorType:
         check_dtype(data.dtype, (*QUANTIZED, "float32"), "data")
@@ -94,22 +125,21 @@ class ResizeBilinear(Spatial, name="resize_bilinear"):
     def samplings(self, image_shape: tuple[int, ...]) -> tuple[Sampling, Sampling]:
         """Of the rows and the columns of an NHWC image."""
         modes = self.align_corners, self.half_pixel_centers
-        return Sampling(image_shape[1], self.size[0], *modes), Sampling(image_shape[2], self.size[1], *modes)
+        sampling = FineSampling if self.rounding == "FINE_WEIGHTS" else Sampling
+        return sampling(image_shape[1], self.size[0], *modes), sampling(image_shape[2], self.size[1], *modes)
+
+    def blends_integers(self, dtype: str) -> bool:
+        return np.dtype(dtype).kind == "i" or self.rounding == "FINE_WEIGHTS"
 
     def canonicalize(self, data: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
-        interpolate = _interpolate_integers if data.dtype.kind == "i" else _interpolate_floats
-        result = interpolate(image, *self.samplings(image.shape)).astype(data.dtype)
-        return result.reshape(image.shape[0], *self.size, image.shape[3]).transpose(permutation("NHWC", self.layout))
-
-
-def blend(first: Array, second: Array, weight: Array) -> Array:
-    """Interpolate integers along one axis, which adds 10 bits of fraction."""
-    return first * _ONE + (second - first) * weight
-
-
-def round_blended(value: Array) -> Array:
-    return shift_ties_away(value, 2 * _FRACTION_BITS)
+        rows, columns = self.samplings(image.shape)
+        if self.blends_integers(data.dtype.name):
+            result = _interpolate_integers(image, rows, columns)
+        else:
+            result = _interpolate_floats(image, rows, columns, self.rounding == "JOINT_WEIGHTS")
+        result = result.astype(data.dtype).reshape(image.shape[0], *self.size, image.shape[3])
+        return result.transpose(permutation("NHWC", self.layout))
 
 
 def _interpolate_integers(image: Array, rows: Sampling, columns: Sampling) -> Array:
@@ -118,14 +148,14 @@ def _interpolate_integers(image: Array, rows: Sampling, columns: Sampling) -> Ar
     def along(values: Array, axis: int, sampling: Sampling, dtype: str) -> Array:
         *neighbours, weights = sampling.integer_neighbours()
         first, second = (take(values, indices, axis).astype(dtype) for indices in neighbours)
-        return blend(first, second, weights[:, None])
+        return sampling.blend(first, second, weights[:, None])
 
     resized_columns = along(image, 2, columns, "int32").reshape(*image.shape[:2], -1)
-    return round_blended(along(resized_columns, 1, rows, "int32" if image.dtype == "int8" else "int64"))
+    return rows.round_blended(along(resized_columns, 1, rows, "int64" if image.dtype == "int16" else "int32"))
 
 
-def _interpolate_floats(image: Array, rows: Sampling, columns: Sampling) -> Array:
-    """All four terms are summed in the reference's order, since another order can round a uint8 result differently."""
+def _interpolate_floats(image: Array, rows: Sampling, columns: Sampling, joins_weights: bool) -> Array:
+    """The order of the four terms can change a uint8 result. They go by columns, or with joint weights by rows."""
     top, bottom, down = rows.float_neighbours()
     left, right, across = columns.float_neighbours()
     down, across = down[:, None], np.repeat(across, image.shape[3])
@@ -133,7 +163,12 @@ def _interpolate_floats(image: Array, rows: Sampling, columns: Sampling) -> Arra
     for column, column_weights in (left, 1 - across), (right, across):
         resized_columns = take(image, column, 2).reshape(*image.shape[:2], -1)
         for row, row_weights in (top, 1 - down), (bottom, down):
-            terms.append(take(resized_columns, row, 1).astype(np.float32) * row_weights * column_weights)
+            corner = take(resized_columns, row, 1).astype(np.float32)
+            terms.append(
+                corner * (row_weights * column_weights) if joins_weights else corner * row_weights * column_weights
+            )
+    if joins_weights:
+        terms[1:3] = terms[2], terms[1]
     total = sum(terms[1:], terms[0])
     return total if image.dtype == "float32" else (total + 0.5).astype(np.int32)
 

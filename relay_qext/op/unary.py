@@ -1,7 +1,7 @@
 """Functions of one quantized tensor: what they share, and those of ordinary mathematics."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from relay_qext.quant.fixed_point import every_value, limits, look_up
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import Multiplier, rescale, round_twice
-from relay_qext.quant.tables import byte_table, c_function, int16_table, interpolate_int16, real_values
+from relay_qext.quant.tables import byte_table, c_function, even_byte_table, int16_table, interpolate_int16, real_values
 from relay_qext.quant.transcendental import inverse_square_root
 
 
@@ -57,11 +57,14 @@ class Unary(Pointwise):
 class Sampled(Unary):
     """A float32 function, sampled at each 8-bit value, or interpolated between 513 samples for int16."""
 
+    rounding: str | None = field(default=None, kw_only=True)  # 8-bit samples have ties away, unless it is FLOAT32_EVEN
+
     def function(self, reals: Array) -> Array:
         raise NotImplementedError
 
     def table(self, dtype: str) -> Array:
-        return byte_table(self.function, self.input, self.output, dtype)
+        sample = even_byte_table if self.rounding == "FLOAT32_EVEN" else byte_table
+        return sample(self.function, self.input, self.output, dtype)
 
     def compute(self, data: Array) -> Array:
         return interpolate_int16(int16_table(self.function, self.input, self.output), data)
@@ -78,6 +81,12 @@ class Abs(Unary, name="abs"):
 class Exp(Sampled, name="exp"):
     def function(self, reals: Array) -> Array:
         return c_function("exp", reals)
+
+
+@dataclass(frozen=True)
+class Square(Sampled, name="square"):
+    def function(self, reals: Array) -> Array:
+        return reals * reals
 
 
 @dataclass(frozen=True)

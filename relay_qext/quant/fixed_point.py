@@ -72,6 +72,15 @@ def round_ties_away(value: Array, dtype: str = "int64") -> Array:
     return (value + np.where(value < 0, -almost_half, almost_half)).astype(dtype)
 
 
+def round_small_ties_even(value: Array) -> Array:
+    """The int32 nearest to a float32, with ties to even. It saturates at 2^22, beyond any 16-bit result.
+
+    Floats from 2^23 to 2^24 are whole, so the addition itself rounds.
+    """
+    middle = 3 << 22
+    return (np.clip(value, -(2.0**22), 2.0**22) + np.float32(middle)).astype(np.int32) - middle
+
+
 def bit_length(value: Array, most: int = 32) -> Array:
     """`int.bit_length` of each element, which must not be negative. The result is at most `most`."""
     return np.sum(value[..., None] >= 1 << np.arange(most, dtype=np.int64), axis=-1)

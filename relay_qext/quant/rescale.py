@@ -91,6 +91,18 @@ def _round_float32_even(value: Array, real: Array) -> Array:
     return widen(round_ties_even(np.clip(product, -(2.0**31), 2.0**31 - 128)).astype(np.int32))
 
 
+def _round_coarse(value: Array, real: Array) -> Array:
+    """The multiplier is rounded to float32 and then to 256ths, and the product once, with ties up."""
+    return shift_ties_up(widen(value) * widen(np.rint(np.asarray(real, np.float32) * np.float32(256))), 8)
+
+
+def shared_shift(*reals: float) -> tuple[list[int], int]:
+    """Float32 multipliers as integers over 2^shift, and that shift. The largest of them gets 21 bits."""
+    factors = np.array(reals, np.float32)
+    shift = 21 - int(np.frexp(np.abs(factors).max())[1])
+    return [int(factor) for factor in np.rint(np.ldexp(factors, shift))], shift
+
+
 def _round_once(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
     """Relay's two modes: the product with the full mantissa, rounded once. It wraps to int32, as in Relay."""
 
@@ -110,6 +122,7 @@ ROUNDINGS: dict[str, Callable[[Array, Array], Array]] = {
     "WIDE": _round_wide,
     "FLOAT": _round_float,
     "FLOAT32_EVEN": _round_float32_even,
+    "COARSE": _round_coarse,
     "UPWARD": _round_once(shift_ties_up),
     "TONEAREST": _round_once(shift_ties_away),
 }

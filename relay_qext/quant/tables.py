@@ -42,6 +42,14 @@ def byte_table(function: RealFunction, source: Quantization, destination: Quanti
         return np.clip(quantized, *limits(dtype)).astype(dtype)
 
 
+def even_byte_table(function: RealFunction, source: Quantization, destination: Quantization, dtype: str) -> Array:
+    """As `byte_table`, but the zero point is added in float32, and the sum is rounded with ties to even."""
+    with np.errstate(all="ignore"):
+        steps = function(real_values(every_value(dtype), source)) * (1 / np.float32(destination.scale))
+        quantized = np.nan_to_num(np.rint(steps + np.float32(destination.zero_point)))
+        return np.clip(quantized, *limits(dtype)).astype(dtype)
+
+
 def int16_table(function: RealFunction, source: Quantization, destination: Quantization) -> Array:
     """513 samples over the int16 range, to interpolate. Each is biased by half of the error at the next midpoint."""
     ends = np.array(limits("int16"))

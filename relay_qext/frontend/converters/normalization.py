@@ -22,6 +22,10 @@ def softmax(layer: Layer) -> Array:
         powers = np.exp(_minus_row_maximum(data) * beta)
         return powers / np.sum(powers, -1, keepdims=True)
     check_dtype(dtype, QUANTIZED, "the output")
+    if layer.rounding == "FLOAT32":  # which reads the output's scale, and its zero point unless it is uint8
+        scale, zero_point = layer.quantized_output()
+        output = Quantization.of(scale, 0 if dtype == "uint8" else zero_point)
+        return Softmax(Quantization.of(*layer.quantized(0)), output, -1, float(beta), dtype, layer.rounding)(data)
     natural = probability_quantization(data.dtype.name, dtype)
     return Softmax(read_quantization(*layer.quantized(0)), natural, -1, float(beta), dtype, layer.rounding)(data)
 
@@ -29,7 +33,7 @@ def softmax(layer: Layer) -> Array:
 @converts("LOG_SOFTMAX", types="float32 int8 uint8", note=_FIXED_OUTPUT)
 def log_softmax(layer: Layer) -> Array:
     if layer.inputs[0].dtype != "float32":
-        return _quantized(LogSoftmax, layer)
+        return _quantized(LogSoftmax, layer, rounding=layer.rounding)
     shifted = _minus_row_maximum(layer.inputs[0])
     return shifted - np.log(np.sum(np.exp(shifted), -1, keepdims=True))
 
@@ -63,6 +67,7 @@ def _minus_row_maximum(data: Array) -> Array:
     return data - Reduce("maximum", (normalize_axis(-1, data.ndim),))(data)
 
 
-def _quantized(operator: type[RowNormalization], layer: Layer) -> Array:
+def _quantized(operator: type[RowNormalization], layer: Layer, **parameters: str | None) -> Array:
     data = layer.inputs[0]
-    return operator(Quantization.of(*layer.quantized(0)), operator.natural_output(data.dtype.name), -1)(data)
+    source, output = Quantization.of(*layer.quantized(0)), operator.natural_output(data.dtype.name)
+    return operator(source, output, -1, **parameters)(data)

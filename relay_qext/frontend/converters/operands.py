@@ -2,8 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from relay_qext.errors import ModelError
 from relay_qext.frontend.layer import Layer
@@ -44,6 +47,14 @@ def through_float32(convert: Converter) -> Converter:
         return result.astype("float16") if result.dtype == "float32" else result
 
     return widened
+
+
+def in_blocks(data: Array, block: int, body: Callable[[Array], Array], tail: Callable[[Array], Array]) -> Array:
+    """Follow a kernel whose vector loop rounds otherwise than its remainder, along the last axis."""
+    split = data.shape[-1] // block * block
+    if split in (0, data.shape[-1]):
+        return body(data) if split else tail(data)
+    return np.concatenate([body(data[..., :split]), tail(data[..., split:])], -1)
 
 
 def is_quantized(layer: Layer) -> bool:

@@ -1,11 +1,13 @@
 """Reductions over whole axes, and running sums."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from relay_qext.frontend.converters.movement.moving import slice_along
-from relay_qext.frontend.converters.operands import quantizations
+from relay_qext.frontend.converters.operands import in_blocks, quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Reduce, normalize_axis
@@ -21,7 +23,11 @@ _UNSCALED = "8 and 16-bit data without a scale is refused, where the interpreter
 def mean(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     if data.dtype in QUANTIZED:
-        return _quantized(Mean, layer)
+        if layer.rounding != "DOUBLE_UP_IN_WIDE_CHANNEL_BLOCKS":
+            return _quantized(partial(Mean, rounding=layer.rounding), layer)
+        source, output = quantizations(layer)
+        rounded = partial(Mean, source, output, axes, keep)
+        return in_blocks(data, 16, rounded("DOUBLE_UP"), rounded("DOUBLE"))
     count = math.prod(data.shape[axis] for axis in axes)
     if data.dtype == "float32":
         return np.sum(data, axes, keepdims=keep) / np.float32(count)
@@ -31,7 +37,9 @@ def mean(layer: Layer) -> Array:
 @converts("SUM", types=_NUMBERS, inputs=2, note=f"{_UNSCALED}; so is bool, for which there is REDUCE_ANY")
 def total(layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
-    return _quantized(Sum, layer) if data.dtype in QUANTIZED else np.sum(data, axes, data.dtype, keepdims=keep)
+    if data.dtype in QUANTIZED:
+        return _quantized(partial(Sum, rounding=layer.rounding), layer)
+    return np.sum(data, axes, data.dtype, keepdims=keep)
 
 
 @converts(
@@ -108,7 +116,7 @@ def _operands(layer: Layer) -> tuple[Array, tuple[int, ...], bool]:
     return data, tuple(axes), bool(layer.options["keep_dims"])
 
 
-def _quantized(operator: type[Reduction], layer: Layer) -> Array:
+def _quantized(operator: Callable[..., Reduction], layer: Layer) -> Array:
     data, axes, keep = _operands(layer)
     source, output = quantizations(layer)
     if not data.size:

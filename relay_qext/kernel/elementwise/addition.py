@@ -1,8 +1,11 @@
-"""Adds or subtracts 8-bit tensors by two float32 multiply-adds, proved equal to the definition on all 65,536 pairs."""
+"""Adds or subtracts 8-bit tensors.
+
+A definition that rounds three times becomes two float32 multiply-adds, proved equal to it on all 65,536 pairs.
+"""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +79,43 @@ class LinearSum:
                 total = total + signed_half.view("float32")
             sums.append(total.astype("int32"))
         return narrow_to_stage(builder, self.instructions, sums, self.stage)
+
+
+@dataclass(frozen=True)
+class IntegerSum:
+    """(left * left_factor + right * right_factor + offset) >> shift. That is SHARED_SHIFT, and needs no proof."""
+
+    instructions: InstructionSet
+    stage: OutputStage
+    left_factor: int
+    right_factor: int
+    offset: int
+    shift: int
+
+    name = "add"
+
+    @classmethod
+    def of(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> "IntegerSum":
+        """The offset holds the half and the operands' zero points, and the output's too where int32 has the room."""
+        (left, right), shift = layer.integer_factors()
+        offset = (1 << shift >> 1) - left * layer.lhs.zero_point - right * layer.rhs.zero_point
+        stage = layer.stage_for(dtype)
+        if 255 * (abs(left) + abs(right)) + ((abs(stage.zero_point) + 1) << shift) < 2**31:
+            offset, stage = offset + (stage.zero_point << shift), replace(stage, zero_point=0)
+        return cls(instructions, stage, left, right, offset, shift)
+
+    def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
+        sums = [
+            (left.astype("int32") * self.left_factor + right.astype("int32") * self.right_factor + self.offset)
+            >> self.shift
+            for left, right in zip(lefts, rights, strict=True)
+        ]
+        return narrow_to_stage(builder, self.instructions, sums, self.stage)
+
+
+def sum_formula(instructions: InstructionSet, layer: Additive, dtype: str) -> IntegerSum | LinearSum | None:
+    build = IntegerSum.of if layer.rounding == "SHARED_SHIFT" else LinearSum.prove
+    return build(instructions, layer, dtype)
 
 
 def _neighbours(left_factor: float, right_factor: float, offset: float, half: float) -> NDArray[np.float32]:

@@ -24,11 +24,11 @@ class Product:
         zero_points = layer.lhs.zero_point, layer.rhs.zero_point
         corners = np.outer(*(np.array(limits(dtype)) - zero_point for zero_point in zero_points))
         # The product is requantized like a layer of one channel, with no bias and no weights to take a gain.
-        slopes = np.array([layer.lhs.scale * layer.rhs.scale / layer.output.scale])
+        slopes = np.array([layer.multiplier()])
         biases, most_gains = np.zeros(1, np.int64), np.ones(1, np.int64)
         reach = np.array([corners.min()]), np.array([corners.max()])
         stage = layer.stage_for(dtype)
-        epilogue = requantizing_epilogue(instructions, slopes, "DOUBLE", stage, biases, reach, most_gains)
+        epilogue = requantizing_epilogue(instructions, slopes, layer.rounding, stage, biases, reach, most_gains)
         return cls(epilogue, zero_points) if epilogue and epilogue.gains[0] == 1 else None
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:

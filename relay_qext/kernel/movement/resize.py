@@ -1,4 +1,4 @@
-"""Bilinear resizing of int8 images, one axis at a time.
+"""Bilinear resizing of 8-bit images, one axis at a time.
 
 An input row is resized horizontally onto the stack, where it serves all the output rows that are blended from it.
 """
@@ -13,7 +13,7 @@ from relay_qext.kernel.epilogue import Cell, Definition
 from relay_qext.kernel.finishing import Output
 from relay_qext.kernel.loops import count_tiles, load_partly, tiles, vectors
 from relay_qext.kernel.machine import Machine
-from relay_qext.op.resize import Sampling, blend, round_blended
+from relay_qext.op.resize import Sampling
 
 _BAND_ROWS = 32  # output rows that share the resized input rows, and so one thread's unit of work
 _INSTRUCTIONS_PER_VECTOR = 8  # roughly; it only decides whether to use threads
@@ -69,16 +69,18 @@ class BilinearResize(Kernel):
                     builder.bind((source + column * self.channels + channel).load(lanes).astype("int32"))
                     for column in columns
                 )
-                (target + x * self.channels + channel).store(blend(first, second, weight.broadcast(lanes)))
+                (target + x * self.channels + channel).store(self.columns.blend(first, second, weight.broadcast(lanes)))
 
     def _blend(self, builder: Builder, sources: Sequence[Pointer], weight: Value, target: Pointer) -> None:
         lanes, length = self.machine.lanes, self.row_length
-        epilogue = Definition.of(self.machine.instructions, lambda sums: round_blended(sums).astype("int8"), 1)
+        epilogue = Definition.of(
+            self.machine.instructions, lambda sums: self.rows.round_blended(sums).astype(target.dtype), 1
+        )
         weights = builder.bind(weight.broadcast(lanes))
         count = max(1, min(4, length // lanes))
         with tiles(builder, length, count * lanes) as (_, start):
             cells = []
             for offset in (Index.of(start) + number * lanes for number in range(count)):
                 first, second = (builder.bind(load_partly(builder, row + offset, length, lanes)) for row in sources)
-                cells.append(Cell(blend(first, second, weights), None, offset, min(length, lanes)))
+                cells.append(Cell(self.rows.blend(first, second, weights), None, offset, min(length, lanes)))
             Output(epilogue, target).store(builder, cells)

@@ -4,6 +4,7 @@ Adding 128 to an int8 tensor and to its zero point leaves every real value, and 
 """
 
 from dataclasses import replace
+from functools import partial
 
 from relay_qext.backend import Backend
 from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slice, Transpose, is_constant
@@ -21,13 +22,12 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
     if backend.machine.instructions.byte_dot is None:
         return source
     dtype = backend.machine.instructions.byte_dot.data_dtype
-    kept, offset = _fixed_tensors(source), conversion_offset("int8" if dtype == "uint8" else "uint8", dtype)
+    kept, offset = _fixed_tensors(source), conversion_offset(_other_signedness(dtype), dtype)
 
     def changes(value: Array) -> bool:
         return value.dtype in EIGHT_BIT and value.dtype != dtype and id(value) not in kept
 
-    def moved(quantization: Quantization) -> Quantization:
-        return replace(quantization, zero_points=tuple(point + offset for point in quantization.zero_points))
+    moved = partial(_moved, offset=offset)
 
     def rule(node: Node, operands: list[Array]) -> Array:
         layer, result = node.operation, node.results[0]
@@ -45,6 +45,28 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
     return source.rewrite(rule)
 
 
+def _bounds_follow(node: Node) -> bool:
+    """Whether an activation's bounds move with the zero point. Those rounded after it is added may not."""
+    layer, dtype = node.operation, node.results[0].dtype.name if node.results else ""
+    if not isinstance(layer, Conv2D | Dense | Additive | Mul) or layer.output is None or dtype not in EIGHT_BIT:
+        return True
+    other = _other_signedness(dtype)
+    offset = conversion_offset(dtype, other)
+    moved = replace(layer, output=_moved(layer.output, offset))
+    if isinstance(moved, Conv2D | Dense):
+        moved = replace(moved, out_dtype=other)
+    before, after = layer.stage_for(dtype), moved.stage_for(other)
+    return (after.low, after.high) == (before.low + offset, before.high + offset)
+
+
+def _moved(quantization: Quantization, offset: int) -> Quantization:
+    return replace(quantization, zero_points=tuple(point + offset for point in quantization.zero_points))
+
+
+def _other_signedness(dtype: str) -> str:
+    return "int8" if dtype == "uint8" else "uint8"
+
+
 def _fixed_tensors(source: Graph) -> set[int]:
     """The `id` of each tensor that must keep its type.
 
@@ -55,7 +77,9 @@ def _fixed_tensors(source: Graph) -> set[int]:
     alike: dict[int, list[list[Array]]] = {}
     for node in source.nodes():
         tensors = [*node.operands, *node.results]
-        if isinstance(node.operation, Conv2D | Dense):
+        if not _bounds_follow(node):
+            fixed += tensors
+        elif isinstance(node.operation, Conv2D | Dense):
             fixed += node.operands[1:] if not is_constant(node.operands[0]) else node.operands
         elif isinstance(node.operation, _MOVES | Additive | Mul) and not any(map(is_constant, tensors)):
             for tensor in tensors:

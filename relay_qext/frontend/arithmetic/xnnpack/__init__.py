@@ -1,6 +1,7 @@
 """Where LiteRT's default interpreter on x86-64 rounds otherwise: XNNPACK, and the optimized kernels for the rest."""
 
 from relay_qext.frontend.arithmetic.table import Arithmetic
+from relay_qext.frontend.arithmetic.xnnpack.pointwise import POINTWISE
 from relay_qext.frontend.arithmetic.xnnpack.weighted import WEIGHTED
 
-XNNPACK = Arithmetic("xnnpack", "LiteRT's default interpreter", WEIGHTED)
+XNNPACK = Arithmetic("xnnpack", "LiteRT's default interpreter", WEIGHTED | POINTWISE)

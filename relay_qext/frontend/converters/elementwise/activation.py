@@ -23,7 +23,7 @@ def sigmoid_or_tanh(layer: Layer) -> Array:
     source, output = quantizations(layer)
     if data.dtype == "int16" and power_of_two(output.scale) == -15:
         output = Quantization.of(2.0**-15, output.zero_point)  # the interpreter ignores so small a difference
-    return (activation.Tanh if is_tanh else activation.Sigmoid)(source, output, layer.rounding)(data)
+    return (activation.Tanh if is_tanh else activation.Sigmoid)(source, output, rounding=layer.rounding)(data)
 
 
 @converts("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", types=_TYPES)
@@ -41,7 +41,7 @@ def leaky_relu(layer: Layer) -> Array:
     if data.dtype == "float32":
         return np.where(data > 0, data, data * alpha)
     source, output = quantizations(layer)
-    return activation.LeakyRelu(source, output, alpha)(data)
+    return activation.LeakyRelu(source, output, alpha, layer.rounding or "DOUBLE")(data)
 
 
 @converts(
@@ -76,7 +76,7 @@ def elu(layer: Layer) -> Array:
     if data.dtype == "float32":
         return np.where(data < 0, exponential_less_one(data), data)
     source, output = quantizations(layer)
-    return activation.Elu(source, output, layer.rounding)(data)
+    return activation.Elu(source, output, rounding=layer.rounding)(data)
 
 
 @converts("GELU", types=_TYPES)

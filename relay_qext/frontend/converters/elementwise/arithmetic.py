@@ -12,9 +12,10 @@ from relay_qext.graph import Array, broadcast_shape, is_constant
 from relay_qext.op import binary
 from relay_qext.op.arguments import EIGHT_BIT, require
 from relay_qext.op.floats import FloorRemainder
+from relay_qext.op.unary import Square
 from relay_qext.quant.fixed_point import divide_truncating, limits, widen
 from relay_qext.quant.float_functions import arctangent
-from relay_qext.quant.output_stage import activate
+from relay_qext.quant.output_stage import OutputStage, activate
 from relay_qext.quant.parameters import power_of_two
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
@@ -33,7 +34,8 @@ def add_or_subtract(layer: Layer) -> Array:
     may_shift = lhs.dtype == "int16" and layer.options["pot_scale_int16"] and layer.rounding is None
     if may_shift and all(power_of_two(side.scale) is not None for side in (left, right, output)):
         return binary.ShiftedSum(left, right, output, layer.activation, 1 if adds else -1)(lhs, rhs)
-    return (binary.Add if adds else binary.Subtract)(left, right, output, layer.activation)(lhs, rhs)
+    operator = binary.Add if adds else binary.Subtract
+    return operator(left, right, output, layer.activation, layer.rounding or "DOUBLE")(lhs, rhs)
 
 
 @converts(
@@ -50,7 +52,10 @@ def multiply(layer: Layer) -> Array:
     left, right, output = quantizations(layer, 2)
     if lhs.dtype == "int16" and layer.output.dtype in EIGHT_BIT:
         return binary.NarrowingMul(left, right, output, layer.activation, layer.output.dtype)(lhs, rhs)
-    return binary.Mul(left, right, output, layer.activation)(lhs, rhs)
+    if layer.rounding == "SAMPLED_SQUARE":
+        squares = Square(left, output, rounding="FLOAT32_EVEN")(lhs)
+        return OutputStage.of(lhs.dtype.name, output, layer.activation, ties_to_even=True).clamp(squares)
+    return binary.Mul(left, right, output, layer.activation, layer.rounding or "DOUBLE")(lhs, rhs)
 
 
 @converts(

@@ -1,18 +1,24 @@
 """Changes of type and quantization."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.converters.blockwise import dequantize_blocks
+from relay_qext.frontend.converters.operands import in_blocks
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import converts
 from relay_qext.graph import DTYPES, Array
 from relay_qext.op.arguments import require
+from relay_qext.op.conversion import Quantize
 from relay_qext.op.floats import FloatBits
 from relay_qext.quant.bits import regroup_bytes
-from relay_qext.quant.fixed_point import limits, round_ties_away
+from relay_qext.quant.fixed_point import every_value, limits, round_ties_away
+from relay_qext.quant.parameters import Quantization
 
 # For each 4-bit type: the type that holds it, and its least and greatest values.
 _NIBBLES = {"int4": ("int8", -8, 7), "uint4": ("uint8", 0, 15)}
@@ -27,12 +33,36 @@ _BITCAST_TYPES = "float32 int8 uint8 int16 uint16 int32 uint32 int64"
 def quantize(layer: Layer) -> Array:
     data, output = layer.inputs[0], layer.output
     if data.dtype.kind != "f":
-        return op.requantize(data, *layer.quantized(0), *layer.quantized_output(), out_dtype=output.dtype)
+        return _requantize(layer)
     data = data.astype(np.float32)
+    if layer.rounding:
+        rounded = partial(Quantize, Quantization.of(*layer.quantized_output()), output.dtype)
+        if layer.rounding != "FLOAT32_EVEN_IN_FLAT_BLOCKS":
+            return rounded(layer.rounding)(data)
+        return _in_flat_blocks(data, 8, rounded("FLOAT32_EVEN"), rounded("FLOAT"))
     if output.dtype in _NIBBLES:
         stored, low, high = _NIBBLES[output.dtype]
         return np.clip(op.quantize(data, *layer.quantized_output(), _channel_axis(output), stored), low, high)
     return op.quantize(data, *layer.quantized_output(), _channel_axis(output), output.dtype)
+
+
+def _requantize(layer: Layer) -> Array:
+    data, quantizations = layer.inputs[0], (*layer.quantized(0), *layer.quantized_output())
+
+    def rounded(rounding: str | None) -> Callable[[Array], Array]:
+        return lambda values: op.requantize(values, *quantizations, rounding=rounding, out_dtype=layer.output.dtype)
+
+    if layer.rounding != "DOUBLE_UP_IN_FLAT_BLOCKS":
+        return rounded(layer.rounding)(data)
+    body, tail, values = rounded("DOUBLE_UP"), rounded("DOUBLE"), every_value(data.dtype)
+    return tail(data) if np.array_equal(body(values), tail(values)) else _in_flat_blocks(data, 16, body, tail)
+
+
+def _in_flat_blocks(data: Array, block: int, body: Callable[[Array], Array], tail: Callable[[Array], Array]) -> Array:
+    """Without a remainder the data keeps its shape, so that the layer before can still absorb this one."""
+    if data.size % block == 0:
+        return body(data)
+    return in_blocks(data.reshape(data.size), block, body, tail).reshape(data.shape)
 
 
 @converts(

@@ -1,5 +1,7 @@
 """Pooling."""
 
+from functools import partial
+
 import numpy as np
 
 from relay_qext import op
@@ -9,6 +11,8 @@ from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Convolution, Pair, TensorType, WindowMaximum
 from relay_qext.op.arguments import check_rank, read_pair, require
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.parameters import Quantization
 
 _OVERSIZED = "a VALID filter larger than the input is refused, unless the file declares the output empty"
 
@@ -21,9 +25,12 @@ def max_pool(layer: Layer) -> Array:
         padded = np.pad(data, [(0, 0), *padding, (0, 0)], constant_values=np.finfo(np.float32).min)
         return finish_float(layer, WindowMaximum(size, strides, (1, 1))(padded))
     quantization = _quantization(layer)  # of both input and output, since the interpreter never rescales
-    return op.max_pool2d(
-        data, *quantization, *quantization, size, strides, sides_of(padding), activation=layer.activation
-    )
+    pool = partial(op.max_pool2d, data, *quantization, *quantization, size, strides, sides_of(padding))
+    if layer.rounding == "FLOAT32_EVEN":  # of the activation's bounds, since nothing else is rounded
+        stage = partial(OutputStage.of, data.dtype.name, Quantization.of(*quantization), layer.activation)
+        if stage(ties_to_even=True) != stage():
+            return stage(ties_to_even=True).clamp(pool())
+    return pool(activation=layer.activation)
 
 
 @converts("AVERAGE_POOL_2D", types="float32 int8 uint8 int16", note=f"never rescales; {_OVERSIZED}")

@@ -8,7 +8,7 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, take
 from relay_qext.op.arguments import check_rank, require
-from relay_qext.op.resize import Sampling
+from relay_qext.op.resize import ResizeBilinear, Sampling
 
 
 @converts(
@@ -20,6 +20,8 @@ from relay_qext.op.resize import Sampling
 def resize_bilinear(layer: Layer) -> Array:
     image, size = layer.inputs[0], _size(layer)
     samplings = (Sampling(*sizes, *_modes(layer)) for sizes in zip(image.shape[1:3], size, strict=True))
+    if layer.rounding:
+        return ResizeBilinear((size[0], size[1]), *_modes(layer), "NHWC", layer.rounding)(image)
     if image.dtype.kind == "i" and any(sampling.overshoots() for sampling in samplings):
         layer.note_runtime_fault("the runtime's rounded step takes it past the edge of the image")
     return op.resize_bilinear(image, size, *_modes(layer))
