@@ -1,9 +1,12 @@
 """Quantized operators, a TFLite converter and tuned kernels for Apache TVM, exact to the byte.
 
-Importing the package registers its operators and hooks with whichever TVM is installed.
+Importing the package is cheap: TVM is imported only by the names that need it. The operators and hooks are registered
+with TVM as soon as both are imported.
 """
 
-from typing import Any
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from relay_qext.errors import (
     ArchiveError,
@@ -15,10 +18,10 @@ from relay_qext.errors import (
     TargetError,
     UnsupportedError,
 )
+from relay_qext.registration import register_with_tvm
 from relay_qext.runtime import Model, TensorInfo, load
-from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
-if HAS_COMPILER:
+if TYPE_CHECKING:
     from relay_qext import frontend, op, testing, transform
     from relay_qext.driver.compare import Comparison, compare
     from relay_qext.driver.compiler import compile
@@ -55,12 +58,40 @@ __all__ = [
     "verify",
 ]
 
-if not HAS_COMPILER:
-    # Export only what was imported, and tell whoever asks for the rest why it is missing.
-    _COMPILER_NAMES = [name for name in __all__ if name not in globals()]
-    __all__ = [name for name in __all__ if name in globals()]
+# The module of each name that needs TVM's compiler. A subpackage is its own module.
+_COMPILER_NAMES = {
+    "Comparison": "relay_qext.driver.compare",
+    "Difference": "relay_qext.driver.verify",
+    "Report": "relay_qext.driver.verify",
+    "compare": "relay_qext.driver.compare",
+    "compile": "relay_qext.driver.compiler",
+    "format_tensor": "relay_qext.driver.inspection",
+    "frontend": "relay_qext.frontend",
+    "inspect": "relay_qext.driver.inspection",
+    "install": "relay_qext.frontend",
+    "installed": "relay_qext.frontend",
+    "op": "relay_qext.op",
+    "testing": "relay_qext.testing",
+    "transform": "relay_qext.transform",
+    "uninstall": "relay_qext.frontend",
+    "verify": "relay_qext.driver.verify",
+}
+_IMPORTING = threading.RLock()  # threads that import one cycle of modules at once could each see a half-run one
 
-    def __getattr__(name: str) -> Any:
-        if name in _COMPILER_NAMES:
-            raise AttributeError(f"relay_qext.{name} needs TVM's compiler library, and only its runtime is installed")
+
+def __getattr__(name: str) -> Any:
+    if name not in _COMPILER_NAMES:
         raise AttributeError(f"relay_qext.{name} does not exist")
+    with _IMPORTING:
+        if not import_module("relay_qext.runtime.tvm_runtime").HAS_COMPILER:
+            raise AttributeError(f"relay_qext.{name} needs TVM's compiler library, and only its runtime is installed")
+        module = import_module(_COMPILER_NAMES[name])
+    globals()[name] = module if module.__name__ == f"relay_qext.{name}" else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+register_with_tvm()

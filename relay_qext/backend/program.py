@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Slot, Step
-
-ALIGNMENT = 64  # of the arena and of the constants
+from relay_qext.runtime.manifest import ALIGNMENT, DEFAULT_ARITHMETIC, Slot, Step
 
 
 def aligned(size: int) -> int:

@@ -17,6 +17,7 @@ from relay_qext.frontend.reader import read_model
 from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
+from relay_qext.runtime.model import checked_thread_count
 from relay_qext.transform.interface import recorded_arithmetic
 from relay_qext.transform.link import read_linked
 from relay_qext.transform.passes import Module, is_enabled
@@ -58,14 +59,18 @@ def compile(
     shape_dict: Shapes | None = None,
     signature: str | None = None,
     arithmetic: str | None = None,
+    num_threads: int | None = None,
 ) -> Model:
     """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
 
     `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.
     `arithmetic` says whose bytes to give: "reference", the default, "xnnpack" or "micro". An IRModule keeps the one
-    that it was converted with.
+    that it was converted with. `num_threads` is as for `load`.
     """
-    return compile_with(source, CompileOptions(target, shape_dict, signature, arithmetic=arithmetic))
+    threads = checked_thread_count(num_threads)
+    model = compile_with(source, CompileOptions(target, shape_dict, signature, arithmetic=arithmetic))
+    model.executor.num_threads = threads
+    return model
 
 
 @interruptible()

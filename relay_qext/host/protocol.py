@@ -277,8 +277,8 @@ class Statements(Protocol):
     def ready_for_code_generation(self, module: Module) -> Module:
         """The module, with the attributes that the host's code generator needs."""
 
-    def assemble(self, source: Path, result: Path) -> None:
-        """Turn LLVM IR that TVM has generated into an object file, for the target that the IR records."""
+    def write_object(self, library: Any, path: Path) -> None:
+        """Write an LLVM module of TVM as an object file, for the target that the module records."""
 
     def rewrite_expressions(self, body: Tir, rules: Mapping[str, Callable[[Tir], Tir]]) -> Tir:
         """Pass each expression, operands first, through the rule listed under the name of its node type."""

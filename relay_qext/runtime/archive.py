@@ -1,10 +1,14 @@
 """The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants).
 
 For a device the code is source text: OpenCL C in `mod.cl`, or CUDA C++ in `mod.cu`.
+
+From format 2 on, `mod.json` holds a SHA-256 of each other member, and one of its own fields. They show damage, not
+tampering, since whoever changes a member can change its checksum too.
 """
 
 import dataclasses
 import gzip
+import hashlib
 import io
 import json
 import math
@@ -18,7 +22,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ArchiveError
-from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor import EXECUTORS, executor_for
 from relay_qext.runtime.files import write_atomically
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Launch, Manifest, Slot, Step, TensorInfo
@@ -29,7 +32,6 @@ FORMAT = "relay_qext"
 VERSION = 2
 
 _MEMBERS = {"mod.json", "mod.params", *(executor.code_member for executor in EXECUTORS.values())}
-_TVM_OF_HOST = {"relax": "TVM 0.27 (Relax)", "relay": "TVM 0.19 (Relay)"}
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,16 @@ class Archive:
 
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
+    code_member, constants = executor_for(archive.manifest).code_member, archive.constants.tobytes()
     description = {
         "format": FORMAT,
         "version": VERSION,
         "constants_bytes": archive.constants.size,
         **dataclasses.asdict(archive.manifest),
+        "checksums": {code_member: _checksum(archive.code), "mod.params": _checksum(constants)},
     }
-    files = {
-        executor_for(archive.manifest).code_member: archive.code,
-        "mod.json": json.dumps(description, indent=1).encode(),
-        "mod.params": archive.constants.tobytes(),
-    }
-    write_tar(path, files)
+    text = json.dumps(description | {"checksum": _checksum_of_fields(description)}, indent=1)
+    write_tar(path, {code_member: archive.code, "mod.json": text.encode(), "mod.params": constants})
 
 
 def write_tar(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
@@ -82,12 +82,26 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
         raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
     except (TypeError, ValueError) as error:
         raise ArchiveError(f"{label} is damaged: {error}") from None
-    if manifest.host != tvm_runtime.NAME:
-        raise ArchiveError(
-            f"{label} was compiled with {_TVM_OF_HOST.get(manifest.host, repr(manifest.host))} "
-            f"and cannot be loaded with {_TVM_OF_HOST[tvm_runtime.NAME]}; compile the model again"
-        )
+    if description["version"] == 1:
+        return Archive(dataclasses.replace(manifest, needs_tvm=executor_for(manifest).runs_on_cpu), code, constants)
+    _check_checksums(description, members, label)
     return Archive(manifest, code, constants)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum_of_fields(description: dict[str, Any]) -> str:
+    return _checksum(json.dumps({key: value for key, value in description.items() if key != "checksum"}).encode())
+
+
+def _check_checksums(description: dict[str, Any], members: dict[str, bytes], label: str) -> None:
+    if description.get("checksum") != _checksum_of_fields(description):
+        raise ArchiveError(f"{label} is damaged: mod.json does not match its checksum")
+    for name, checksum in description["checksums"].items():
+        if _checksum(members.get(name, b"")) != checksum:
+            raise ArchiveError(f"{label} is damaged: {name} does not match its checksum")
 
 
 def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
@@ -100,14 +114,22 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
                 name = member.name.removeprefix("./")
                 if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
                     members[name] = file.read()
+                    _check_padding(tar.fileobj.read(-member.size % tarfile.BLOCKSIZE))
             # Read to the end, so that a compressed archive's checksum is checked: tarfile stops before it.
-            while tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
-                pass
+            tar.fileobj.seek(tar.offset)
+            while padding := tar.fileobj.read(io.DEFAULT_BUFFER_SIZE):
+                _check_padding(padding)
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ArchiveError(f"{label} is truncated or damaged: {error}") from None
     except OSError as error:
         raise ArchiveError(f"cannot read {label}: {error.strerror or error}") from None
     return members
+
+
+def _check_padding(padding: bytes) -> None:
+    """tarfile takes a damaged header for the end of the archive, and never looks at the zeros between members."""
+    if any(padding):
+        raise tarfile.ReadError("it has data where a tar has zeros")
 
 
 def _describe_other_file(path: str | os.PathLike[str]) -> str:
@@ -148,6 +170,7 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         outputs=tuple(map(_decode_slot, fields["outputs"])),
         states=tuple(map(_decode_slot, fields["states"])),
         steps=tuple(Step(**step) for step in fields["steps"]),
+        needs_tvm=bool(fields.get("needs_tvm")),
         launches=tuple(map(_decode_launch, fields.get("launches", ()))),
         device_features=tuple(map(str, fields.get("device_features", ()))),
         status=_decode_slot(fields["status"]) if fields.get("status") else None,

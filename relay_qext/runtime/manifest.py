@@ -1,9 +1,11 @@
 """What a compiled model says about itself: the contents of an archive's `mod.json`.
 
-The library exports two TVM functions over flat uint8 tensors, both aligned to 64 bytes:
+A CPU's code is two C functions over two buffers, each aligned to 64 bytes. `support/` wraps them for their callers.
 
-    qext_run(arena, constants)              one inference
-    qext_run_step(arena, constants, index)  only `steps[index]`, for profiling
+    qext_model(arena, constants)              one inference
+    qext_model_step(arena, constants, &index) only `steps[index]`, for profiling
+
+In an archive of format 1 they are TVM functions instead, `qext_run` and `qext_run_step`, and need that TVM's runtime.
 
 The arena is one block of memory that holds the inputs, outputs, state and every intermediate tensor.
 A run may overwrite the inputs, and leaves the new state in place.
@@ -18,11 +20,14 @@ For OpenCL and CUDA the code is the source of kernels over the same two buffers,
 from dataclasses import dataclass
 
 __all__ = [
+    "ALIGNMENT",
     "ARENA",
     "CONSTANTS",
     "DEFAULT_ARITHMETIC",
     "EXACT_DIVISION",
     "FIRST_FAILURE",
+    "MODEL_FUNCTION",
+    "MODEL_STEP_FUNCTION",
     "RUN_FUNCTION",
     "STEP_FUNCTION",
     "SUBNORMALS",
@@ -35,6 +40,8 @@ __all__ = [
     "TensorInfo",
 ]
 
+ALIGNMENT = 64  # of the arena and of the constants
+MODEL_FUNCTION, MODEL_STEP_FUNCTION = "qext_model", "qext_model_step"
 RUN_FUNCTION = "qext_run"
 STEP_FUNCTION = "qext_run_step"
 
@@ -100,7 +107,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Manifest:
-    host: str  # "relax" or "relay": the two TVMs call functions differently
+    host: str  # the TVM that compiled it: "relax" or "relay"
     target: str  # as a user would type it
     architecture: str  # the first part of the target triple, such as "x86_64" or "aarch64"
     cpu_features: tuple[str, ...]  # the instructions that the code may use, as /proc/cpuinfo names them
@@ -115,6 +122,7 @@ class Manifest:
     failures: tuple[str, ...] = ()  # the layer and the cause, for each status from FIRST_FAILURE on
     work_limit: Slot | None = None  # one int32, which the code only reads
     arithmetic: str = DEFAULT_ARITHMETIC  # names the runtime whose bytes the code gives
+    needs_tvm: bool = False  # the code is TVM functions, which only the runtime of `host` can call
 
     @property
     def kind(self) -> str:

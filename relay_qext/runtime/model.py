@@ -1,24 +1,27 @@
 """A compiled model: run it, reset it, save it and load it."""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from relay_qext.errors import InputError
 from relay_qext.runtime.archive import Archive, read_archive, write_archive
 from relay_qext.runtime.executor import Executor, Workspace, executor_for
 from relay_qext.runtime.inputs import order_inputs
+from relay_qext.runtime.locks import ForkSafeLock
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
 
-__all__ = ["Model", "load"]
+__all__ = ["Model", "checked_thread_count", "from_archive", "load"]
 
 
 class Model:
     """The compiled code of one model, made by `compile` or `load`.
 
-    Threads may share a model. Their runs overlap if it has no state, and take turns if it has.
+    Threads may share a model. Their runs overlap if it has no state, and take turns if it has. A model goes on
+    working after `fork`, and is pickled with its current state.
     """
 
     def __init__(self, executor: Executor) -> None:
@@ -30,7 +33,7 @@ class Model:
         # Workspaces are made on first use, so that a model for another processor can still be built and saved.
         self._idle_workspaces: list[Workspace] = []
         self._stateful_workspace: Workspace | None = None
-        self._state_lock = threading.Lock()
+        self._state_lock = ForkSafeLock()
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -56,7 +59,7 @@ class Model:
         if by_name or len(arrays) != self._input_count:
             arrays = self._put_in_order(arrays, by_name)
         if self._is_stateful:
-            with self._state_lock:
+            with self._state_lock.plain:
                 return (self._stateful_workspace or self._open_stateful_workspace()).infer(arrays)
         # `pop` and `append` are atomic, so a model without state needs no lock.
         try:
@@ -97,6 +100,14 @@ class Model:
         code = self.executor.export(cross_compiler, cross_compiler_options)
         write_archive(path, Archive(self.manifest, code, self.executor.constants))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        archive = Archive(self.manifest, self.executor.export(None, ()), self.executor.constants)
+        return from_archive, (archive, self.executor.num_threads), {"states": list(self.read_state().values())}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if self._is_stateful:
+            self._open_stateful_workspace().write_states(pickled["states"])
+
     def __repr__(self) -> str:
         def describe(tensors: list[TensorInfo]) -> str:
             return ", ".join(f"{tensor.name!r}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
@@ -121,7 +132,22 @@ class Model:
         return self._stateful_workspace
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open an archive. It holds native code, so trust it as you would a shared library."""
-    archive = read_archive(path)
-    return Model(executor_for(archive.manifest).load(archive.manifest, archive.constants, archive.code))
+def load(path: str | os.PathLike[str], num_threads: int | None = None) -> Model:
+    """Open an archive. It holds native code, so trust it as you would a shared library.
+
+    `num_threads` is the most threads that one run on a CPU uses. The default is `TVM_NUM_THREADS`, or else every core.
+    """
+    return from_archive(read_archive(path), num_threads)
+
+
+def from_archive(archive: Archive, num_threads: int | None = None) -> Model:
+    manifest, threads = archive.manifest, checked_thread_count(num_threads)
+    return Model(executor_for(manifest).load(manifest, archive.constants, archive.code, threads))
+
+
+def checked_thread_count(num_threads: Any) -> int | None:
+    if num_threads is None:
+        return None
+    if not isinstance(num_threads, Integral) or isinstance(num_threads, bool) or int(num_threads) < 1:
+        raise InputError(f"num_threads must be a positive integer or None, got {num_threads!r}")
+    return int(num_threads)

@@ -9,17 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from relay_qext.runtime.manifest import ALIGNMENT
+
 __all__ = [
-    "ALIGNMENT",
-    "C_CONVENTION",
     "HAS_COMPILER",
     "NAME",
     "Function",
     "Library",
     "Tensor",
     "bind",
-    "export_library",
-    "export_size_bound",
     "get_function",
     "global_function_names",
     "load_library",
@@ -30,7 +28,6 @@ Library: TypeAlias = Any
 Function: TypeAlias = Any
 Tensor: TypeAlias = Any
 
-ALIGNMENT = 64
 
 _HOSTS = {"0.27": "relax", "0.19": "relay"}
 _REQUIREMENT = "relay_qext needs Apache TVM 0.27 (pip install 'apache-tvm==0.27.*') or your own build of TVM 0.19"
@@ -62,20 +59,6 @@ def load_library(path: Path) -> Library:
     import tvm_ffi
 
     return tvm_ffi.load_module(str(path), keep_module_alive=False)
-
-
-def export_library(library: Library, path: Path, link: Callable[[str, list[str]], None]) -> None:
-    """Write a built module as a shared library. `link(output, files)` combines the files that TVM emits."""
-
-    def link_with_headers(output: str, files: list[str], options: list[str] | None = None) -> None:
-        link(output, [*(options or []), *files])
-
-    library.export_library(str(path), fcompile=link_with_headers)
-
-
-def export_size_bound(library: Library) -> int:
-    """An upper bound on the bytes that `export_library` writes: machine code is far shorter than its source."""
-    return len(library.get_source() if NAME == "relay" else library.inspect_source()) + 2**16
 
 
 def get_function(library: Library, name: str) -> Function:
@@ -120,20 +103,3 @@ def _bind_through_ctypes(function: Function, arguments: tuple[Tensor | int, ...]
             raise_last_ffi_error()
 
     return call
-
-
-# C macros for the host's calling convention. DEFINE(name) begins a TVM function, whose body can read `arguments`.
-# CALL, inside such a body, calls another with the first `count` arguments; their types must be the caller's own.
-# A tensor that comes over RPC is a bare DLTensor, whose first field points to its data, hence `void **tensor`.
-C_CONVENTION = {
-    "relax": """
-typedef struct { int32_t type, padding; union { int64_t integer; void **tensor; }; } Argument;
-#define DEFINE(name) int __tvm_ffi_##name(void *self, Argument *arguments, int32_t count, void *result)
-#define CALL(name, arguments, count) __tvm_ffi_##name(self, arguments, count, result)
-""",
-    "relay": """
-typedef union { int64_t integer; void **tensor; } Argument;
-#define DEFINE(name) int name(Argument *arguments, int *types, int count, void *result, int *result_type, void *self)
-#define CALL(name, arguments, count) name(arguments, types, count, result, result_type, self)
-""",
-}[NAME]

@@ -1,8 +1,10 @@
 """The processor of the computer that this process runs on. It needs no TVM."""
 
 import functools
+import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 # Target triples and operating systems spell one architecture in several ways.
@@ -58,3 +60,8 @@ def _read_cpuinfo() -> str:
         return Path("/proc/cpuinfo").read_text()
     except OSError:
         return ""
+
+
+def usable_cores() -> int:
+    """How many cores this thread may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -35,7 +35,7 @@ def test_the_wheel_holds_the_whole_package(wheel):
     sources = {
         path.relative_to(CHECKOUT).as_posix()
         for path in CHECKOUT.glob("relay_qext/**/*")
-        if path.suffix in (".py", ".cuh")
+        if path.suffix in (".py", ".cuh", ".c", ".h")
     }
     with zipfile.ZipFile(wheel) as contents:
         assert {name for name in contents.namelist() if ".dist-info/" not in name} == {*sources, "relay_qext/py.typed"}
@@ -59,6 +59,8 @@ def test_the_installed_script_compiles_outside_the_checkout(wheel, chain_path, t
 
 def test_another_tvm_gets_one_clear_message(tmp_path):
     (tmp_path / "tvm.py").write_text("__version__ = '0.22.0'")
-    result = python("-c", "import relay_qext", cwd=CHECKOUT, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    result = python(
+        "-c", "import relay_qext, tvm; relay_qext.compile", cwd=CHECKOUT, env=os.environ | {"PYTHONPATH": str(tmp_path)}
+    )
     assert result.stderr.splitlines()[-1].startswith("ImportError: relay_qext needs Apache TVM 0.27")
     assert result.stderr.endswith("but found TVM 0.22.0\n")

@@ -1,13 +1,11 @@
 import dataclasses
+import hashlib
 import io
 import json
 import os
 import stat
-import subprocess
-import sys
 import tarfile
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +13,9 @@ from numpy.testing import assert_array_equal
 
 import relay_qext as qext
 from relay_qext.errors import ArchiveError, Error, TargetError
-from relay_qext.runtime import Model, tvm_runtime
+from relay_qext.runtime import Model
 from relay_qext.runtime.executor import NativeExecutor
+from relay_qext.runtime.executor.shared_object import UnlinkedCode
 from relay_qext.runtime.files import write_atomically
 from tests.support.tiny_models import chain, expected, noise, pair
 
@@ -27,9 +26,14 @@ def members_of(path):
 
 
 def altered(archive, folder, members=(), **fields):
-    """A copy with some members and some fields of mod.json replaced. None removes a member."""
+    """A copy with some members and some fields of mod.json replaced, and new checksums. None removes a member."""
     contents = members_of(archive)
-    contents["mod.json"] = json.dumps(json.loads(contents["mod.json"]) | fields).encode()
+    description = json.loads(contents["mod.json"]) | fields
+    if code := dict(members).get("mod.so"):
+        description["checksums"]["mod.so"] = hashlib.sha256(code).hexdigest()
+    del description["checksum"]
+    checksum = hashlib.sha256(json.dumps(description).encode()).hexdigest()
+    contents["mod.json"] = json.dumps(description | {"checksum": checksum}).encode()
     with tarfile.open(folder / "altered.tar", "w") as tar:
         for name, content in (contents | dict(members)).items():
             if content is not None:
@@ -63,29 +67,11 @@ def test_two_models_loaded_from_one_path_stay_apart(chain_model, pair_model, tmp
     assert_array_equal(first.run(noise()), expected(chain(), noise()))
 
 
-def test_an_archive_runs_without_the_compiler_library_or_the_interpreter(chain_archive):
-    program = f"""
-import sys, numpy, relay_qext
-from relay_qext.runtime.tvm_runtime import HAS_COMPILER
-output, = relay_qext.load(sys.argv[1]).run(numpy.array({noise().tolist()}, "int8"))
-print(HAS_COMPILER, "ai_edge_litert" in sys.modules, output.tolist())
-"""
-    child = subprocess.run(
-        [sys.executable, "-c", program, chain_archive],
-        env=os.environ | {"TVM_USE_RUNTIME_LIB": "1"},
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-    )
-    assert child.stdout.endswith(f"False False {expected(chain(), noise())[0].tolist()}\n"), child.stderr
-
-
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
         ({"version": 3}, ArchiveError, "format version 3, and this release reads up to version 2"),
         ({"format": None}, ArchiveError, "not written by relay_qext"),
-        ({"host": "relay" if tvm_runtime.NAME == "relax" else "relax"}, ArchiveError, "was compiled with TVM 0"),
         ({"architecture": "mips"}, TargetError, "compiled for mips"),
         ({"cpu_features": ["teleport"]}, TargetError, "needs teleport"),
         ({"arena_bytes": 1}, ArchiveError, "lies outside the arena"),
@@ -108,6 +94,20 @@ def test_a_truncated_archive_is_refused(chain_archive, tmp_path, length, message
         qext.load(tmp_path / "short.tar")
 
 
+def test_one_flipped_bit_anywhere_is_noticed(chain_archive, tmp_path):
+    """Only a tar header's own checksum field may change unnoticed, between two spellings of one number."""
+    content, rng = chain_archive.read_bytes(), np.random.default_rng(0)
+    with tarfile.open(chain_archive) as tar:
+        headers, text = [member.offset for member in tar], tar.getmember("mod.json")
+    places = [*rng.integers(len(content), size=300), *rng.integers(text.offset, text.offset_data + text.size, 300)]
+    for place in (place for place in places if not any(148 <= place - header < 156 for header in headers)):
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << rng.integers(8)
+        (tmp_path / "damaged.tar").write_bytes(damaged)
+        with pytest.raises(ArchiveError):
+            qext.load(tmp_path / "damaged.tar")
+
+
 def test_other_members_are_not_extracted(chain_archive, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     qext.load(altered(chain_archive, tmp_path, members={str(tmp_path / "extra"): b"x", "../mod.so": b"x"}))
@@ -124,7 +124,8 @@ def test_a_link_in_an_archive_is_not_followed(chain_archive, tmp_path):
         qext.load(path)
 
 
-def test_a_missing_compiler_is_named(chain_model, tmp_path, monkeypatch):
+def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
+    chain_model = qext.compile(chain())  # not yet linked
     with pytest.raises(TargetError, match="cannot find the cross compiler 'no-such-gcc'"):
         chain_model.save(tmp_path / "model.tar", "no-such-gcc")
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -136,7 +137,11 @@ def test_a_missing_compiler_is_named(chain_model, tmp_path, monkeypatch):
 
 def test_another_architecture_needs_a_cross_compiler(chain_model, tmp_path):
     foreign = Model(
-        NativeExecutor(dataclasses.replace(chain_model.manifest, architecture="mips"), np.zeros(0, np.uint8), None)
+        NativeExecutor(
+            dataclasses.replace(chain_model.manifest, architecture="mips"),
+            np.zeros(0, np.uint8),
+            UnlinkedCode("model.o", bytes),
+        )
     )
     with pytest.raises(TargetError, match=r"mips code .* needs a cross compiler"):
         foreign.save(tmp_path / "model.tar")

@@ -1,4 +1,5 @@
 import dataclasses
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_array_equal
 from relay_qext.errors import InputError, TargetError
 from relay_qext.runtime import Model, TensorInfo, tvm_runtime
 from relay_qext.runtime.executor import NativeExecutor
+from relay_qext.runtime.executor.arena import Calls
 from relay_qext.runtime.manifest import Manifest, Slot, Step
 from relay_qext.runtime.timing import time_runs, time_steps
 from relay_qext.target import this_cpu
@@ -20,15 +22,16 @@ class Accumulator:
     def __init__(self, length):
         self.length = length
 
-    def get_function(self, name):
-        return self.run
+    def prepare(self, arena, constants):
+        def run():
+            memory = arena.copy()
+            x, y, total = memory.view(np.int32).reshape(3, self.length)
+            total += x
+            y[:] = total
+            time.sleep(0)  # another thread's turn
+            arena[:] = memory
 
-    def run(self, arena, constants, step=None):
-        memory = arena.numpy()
-        x, y, total = memory.view(np.int32).reshape(3, self.length)
-        total += x
-        y[:] = total
-        arena.copyfrom(memory)
+        return Calls(run, lambda step: run)
 
 
 def accumulator(length=16, **changes):
@@ -38,7 +41,9 @@ def accumulator(length=16, **changes):
         tvm_runtime.NAME, "llvm", this_cpu.architecture(), (), 12 * length, *slots, (Step("y", "add", False, 0),)
     )
     constants = np.full(length, 100, np.int32).view(np.uint8)
-    return Model(NativeExecutor(dataclasses.replace(manifest, **changes), constants, Accumulator(length)))
+    executor = NativeExecutor(dataclasses.replace(manifest, **changes), constants, b"")
+    executor._open = lambda _: Accumulator(length)
+    return Model(executor)
 
 
 def test_a_model_describes_its_inputs_and_outputs(chain_model):

@@ -64,7 +64,7 @@ def guarded(build, at_end):
         with mock.patch("relay_qext.runtime.executor.arena._aligned_zeros", lambda _: tensors.allocate()):
             return CpuWorkspace(
                 model.manifest,
-                model.executor.library,
+                model.executor.library(),
                 constants.allocate(model.executor.constants)[: model.executor.constants.size],
             )
 

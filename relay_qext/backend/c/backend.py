@@ -4,16 +4,21 @@ from typing import Any
 
 from relay_qext.backend.base import Dump, Linked, StandaloneRequest
 from relay_qext.backend.c.functions import print_module
-from relay_qext.backend.c.packed import generate_packed
 from relay_qext.backend.cpu import CpuBackend
 from relay_qext.backend.program import Program
 from relay_qext.backend.standalone.c_object import compile_source, write_source
 from relay_qext.codegen import Kernel
 from relay_qext.graph import Node
-from relay_qext.host.dialect import statements
-from relay_qext.runtime.executor import CSourceExecutor, Executor
-from relay_qext.runtime.executor.shared_object import find_compiler
-from relay_qext.runtime.manifest import RUN_FUNCTION
+from relay_qext.runtime.executor import Executor, NativeExecutor
+from relay_qext.runtime.executor.shared_object import UnlinkedCode, find_compiler
+from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION
+
+_EXPORTS = f"""
+int {MODEL_FUNCTION}(void *arena, void *constants) {{ return tir_{MODEL_FUNCTION}(arena, constants); }}
+int {MODEL_STEP_FUNCTION}(void *arena, void *constants, void *step) {{
+  return tir_{MODEL_STEP_FUNCTION}(arena, constants, step);
+}}
+"""
 
 
 class CBackend(CpuBackend):
@@ -22,14 +27,12 @@ class CBackend(CpuBackend):
         return super().emit(kernel, node, threads=False)
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:
-        library = generate_packed(linked.module, self.target.tvm_target)
-        dump(("c",), lambda language: statements.source_of(library, language))
-        return CSourceExecutor(linked.manifest, linked.constants, library)
+        source = _print_with_entries_last(linked.module) + _EXPORTS
+        dump(("c",), lambda _: source)
+        return NativeExecutor(linked.manifest, linked.constants, UnlinkedCode("model.c", source.encode))
 
     def standalone_source(self, functions: Any, dump: Dump) -> str:
-        by_name = {str(variable.name_hint): function for variable, function in functions.functions.items()}
-        entry = by_name.pop(RUN_FUNCTION)  # C needs it after the kernels, and a module may list it anywhere
-        return print_module(by_name | {RUN_FUNCTION: entry})
+        return _print_with_entries_last(functions)
 
     def standalone_files(
         self, header: dict[str, bytes], source: str, program: Program, request: StandaloneRequest
@@ -37,3 +40,9 @@ class CBackend(CpuBackend):
         name, compiler = request.name, find_compiler(request.compiler)
         files = header | {f"{name}.c": write_source(name, source, program).encode()}
         return files | {f"{name}.o": compile_source(name, files, compiler, request.compiler_options)}
+
+
+def _print_with_entries_last(module: Any) -> str:
+    """C needs the entries after the kernels that they call, and a module may list them anywhere."""
+    functions = sorted(module.functions.items(), key=lambda item: "global_symbol" in item[1].attrs)
+    return print_module({str(variable.name_hint): function for variable, function in functions})

@@ -3,25 +3,26 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from relay_qext.backend.base import Backend, Capability, Dump, Linked, StandaloneRequest
-from relay_qext.backend.cpu.entries import link_entries, packed_run, packed_step, plain_run
+from relay_qext.backend.cpu.entries import link_entries, one_step, whole_run
 from relay_qext.backend.cpu.machines import machine_for
 from relay_qext.backend.cpu.region import region_entry, region_symbol
 from relay_qext.backend.program import Call, Program
 from relay_qext.backend.standalone.header import write_header
 from relay_qext.backend.standalone.llvm_object import write_object
 from relay_qext.codegen import Builder, Kernel
-from relay_qext.codegen.machine_code import generate_code
+from relay_qext.codegen.machine_code import generate_code, object_file
 from relay_qext.errors import UnsupportedError
 from relay_qext.graph import Array, Node, Operation
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.kernel.selection import select
 from relay_qext.runtime.executor import Executor, NativeExecutor
-from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION
+from relay_qext.runtime.executor.shared_object import UnlinkedCode
+from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION, RUN_FUNCTION
 from relay_qext.target.parsing import Target
 
 _VECTOR_FEATURES = frozenset({"sse2", "neon", "v"})  # of x86, Arm and RISC-V
@@ -55,21 +56,23 @@ class CpuBackend(Backend):
         return foreign_code.lower(operator.call, operator.module, self.target.tvm_target)
 
     def link(self, program: Program, module: Any) -> Linked:
-        functions = link_entries(program, module, {RUN_FUNCTION: packed_run, STEP_FUNCTION: packed_step})
+        functions = link_entries(program, module, {MODEL_FUNCTION: whole_run, MODEL_STEP_FUNCTION: one_step})
         return Linked(functions, self.describe(program), program.constants)
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:
-        return NativeExecutor(linked.manifest, linked.constants, self._machine_code(linked.module, dump))
+        library = self._machine_code(linked.module, dump)
+        code = UnlinkedCode("model.o", cache(partial(object_file, library)))
+        return NativeExecutor(linked.manifest, linked.constants, code)
 
     def link_region(self, program: Program, module: Any) -> tuple[str, Any]:
         symbol = region_symbol(program, module, self.target.text)
-        functions = link_entries(program, module, {symbol: partial(region_entry, symbol)}, prefix=f"{symbol}_")
+        functions = link_entries(program, module, {symbol: region_entry}, prefix=f"{symbol}_")
         return symbol, generate_code(functions, self.target.tvm_target)
 
     def link_standalone(
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
     ) -> dict[str, bytes]:
-        functions = link_entries(program, module, {RUN_FUNCTION: plain_run})
+        functions = link_entries(program, module, {RUN_FUNCTION: whole_run})
         dump(("tir",), lambda _: str(functions))
         source = self.standalone_source(functions, dump)
         if _RUNTIME_CALL.search(source):
@@ -94,7 +97,7 @@ class CpuBackend(Backend):
     def _refuse_runtime_calls(self, program: Program, module: Any) -> None:
         """Name the kernel that allocates: a stock operator that TVM lowered, found by generating each kernel alone."""
         for call in {step.function: step for step in program.steps if isinstance(step, Call)}.values():
-            alone = link_entries(replace(program, steps=(call,)), module, {RUN_FUNCTION: plain_run})
+            alone = link_entries(replace(program, steps=(call,)), module, {RUN_FUNCTION: whole_run})
             if _RUNTIME_CALL.search(self.standalone_source(alone, lambda languages, text: None)):
                 raise UnsupportedError(
                     f"{call.description.kernel} allocates a workspace at run time, so the model cannot be a "

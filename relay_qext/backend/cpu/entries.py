@@ -12,12 +12,12 @@ import tvm
 from relay_qext.backend.program import Call, Copy, Program
 from relay_qext.codegen import Builder, Pointer
 from relay_qext.host.dialect import statements
-from relay_qext.runtime.manifest import ARENA, CONSTANTS, RUN_FUNCTION, STEP_FUNCTION
+from relay_qext.runtime.manifest import ARENA, CONSTANTS
 
 _C_CALLING_CONVENTION = 1
 
 Kernels = Mapping[str, Any]  # the GlobalVar of each kernel, by name
-Entry = Callable[[Program, Kernels], Any]
+Entry = Callable[[str, Program, Kernels], Any]  # takes its own symbol first
 
 
 def link_entries(program: Program, module: Any, entries: Mapping[str, Entry], prefix: str = "") -> Any:
@@ -29,7 +29,7 @@ def link_entries(program: Program, module: Any, entries: Mapping[str, Entry], pr
     kernels = {name: tvm.ir.GlobalVar(prefix + name) for name in called}
     functions = {variable: module[name] for name, variable in kernels.items()}
     for name, entry in entries.items():
-        functions[tvm.ir.GlobalVar(name)] = entry(program, kernels)
+        functions[tvm.ir.GlobalVar(name)] = entry(name, program, kernels)
     return tvm.IRModule(functions)
 
 
@@ -52,35 +52,29 @@ class StepWriter:
                 (destination + byte).store((source + byte).load())
 
 
-def packed_run(program: Program, kernels: Kernels) -> Any:
-    """One inference, called through TVM's runtime."""
-    writer = _packed_writer(program, kernels)
+def whole_run(symbol: str, program: Program, kernels: Kernels) -> Any:
+    """One inference, as a C function of the arena and the constants."""
+    writer = _new_writer(kernels)
     for step in program.steps:
         writer.write(step)
-    return writer.builder.packed_function(RUN_FUNCTION)
+    return _c_function(symbol, writer.builder)
 
 
-def packed_step(program: Program, kernels: Kernels) -> Any:
-    """Only the step whose number is given, for profiling."""
-    writer = _packed_writer(program, kernels)
-    chosen = writer.builder.scalar_parameter("step", "int32")
+def one_step(symbol: str, program: Program, kernels: Kernels) -> Any:
+    """For profiling: only the step whose number a third argument points to."""
+    writer = _new_writer(kernels)
+    chosen = writer.builder.bind(writer.builder.parameter("step", "int32").load())
     for number, step in enumerate(program.steps):
         with writer.builder.when(chosen.equals(number)):
             writer.write(step)
-    return writer.builder.packed_function(STEP_FUNCTION)
+    return _c_function(symbol, writer.builder)
 
 
-def plain_run(program: Program, kernels: Kernels) -> Any:
-    """One inference, as a C function of two pointers."""
+def _new_writer(kernels: Kernels) -> StepWriter:
     builder = Builder()
-    writer = StepWriter(builder, {name: builder.parameter(name, "uint8") for name in (ARENA, CONSTANTS)}, kernels)
-    for step in program.steps:
-        writer.write(step)
-    # An explicit calling convention keeps TVM from packing the arguments.
-    return builder.function().with_attr({"global_symbol": RUN_FUNCTION, "calling_conv": _C_CALLING_CONVENTION})
+    return StepWriter(builder, {name: builder.parameter(name, "uint8") for name in (ARENA, CONSTANTS)}, kernels)
 
 
-def _packed_writer(program: Program, kernels: Kernels) -> StepWriter:
-    builder = Builder()
-    sizes = {ARENA: program.arena_bytes, CONSTANTS: program.constants.size}
-    return StepWriter(builder, {name: builder.tensor_parameter(name, size) for name, size in sizes.items()}, kernels)
+def _c_function(symbol: str, builder: Builder) -> Any:
+    """An explicit calling convention keeps TVM from packing the arguments."""
+    return builder.function().with_attr({"global_symbol": symbol, "calling_conv": _C_CALLING_CONVENTION})

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from relay_qext.backend.cpu.entries import Kernels, StepWriter
-from relay_qext.backend.program import ALIGNMENT, Call, Program
+from relay_qext.backend.program import Call, Program
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.graph import TensorType
 from relay_qext.host.dialect import statements
-from relay_qext.runtime.manifest import ARENA, CONSTANTS, FIRST_FAILURE, Slot
+from relay_qext.runtime.manifest import ALIGNMENT, ARENA, CONSTANTS, FIRST_FAILURE, Slot
 
 # TVM would put a smaller temporary on the stack, with less alignment than the kernels need.
 _LEAST_WORKSPACE_BYTES = 1024

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from relay_qext.backend.program import ALIGNMENT, Program
+from relay_qext.backend.program import Program
 from relay_qext.backend.standalone.header import byte_count
 from relay_qext.runtime.executor.shared_object import run_compiler, split_options
 from relay_qext.runtime.files import scratch_folder
-from relay_qext.runtime.manifest import RUN_FUNCTION
+from relay_qext.runtime.manifest import ALIGNMENT, RUN_FUNCTION
 
 
 def write_source(name: str, code: str, program: Program) -> str:

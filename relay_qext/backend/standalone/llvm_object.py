@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import tvm
 
-from relay_qext.backend.program import ALIGNMENT, Program
+from relay_qext.backend.program import Program
 from relay_qext.backend.standalone.header import byte_count
 from relay_qext.host.dialect import statements
 from relay_qext.runtime.files import scratch_folder
-from relay_qext.runtime.manifest import RUN_FUNCTION, Slot
+from relay_qext.runtime.manifest import ALIGNMENT, RUN_FUNCTION, Slot
 
 _DEFINITION = re.compile(r'^define [^@\n]*(@"[^"]+"|@[^(]+)\(.*?^}\n', re.MULTILINE | re.DOTALL)
 _LINKAGE = re.compile(r"^define (?:(?:private|internal|weak|dso_local|dllexport) )*")
@@ -26,7 +27,7 @@ def write_object(name: str, code: str, program: Program) -> bytes:
     with scratch_folder(room=2 * len(text)) as folder:  # for the text, and for the object, which is shorter
         source, result = folder / "library.ll", folder / "library.o"
         source.write_text(text)
-        statements.assemble(source, result)
+        statements.write_object(tvm.runtime.load_module(str(source)), result)
         return result.read_bytes()
 
 

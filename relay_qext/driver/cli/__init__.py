@@ -9,7 +9,6 @@ from typing import NoReturn
 from relay_qext.driver.cli import compare, compile, handover, inspect, run, verify
 from relay_qext.driver.cli.terminal import discard_output, print_error
 from relay_qext.errors import Error, RunError, UnsupportedError
-from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 __all__ = ["main"]
 
@@ -59,13 +58,16 @@ class _PrintVersion(argparse.Action):
     def __call__(self, *_: object, **__: object) -> NoReturn:
         from importlib import metadata
 
-        import tvm
-
         try:
             version = metadata.version("relay_qext")
         except metadata.PackageNotFoundError:
             version = "(not installed)"
-        print(f"relay_qext {version} on TVM {tvm.__version__}")
+        try:
+            import tvm
+
+            print(f"relay_qext {version} on TVM {tvm.__version__}")
+        except ImportError:
+            print(f"relay_qext {version} without TVM")
         raise SystemExit(0)
 
 
@@ -85,10 +87,19 @@ def _dispatch(argv: list[str]) -> int:
         # argparse takes an unknown flag's value for FILE, and leaves the real file over. So name only the flags.
         flags = [word for word in unknown if word.startswith("-")]
         command_parser.error(f"unrecognized arguments: {' '.join(flags or unknown)}")
-    if arguments.command != "run" and not HAS_COMPILER:
-        raise UnsupportedError(f"tvmc {arguments.command} needs TVM's compiler library, and only its runtime is here")
+    if arguments.command != "run":
+        _require_compiler(arguments.command)
     try:
         status: int = _COMMANDS[arguments.command].execute(arguments)
     except argparse.ArgumentTypeError as error:
         command_parser.error(str(error))
     return status
+
+
+def _require_compiler(command: str) -> None:
+    try:
+        from relay_qext.runtime.tvm_runtime import HAS_COMPILER
+    except ImportError as error:
+        raise UnsupportedError(f"tvmc {command}: {error}") from None
+    if not HAS_COMPILER:
+        raise UnsupportedError(f"tvmc {command} needs TVM's compiler library, and only its runtime is here")

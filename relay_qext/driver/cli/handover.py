@@ -12,7 +12,6 @@ from relay_qext.driver.cli.compile import check_pass_name
 from relay_qext.driver.cli.executors import STOCK_EXECUTORS
 from relay_qext.errors import Error, UnsupportedError
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC
-from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 
 _COMMANDS = ("compile", "run", "tune", "verify", "compare", "inspect")
 _OTHER_MODEL_SUFFIXES = (".h5", ".onnx", ".pb", ".pdmodel", ".pth", ".relay", ".zip")
@@ -22,12 +21,22 @@ _STOCK_LIBRARIES = {"lib.so", "lib.tar", "mod.tar"}
 
 def is_for_stock_driver(argv: Sequence[str]) -> bool:
     """Whether the command involves tuning, TVM's executors, another framework's model, or one of TVM's archives."""
+    return _needs_stock_driver(argv) and _has_stock_driver()  # in this order, since the second imports TVM
+
+
+def _has_stock_driver() -> bool:
+    try:
+        from relay_qext.runtime.tvm_runtime import HAS_COMPILER
+    except ImportError:
+        return False
     if not HAS_COMPILER:
         return False
     from relay_qext.host.dialect import entry_points
 
-    if entry_points.run_stock_driver is None:
-        return False
+    return entry_points.run_stock_driver is not None
+
+
+def _needs_stock_driver(argv: Sequence[str]) -> bool:
     options, words = _skim(argv)
     command = next((word for word in words if word in _COMMANDS), None)
     if command == "run":

@@ -1,5 +1,6 @@
 """Builds and takes apart Relax expressions."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from relay_qext.host import forms
 
 COMPARES_FLOATS_EXACTLY = True
 _OPAQUE = 8  # the operator pattern of a function that must not be fused
+
+# Relax keeps the builders that are inside a function on one stack, which all threads share.
+BUILDING = threading.RLock()
 
 
 def is_expression(value: object) -> bool:
@@ -142,7 +146,7 @@ class ModuleWriter:
         body: Callable[[], Any],
         attributes: dict[str, str],
     ) -> Any:
-        with self.builder.function(name, list(parameters), dict(attributes), private=name != "main"):
+        with BUILDING, self.builder.function(name, list(parameters), dict(attributes), private=name != "main"):
             with self.builder.dataflow():
                 result = self.builder.emit_output(body())
             return self.builder.emit_func_output(result)

@@ -7,7 +7,7 @@ from tvm import relax, s_tir, tirx
 
 from relay_qext.errors import UnsupportedError
 from relay_qext.host.relax import statements
-from relay_qext.host.relax.expressions import with_tensor_arguments
+from relay_qext.host.relax.expressions import BUILDING, with_tensor_arguments
 
 
 def lower(call: Any, module: Any, target: Any) -> Any:
@@ -37,7 +37,7 @@ def _as_one_function(call: Any, module: Any) -> Any:
     callees = {argument: module[argument] for argument in call.args if isinstance(argument, relax.GlobalVar)}
     parameters = [relax.Var("operand", type) for argument in call.args for type in _tensor_types(argument.ty)]
     builder = relax.BlockBuilder(tvm.IRModule(callees))
-    with builder.function("main", parameters):
+    with BUILDING, builder.function("main", parameters):
         builder.emit_func_output(builder.emit(with_tensor_arguments(call, parameters)))
     legalized = relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(builder.get()))
     values = [binding.value for block in legalized["main"].body.blocks for binding in block.bindings]

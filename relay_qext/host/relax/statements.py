@@ -105,8 +105,8 @@ def ready_for_code_generation(module: Any) -> Any:
     return module
 
 
-def assemble(source: Path, result: Path) -> None:
-    tvm.runtime.load_module(str(source)).write_to_file(str(result))
+def write_object(library: Any, path: Path) -> None:
+    library.write_to_file(str(path))
 
 
 def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:

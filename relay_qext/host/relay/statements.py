@@ -136,8 +136,8 @@ def ready_for_code_generation(module: Any) -> Any:
     return tvm.IRModule(functions)
 
 
-def assemble(source: Path, result: Path) -> None:
-    tvm.runtime.load_module(str(source)).save(str(result))
+def write_object(library: Any, path: Path) -> None:
+    library.save(str(path))
 
 
 def rewrite_expressions(body: Any, rules: Mapping[str, Callable[[Any], Any]]) -> Any:

@@ -2,13 +2,13 @@
 
 from relay_qext.runtime.executor.base import Executor, Workspace
 from relay_qext.runtime.executor.cuda import CudaExecutor
-from relay_qext.runtime.executor.native import CSourceExecutor, NativeExecutor
+from relay_qext.runtime.executor.native import NativeExecutor
 from relay_qext.runtime.executor.opencl import OpenclExecutor
+from relay_qext.runtime.executor.packed import PackedExecutor
 from relay_qext.runtime.manifest import Manifest
 
 __all__ = [
     "EXECUTORS",
-    "CSourceExecutor",
     "CudaExecutor",
     "Executor",
     "NativeExecutor",
@@ -29,4 +29,4 @@ EXECUTORS: dict[str, type[Executor]] = {
 def executor_for(manifest: Manifest) -> type[Executor]:
     if manifest.kind not in EXECUTORS:
         raise ValueError(f"its target {manifest.target!r} is of no known kind")
-    return EXECUTORS[manifest.kind]
+    return PackedExecutor if manifest.needs_tvm else EXECUTORS[manifest.kind]

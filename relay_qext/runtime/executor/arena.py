@@ -1,29 +1,39 @@
 """The workspace for a CPU: an arena in this process's memory, with every call over it prepared in advance."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor.base import Inference
 from relay_qext.runtime.executor.status import NO_LIMIT, checking, interruptible
 from relay_qext.runtime.inputs import match_inputs
-from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION, Manifest, Slot
+from relay_qext.runtime.manifest import ALIGNMENT, Manifest, Slot
 
-__all__ = ["CpuWorkspace", "aligned_copy"]
+__all__ = ["Calls", "Code", "CpuWorkspace", "aligned_copy"]
 
 
 # Up to this size, copying twice through `bytes` is cheaper than setting up one NumPy assignment.
 _SMALL_INPUT_BYTES = 2048
 
 
+class Calls(NamedTuple):
+    """Native calls over one arena, which one thread at a time may make."""
+
+    run: Callable[[], object]
+    bind_step: Callable[[int], Callable[[], object]]  # gives the call that runs only the step of this number
+
+
+class Code(Protocol):
+    def prepare(self, arena: NDArray[np.uint8], constants: NDArray[np.uint8]) -> Calls: ...
+
+
 class CpuWorkspace:
     """A `Workspace` whose inputs, outputs and states are NumPy views of its arena."""
 
-    def __init__(self, manifest: Manifest, library: tvm_runtime.Library, constants: NDArray[np.uint8]) -> None:
+    def __init__(self, manifest: Manifest, library: Any, constants: NDArray[np.uint8]) -> None:
         self._manifest = manifest
         self._library = library
         self._constants = constants
@@ -51,14 +61,18 @@ class CpuWorkspace:
         for state, slot in zip(self.states, self._manifest.states, strict=True):
             state[...] = 0 if slot.initial_offset is None else _view(self._constants, slot, slot.initial_offset)
 
+    def write_states(self, values: Sequence[NDArray[Any]]) -> None:
+        for state, value in zip(self.states, values, strict=True):
+            state[...] = value
+
     def bind_steps(self) -> list[Callable[[], object]]:
         """A native call for each step of the manifest."""
-        function = tvm_runtime.get_function(self._library, STEP_FUNCTION)
-        return [tvm_runtime.bind(function, *self._arguments, index) for index in range(len(self._manifest.steps))]
+        return list(map(self._bind_step, range(len(self._manifest.steps))))
 
     def _bind_run(self, memory: NDArray[np.uint8]) -> Callable[[], object]:
-        self._arguments = (tvm_runtime.wrap_buffer(memory), tvm_runtime.wrap_buffer(self._constants))
-        return tvm_runtime.bind(tvm_runtime.get_function(self._library, RUN_FUNCTION), *self._arguments)
+        calls: Calls = self._library.prepare(memory, self._constants)
+        self._bind_step = calls.bind_step
+        return calls.run
 
     # A small model runs in less time than Python takes for a few attribute look-ups, so `infer` is a closure over local
     # variables. It compares dtypes by identity, which nearly always works, since NumPy's built-in dtypes are
@@ -112,8 +126,8 @@ def aligned_copy(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _aligned_zeros(size: int) -> NDArray[np.uint8]:
-    padded = np.zeros(size + tvm_runtime.ALIGNMENT, np.uint8)
-    to_next_boundary = -padded.ctypes.data % tvm_runtime.ALIGNMENT
+    padded = np.zeros(size + ALIGNMENT, np.uint8)
+    to_next_boundary = -padded.ctypes.data % ALIGNMENT
     return ndarray(size, np.uint8, padded, to_next_boundary)
 
 

@@ -1,6 +1,5 @@
 """What a model asks of the code behind it."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
+from relay_qext.runtime.locks import ForkSafeLock
 from relay_qext.runtime.manifest import Manifest
 
 Inference: TypeAlias = Callable[[Sequence[Any]], list[NDArray[Any]]]
@@ -36,6 +36,9 @@ class Workspace(Protocol):
     def reset(self) -> None:
         """Give the state tensors their initial values."""
 
+    def write_states(self, values: Sequence[NDArray[Any]]) -> None:
+        """Give the state tensors these values."""
+
     def bind_steps(self) -> list[Callable[[], object]]:
         """A call for each step of the manifest, which runs only that step."""
 
@@ -49,11 +52,12 @@ class Executor(ABC):
 
     def __init__(self, manifest: Manifest, constants: NDArray[np.uint8]) -> None:
         self.manifest, self.constants = manifest, constants
-        self._lock = threading.Lock()
+        self.num_threads: int | None = None  # for a CPU; set it before the first run
+        self._lock = ForkSafeLock()
 
     @classmethod
     @abstractmethod
-    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes) -> Self:
+    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes, num_threads: int | None) -> Self:
         """An executor for the contents of an archive."""
 
     @abstractmethod
@@ -78,7 +82,7 @@ class DeviceExecutor(Executor):
         self.source = source
 
     @classmethod
-    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes) -> Self:
+    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes, num_threads: int | None) -> Self:
         return cls(manifest, constants, code.decode(errors="replace"))
 
     def export(self, cross_compiler: str | None, cross_compiler_options: CompilerOptions) -> bytes:

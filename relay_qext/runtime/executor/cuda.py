@@ -93,6 +93,11 @@ class CudaWorkspace:
                     self._program.constants.data + slot.initial_offset, state.nbytes, stream
                 )
 
+    def write_states(self, values: Sequence[NDArray[Any]]) -> None:
+        with self._queue("write the state"):
+            for state, value in zip(self._states, values, strict=True):
+                state.set(value)
+
     def infer(self, arrays: Sequence[Any]) -> list[Any]:
         """If any input lies on the GPU, the outputs stay there, and the call returns before they are computed.
 

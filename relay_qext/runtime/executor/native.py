@@ -1,82 +1,75 @@
-"""Runs machine code in this process."""
+"""Runs machine code in this process. It needs NumPy alone."""
 
+import os
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.executor.arena import CpuWorkspace, aligned_copy
+from relay_qext.runtime.executor.arena import Code, CpuWorkspace, aligned_copy
 from relay_qext.runtime.executor.base import CompilerOptions, Executor, Workspace
-from relay_qext.runtime.executor.shared_object import (
-    find_compiler,
-    link_shared_object,
-    open_shared_object,
-    split_options,
-)
+from relay_qext.runtime.executor.library import Library
+from relay_qext.runtime.executor.shared_object import UnlinkedCode, link_shared_object
 from relay_qext.runtime.manifest import Manifest
-from relay_qext.runtime.tvm_runtime import Library
 from relay_qext.target import this_cpu
 
 
 class NativeExecutor(Executor):
-    """`library` comes straight from the code generator, or was opened from the bytes in `shared_object`."""
+    """`code` is the bytes of a shared library, or comes from the back end and is linked when it is first needed."""
 
     code_member = "mod.so"
     device_name = "cpu"
     runs_on_cpu = True
 
-    def __init__(
-        self, manifest: Manifest, constants: NDArray[np.uint8], library: Library, shared_object: bytes | None = None
-    ) -> None:
+    def __init__(self, manifest: Manifest, constants: NDArray[np.uint8], code: bytes | UnlinkedCode) -> None:
         super().__init__(manifest, aligned_copy(constants))
-        self.library, self._shared_object = library, shared_object
+        self._code = code
+        self._linked_here = code if isinstance(code, bytes) else None
+        self._library: Code | None = None
 
     @classmethod
-    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes) -> Self:
-        _check_cpu(manifest)
-        return cls(manifest, constants, open_shared_object(code), code)
+    def load(cls, manifest: Manifest, constants: NDArray[np.uint8], code: bytes, num_threads: int | None) -> Self:
+        executor = cls(manifest, constants, code)
+        executor.num_threads = num_threads
+        executor.library()  # so that `load` itself refuses what cannot run here
+        return executor
 
     def export(self, cross_compiler: str | None, cross_compiler_options: CompilerOptions) -> bytes:
         with self._lock:
-            return self._shared_object or self._link(cross_compiler, cross_compiler_options)
+            if isinstance(self._code, UnlinkedCode) and (cross_compiler or cross_compiler_options):
+                return link_shared_object(self._code, self.manifest, cross_compiler, cross_compiler_options)
+            return self._shared_object()
 
     def check_runs_here(self) -> None:
-        _check_cpu(self.manifest)
+        check_cpu(self.manifest)
 
     def new_workspace(self) -> Workspace:
+        return CpuWorkspace(self.manifest, self.library(), self.constants)
+
+    def library(self) -> Code:
         self.check_runs_here()
         with self._lock:
-            return CpuWorkspace(self.manifest, self._runnable_library(), self.constants)
+            self._library = self._library or self._open(self._shared_object())
+            return self._library
 
-    def _runnable_library(self) -> Library:
-        return self.library
+    def _open(self, shared_object: bytes) -> Code:
+        return Library(shared_object, _thread_count(self.num_threads))
 
-    def _link(self, cross_compiler: str | None, options: CompilerOptions) -> bytes:
-        return link_shared_object(self.library, self.manifest, cross_compiler, options)
-
-
-class CSourceExecutor(NativeExecutor):
-    """`library` is C source, which the system's compiler builds when the first workspace is made."""
-
-    _compiled: Library = None
-
-    def _runnable_library(self) -> Library:
-        self._compiled = self._compiled or open_shared_object(self._link(None, ()))
-        return self._compiled
-
-    def _link(self, cross_compiler: str | None, options: CompilerOptions) -> bytes:
-        content = super()._link(cross_compiler, ["-O2", *split_options(options)])
-        if this_cpu.is_for_other_architecture(content, self.manifest.architecture):
-            raise TargetError(
-                f"an archive for the c target is for this {self.manifest.architecture} machine, and "
-                f"{find_compiler(cross_compiler)[0]} compiles for another; use an llvm target with -mtriple, "
-                "or -f standalone"
-            )
-        return content
+    def _shared_object(self) -> bytes:
+        if self._linked_here is None:
+            assert isinstance(self._code, UnlinkedCode)
+            self._linked_here = link_shared_object(self._code, self.manifest, None, ())
+        return self._linked_here
 
 
-def _check_cpu(manifest: Manifest) -> None:
+def _thread_count(requested: int | None) -> int:
+    """The default follows TVM's own variable. More threads than this process has cores would only take turns."""
+    cores, variable = this_cpu.usable_cores(), os.environ.get("TVM_NUM_THREADS", "")
+    return min(requested or (int(variable) if variable.isdecimal() else 0) or cores, cores)
+
+
+def check_cpu(manifest: Manifest) -> None:
     """Refuse code that would end the process with an illegal instruction."""
     if not this_cpu.is_native(manifest.architecture):
         raise TargetError(

@@ -1,23 +1,32 @@
-"""Turning a built module into the bytes of a shared library, and those bytes into a loaded module."""
+"""Links a model's code and the C support into a shared library, with the system's C compiler or a cross compiler."""
 
 import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 from relay_qext.errors import ArchiveError, TargetError
-from relay_qext.runtime import tvm_runtime
-from relay_qext.runtime.executor import board_support
+from relay_qext.runtime import support
 from relay_qext.runtime.files import scratch_folder
-from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest
+from relay_qext.runtime.manifest import Manifest
 from relay_qext.target import this_cpu
 
-__all__ = ["find_compiler", "link_shared_object", "open_shared_object", "run_compiler", "split_options"]
+__all__ = ["UnlinkedCode", "find_compiler", "link_shared_object", "run_compiler", "split_options"]
 
 _SYSTEM_COMPILERS = ("cc", "gcc", "clang")
+_FLAGS = ("-O2", "-fPIC", "-pthread", "-ffp-contract=off")
 _QUOTED_LINES = 2  # of a failing compiler's output
+
+
+@dataclass(frozen=True)
+class UnlinkedCode:
+    """An object file or C source that defines the model's two functions. Making it may take seconds."""
+
+    file_name: str
+    content: Callable[[], bytes]
 
 
 def find_compiler(cross_compiler: str | None) -> list[str]:
@@ -31,29 +40,41 @@ def find_compiler(cross_compiler: str | None) -> list[str]:
     for name in _SYSTEM_COMPILERS:
         if shutil.which(name):
             return [name]
-    raise TargetError(f"saving a model needs a C compiler, and none of {', '.join(_SYSTEM_COMPILERS)} is on the PATH")
+    raise TargetError(f"linking a model needs a C compiler, and none of {', '.join(_SYSTEM_COMPILERS)} is on the PATH")
 
 
 def link_shared_object(
-    library: tvm_runtime.Library, manifest: Manifest, cross_compiler: str | None, options: str | Sequence[str] | None
+    code: UnlinkedCode, manifest: Manifest, cross_compiler: str | None, options: str | Sequence[str] | None
 ) -> bytes:
     if not cross_compiler and not this_cpu.is_native(manifest.architecture):
         raise TargetError(
             f"linking {manifest.architecture} code on this {this_cpu.architecture()} machine "
             f"needs a cross compiler, such as --cross-compiler {manifest.architecture}-linux-gnu-gcc"
         )
-    compiler = find_compiler(cross_compiler)
-    flags = split_options(options)
+    compiler, flags = tuple(find_compiler(cross_compiler)), tuple(split_options(options))
+    job = f"link the code for {manifest.target!r}"
+    with scratch_folder(ArchiveError) as folder:
+        files = {code.file_name: code.content(), "support.o": _support_object(compiler, flags, job)}
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        paths = [str(folder / name) for name in files]
+        run_compiler([*compiler, *_FLAGS, "-shared", "-o", str(folder / "mod.so"), *paths, *flags, "-lm"], job)
+        library = (folder / "mod.so").read_bytes()
+    if this_cpu.is_for_other_architecture(library, manifest.architecture):  # only C source can come out so
+        raise TargetError(
+            f"an archive for the c target is for this {manifest.architecture} machine, and {compiler[0]} compiles "
+            "for another; use an llvm target with -mtriple, or -f standalone"
+        )
+    return library
 
-    def link(output: str, files: list[str]) -> None:
-        support = Path(output).with_name("board_support.c")
-        support.write_text(board_support.SOURCE)
-        command = [*compiler, "-shared", "-fPIC", "-o", output, *files, str(support), *flags, "-lm"]
-        run_compiler(command, f"link the code for {manifest.target!r}")
 
-    with scratch_folder(ArchiveError, tvm_runtime.export_size_bound(library)) as folder:
-        tvm_runtime.export_library(library, folder / "mod.so", link)
-        return (folder / "mod.so").read_bytes()
+@cache
+def _support_object(compiler: tuple[str, ...], flags: tuple[str, ...], job: str) -> bytes:
+    with scratch_folder(ArchiveError) as folder:
+        source, result = folder / "support.c", folder / "support.o"
+        source.write_text(support.SOURCE)
+        run_compiler([*compiler, *_FLAGS, *flags, "-c", "-x", "c", str(source), "-o", str(result)], job)
+        return result.read_bytes()
 
 
 def split_options(options: str | Sequence[str] | None) -> list[str]:
@@ -69,20 +90,6 @@ def run_compiler(command: list[str], job: str) -> None:
     if result.returncode:
         complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
         raise TargetError("\n".join([f"{command[0]} could not {job}", *complaint]))
-
-
-def open_shared_object(content: bytes) -> tvm_runtime.Library:
-    # The dynamic loader caches by path, so each library gets a folder of its own. Once loaded, it needs no file.
-    try:
-        with scratch_folder(ArchiveError) as folder:
-            path = folder / "mod.so"
-            path.write_bytes(content)
-            library = tvm_runtime.load_library(path)
-        tvm_runtime.get_function(library, RUN_FUNCTION)
-    except (RuntimeError, AttributeError) as error:
-        reason = str(error).strip().rpartition("mod.so: ")[2].splitlines()[-1]
-        raise ArchiveError(f"cannot load the archive's mod.so: {reason}") from error
-    return library
 
 
 def _split(words: str) -> list[str]:

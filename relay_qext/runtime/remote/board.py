@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.archive import Archive
 from relay_qext.runtime.executor import executor_for
-from relay_qext.runtime.executor.board_support import CPU_FUNCTION, CPU_TEXT_BYTES, TIME_FUNCTION
+from relay_qext.runtime.executor.packed import check_same_host
 from relay_qext.runtime.executor.status import raise_failure
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import RUN_FUNCTION, Manifest, Slot, TensorInfo
@@ -21,6 +20,10 @@ from relay_qext.runtime.remote.tracker import Address
 from relay_qext.target.this_cpu import listed_features
 
 __all__ = ["Board", "RemoteModel", "check_is_for_a_cpu", "last_line"]
+
+# As `support/board.c` defines them.
+CPU_FUNCTION, TIME_FUNCTION = "qext_describe_cpu", "qext_time"
+CPU_TEXT_BYTES = 8192
 
 
 class Board:
@@ -33,6 +36,7 @@ class Board:
     def load(self, archive: Archive) -> "RemoteModel":
         """Upload a model, and refuse code that would end the server with an illegal instruction."""
         manifest = archive.manifest
+        check_same_host(manifest)
         try:
             library = self._session.load(archive.code)
         except Exception as error:
@@ -47,9 +51,9 @@ class Board:
         self._check_features(manifest, library)
         return RemoteModel(archive, self._session, library)
 
-    def _check_features(self, manifest: Manifest, library: tvm_runtime.Library) -> None:
+    def _check_features(self, manifest: Manifest, library: Any) -> None:
         text = self._session.tensor(np.zeros(CPU_TEXT_BYTES, np.uint8))
-        tvm_runtime.get_function(library, CPU_FUNCTION)(text)
+        library.get_function(CPU_FUNCTION)(text)
         reported = listed_features(text.numpy().tobytes().decode(errors="replace"))
         if reported and (missing := sorted(set(manifest.cpu_features) - reported)):
             raise TargetError(
@@ -61,7 +65,7 @@ class Board:
 class RemoteModel:
     """Runs as a `Model` does. TVM copies only whole tensors over RPC, so each run sends the arena there and back."""
 
-    def __init__(self, archive: Archive, session: Session, library: tvm_runtime.Library) -> None:
+    def __init__(self, archive: Archive, session: Session, library: Any) -> None:
         self.manifest = archive.manifest
         self._session, self._library = session, library
         self._memory = np.zeros(self.manifest.arena_bytes, np.uint8)
@@ -71,7 +75,7 @@ class RemoteModel:
                 self._view(slot)[...] = initial
         self._arena = session.tensor(self._memory)
         self._constants = session.tensor(archive.constants)
-        self._run = tvm_runtime.get_function(library, RUN_FUNCTION)
+        self._run = library.get_function(RUN_FUNCTION)
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -117,9 +121,7 @@ class RemoteModel:
         saved = self._session.tensor(self._memory)
         plan = self._session.tensor(np.array([1 + runs, steps, len(inputs), *places], np.int64))
         nanoseconds = self._session.tensor(np.zeros((1 + runs, max(steps, 1)), np.int64))
-        tvm_runtime.get_function(self._library, TIME_FUNCTION)(
-            self._arena, self._constants, 0, saved, plan, nanoseconds
-        )
+        self._library.get_function(TIME_FUNCTION)(self._arena, self._constants, 0, saved, plan, nanoseconds)
         return np.asarray(nanoseconds.numpy()[1:] / 1e9, np.float64)
 
     def _send(self, arrays: Sequence[NDArray[Any]]) -> None:

@@ -1,12 +1,9 @@
-"""A session on one of TVM's RPC servers."""
+"""A session on one of TVM's RPC servers. TVM is imported only once a session opens."""
 
 from collections.abc import Callable
 from typing import Any
 
-import tvm
 from numpy.typing import NDArray
-
-from relay_qext.runtime.tvm_runtime import NAME, Library, Tensor
 
 __all__ = ["Session"]
 
@@ -30,14 +27,18 @@ class Session:
             return False
         return True
 
-    def load(self, shared_object: bytes) -> Library:
+    def load(self, shared_object: bytes) -> Any:
         # The dynamic loader caches by path, so each library gets a new name.
         self._library_count += 1
         name = f"mod{self._library_count}.so"
         self._remote.upload(bytearray(shared_object), name)
         return self._remote.load_module(name)
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
+    def tensor(self, array: NDArray[Any]) -> Any:
         """A copy in the server's memory. `copyfrom(array)` and `numpy()` move all of it."""
-        copy: Callable[..., Tensor] = tvm.runtime.tensor if NAME == "relax" else tvm.nd.array
+        import tvm
+
+        from relay_qext.runtime.tvm_runtime import NAME
+
+        copy: Callable[..., Any] = tvm.runtime.tensor if NAME == "relax" else tvm.nd.array
         return copy(array, self._remote.cpu())

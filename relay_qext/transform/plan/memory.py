@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.backend.program import ALIGNMENT
+from relay_qext.runtime.manifest import ALIGNMENT
 
 _SMALL_BYTES = 512
 

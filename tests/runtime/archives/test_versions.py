@@ -27,9 +27,12 @@ def test_it_is_read_on_any_machine(archive):
     assert names == [["x", "gain"], ["scaled", "after"], ["total"]]
 
 
-@pytest.mark.skipif(
+only_x86_linux = pytest.mark.skipif(
     (sys.platform, this_cpu.architecture()) != ("linux", "x86_64"), reason="the code is for x86-64 Linux"
 )
+
+
+@only_x86_linux
 def test_it_gives_the_interpreters_results(archive, version):
     model = qext.load(archive)
     assert model.inputs[0] == TensorInfo("x", (1, 16), "int8", 0.25, -1)
@@ -44,9 +47,14 @@ def test_that_of_a_device_opens_without_one(version, device):
     assert [slot.tensor.name for slot in model.manifest.states] == ["total"]
 
 
-def test_that_of_the_other_host_is_refused_by_name(version):
-    with pytest.raises(qext.ArchiveError, match=r"was compiled with TVM 0\.(19|27)"):
-        qext.load(archive_path(version, "relay" if tvm_runtime.NAME == "relax" else "relax"))
+@only_x86_linux
+def test_that_of_the_other_host_runs_unless_it_needs_that_hosts_runtime(version):
+    path = archive_path(version, "relay" if tvm_runtime.NAME == "relax" else "relax")
+    if version == 1:
+        with pytest.raises(qext.ArchiveError, match=r"was compiled with TVM 0\.(19|27)"):
+            qext.load(path)
+    else:
+        assert_gives_the_interpreters_results(qext.load(path), version)
 
 
 def test_it_has_its_version_and_no_path_of_the_machine_that_built_it(archive, version):
