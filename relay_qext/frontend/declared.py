@@ -17,6 +17,7 @@ from relay_qext.frontend.table import Converter
 from relay_qext.graph import Array, is_constant
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED
 from relay_qext.op.recurrent.floats import FUNCTIONS
+from relay_qext.quant.dynamic import ROW_QUANTIZERS
 
 ONE_SCALE = "the runtime reads one scale for a tensor that has one for each channel, and takes it as 0"
 LOWEST_WEIGHT = "the runtime takes a dynamic-range weight of -128 for 128 beside a negative input"
@@ -71,7 +72,7 @@ def _has_scales_off_the_columns(layer: Layer) -> bool:
 def _has_two_batch_axes(layer: Layer) -> bool:
     """Of a dynamic-range product. The runtime finds a matrix's scales and weight sums at the sum of its indices."""
     data, weight = layer.inputs[:2]
-    if data.dtype != "float32" or weight.dtype != "int8" or layer.rounding:
+    if data.dtype != "float32" or weight.dtype != "int8" or layer.rounding in ROW_QUANTIZERS:
         return False
     joins_the_rows = not layer.options["adj_x"] and weight.shape[-3:-2] == (1,)  # the last batch axis does
     batches = [data.shape[: -3 if joins_the_rows else -2]]
@@ -89,7 +90,7 @@ def _has_offset_dynamic_range_weights(layer: Layer) -> bool:
 
 def _negates_lowest_weight(layer: Layer) -> bool:
     """In whole blocks of 16, the dynamic-range loop moves the input's sign to the weight, and -128 overflows."""
-    if layer.tensor(0).dtype != "float32" or layer.rounding == "FLOAT32_EVEN":
+    if layer.tensor(0).dtype != "float32" or layer.rounding in ROW_QUANTIZERS:
         return False
     weights = [value for value in layer.inputs[1:] if is_constant(value) and value is not None]
     matrices = [value for value in weights if value.dtype in EIGHT_BIT and value.ndim > 1 and value.size]

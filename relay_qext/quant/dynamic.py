@@ -88,6 +88,7 @@ ROW_QUANTIZERS: dict[str, Callable[[Array, tuple[int, ...]], QuantizedRows]] = {
     "SYMMETRIC": _symmetric,
     "ASYMMETRIC": _asymmetric,
     "FLOAT32_EVEN": _asymmetric_in_float32,
+    "FLOAT32_EVEN_BY_PIXEL": lambda data, axes: _asymmetric_in_float32(data, axes[-1:]),  # for a window of one pixel
 }
 
 

@@ -126,6 +126,8 @@ AS_THE_REFERENCE = {
 
 DYNAMIC_RANGE = {
     "conv": lambda rng: conv(rng, "float32", 5, 9, batch=2, weight_dtype="int8", per_channel=False),
+    "conv_1x1": lambda rng: conv(rng, "float32", 16, 9, (1, 1), weight_dtype="int8"),
+    "conv_1x1_strided": lambda rng: conv(rng, "float32", 16, 9, (1, 1), (2, 1), weight_dtype="int8", per_channel=False),
     "dense": lambda rng: dense(rng, "float32", rank=3, weight_dtype="int8", activation="RELU6"),
     "dense_int4": lambda rng: dense(rng, "float32", depth=16, weight_dtype="int4", per_channel=True),
     "dense_lowest_weights": lambda rng: with_lowest_weights(dense(rng, "float32", depth=40, weight_dtype="int8")),

@@ -9,6 +9,7 @@ from relay_qext.frontend.declared import LOWEST_WEIGHT
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.graph import Array, is_constant
 from relay_qext.op.arguments import check_dtype, require
+from relay_qext.quant.dynamic import ROW_QUANTIZERS
 from relay_qext.quant.output_stage import activate
 
 # How each reference kernel rescales, by kernel and accumulator.
@@ -97,7 +98,9 @@ def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[
 
 def row_quantizer(layer: Layer, asymmetric: bool) -> str:
     """How a dynamic-range layer quantizes its input: as the arithmetic says, or else as the reference kernel does."""
-    return layer.rounding or ("ASYMMETRIC" if asymmetric else "SYMMETRIC")
+    if layer.rounding in ROW_QUANTIZERS:
+        return str(layer.rounding)
+    return "ASYMMETRIC" if asymmetric else "SYMMETRIC"
 
 
 def note_lowest_weight(layer: Layer, weight: Array) -> None:

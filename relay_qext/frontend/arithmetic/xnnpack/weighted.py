@@ -19,9 +19,12 @@ _DELEGATED = "FLOAT32_EVEN"
 
 def _convolution(layer: Layer) -> str | None:
     data, weight = layer.tensor(0), layer.tensor(1)
-    if _takes_operands(layer, data, channel_axis=0) and _takes_bias(layer, 2, is_optional=False):
-        return _DELEGATED
     is_grouped = data.shape[-1:] != weight.shape[-1:]
+    if _takes_operands(layer, data, channel_axis=0) and _takes_bias(layer, 2, is_optional=False):
+        # XNNPACK runs a 1x1 convolution as a dense layer, whose rows each have their own dynamic range.
+        window = *weight.shape[1:3], layer.options["stride_h"], layer.options["stride_w"]
+        is_dense = window == (1, 1, 1, 1) and not is_grouped and math.prod(weight.shape) > 1
+        return "FLOAT32_EVEN_BY_PIXEL" if is_dense and data.dtype == "float32" else _DELEGATED
     return "DOUBLE_UP" if _has_optimized_kernel(layer, data, bias_index=2) and not is_grouped else None
 
 
@@ -48,7 +51,7 @@ def _fully_connected(layer: Layer) -> str | None:
         return None
     # Packed weights must fill whole bytes in each row, and those of two bits need a scale for each row.
     fills_bytes = math.prod(weight.shape[1:]) % {"int4": 2, "int2": 4}.get(weight.dtype, 1) == 0
-    has_scales = weight.dtype != "int2" or np.size(layer.quantized(1)[0]) == weight.shape[0]
+    has_scales = weight.dtype != "int2" or (np.size(layer.quantized(1)[0]),) == weight.shape[:1]
     has_offset = data.dtype == weight.dtype == "int8" and np.any(layer.quantized(1)[1])
     takes_weight = fills_bytes and has_scales and not has_offset
     if takes_weight and _takes_operands(layer, data, 0, ("int8", "int4", "int2")) and _takes_bias(layer, 2):
