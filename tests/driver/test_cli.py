@@ -10,7 +10,7 @@ from tvm.ir.transform import PassContext
 import relay_qext as qext
 from relay_qext.driver import compiler
 from relay_qext.driver.cli import run
-from relay_qext.driver.verify import comparison, reference
+from relay_qext.driver.verify import child, comparison
 from tests.support.hosts import only_relax
 from tests.support.tiny_models import CHAIN_INPUT, chain, convolution, expected, noise, pair
 
@@ -138,7 +138,7 @@ def test_verify_exits_with_0_1_or_4(tvmc, monkeypatch, tmp_path):
     monkeypatch.setattr(comparison, "compile_with", lambda _, options: compiler.compile_with(chain(5), options))
     result = tvmc("verify chain.tflite --runs 2 --seed 7")
     assert result.status == 1 and "layer 'second'" in result.out
-    monkeypatch.setattr(reference, "_PROGRAM", tmp_path / "absent.py")
+    monkeypatch.setattr(child, "_PROGRAM", tmp_path / "absent.py")
     result = tvmc("verify chain.tflite")
     assert result.status == 4 and "no reference" in result.err
 

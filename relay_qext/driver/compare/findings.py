@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relay_qext.driver.names import counted
+from relay_qext.driver.names import counted, shortened
 
 __all__ = ["Comparison", "Divergence", "Gap", "TopClass"]
 
@@ -79,7 +79,7 @@ class Comparison:
             return
         first = self.first
         yield f"{both} differ in {self.differing_tensors} of {self.tensors} tensors, over {runs}"
-        yield f"first in layer {first.gap.name!r} ({first.operator}, operator {first.operator_index}):"
+        yield f"first in layer {shortened(first.gap.name)!r} ({first.operator}, operator {first.operator_index}):"
         yield f"  {first.gap}"
         if any(first.roundings):
             pairs = zip(self.arithmetics, first.roundings, strict=True)
