@@ -15,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--arithmetic",
         nargs=2,
-        type=flags.arithmetic_name,
         default=["micro", "xnnpack"],
         metavar="NAME",
         help="two of reference, xnnpack and micro (default: micro xnnpack, a microcontroller and a laptop)",
@@ -30,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.driver.compare.runs import compare_with
     from relay_qext.driver.compiler import CompileOptions
 
-    first, second = arguments.arithmetic
+    first, second = map(flags.checked_arithmetic, arguments.arithmetic)
     with progress_line() as progress:
         options = CompileOptions(shape_dict=arguments.input_shapes, signature=arguments.signature, progress=progress)
         comparison = compare_with(

@@ -101,7 +101,7 @@ def execute(arguments: argparse.Namespace) -> int:
             target=target,
             shape_dict=arguments.input_shapes,
             signature=arguments.signature,
-            arithmetic=arguments.arithmetic,
+            arithmetic=flags.checked_arithmetic(arguments.arithmetic),
             desired_layouts=layouts,
             progress=progress,
             dump=dumps.__setitem__,

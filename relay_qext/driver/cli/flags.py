@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from relay_qext.errors import InputError, UnsupportedError
-from relay_qext.runtime.tvm_runtime import HAS_COMPILER
 from relay_qext.target.split_form import LLVM_OPTIONS, join_target
 
 _DOCUMENTED_LLVM_OPTIONS = ("mcpu", "mtriple", "mattr")
@@ -44,7 +43,6 @@ def add_graph_flags(parser: argparse.ArgumentParser, default_signature: str = "t
 def add_arithmetic_flag(parser: argparse.ArgumentParser, default: str | None = "reference") -> None:
     parser.add_argument(
         "--arithmetic",
-        type=arithmetic_name,
         default=default,
         metavar="NAME",
         help="whose bytes to give: reference (LiteRT's reference kernels; the default), xnnpack (LiteRT's default "
@@ -110,15 +108,14 @@ def integer_from_one(text: str) -> int:
     return int(text)
 
 
-def arithmetic_name(text: str) -> str:
-    if not HAS_COMPILER:  # the table needs it, and so does the command, which will say so
-        return text
+def checked_arithmetic(text: str) -> str:
+    """The table needs TVM, so this is for a command that has started, and not for the parser."""
     from relay_qext.frontend.arithmetic import arithmetic_named
 
     try:
         return arithmetic_named(text).name
     except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise argparse.ArgumentTypeError(f"--arithmetic: {error}") from None
 
 
 def comma_separated(text: str) -> list[str]:

@@ -34,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     selection = {"shape_dict": arguments.input_shapes, "signature": arguments.signature}
     if arguments.arithmetic is not None:
-        selection["arithmetic"] = arguments.arithmetic
+        selection["arithmetic"] = flags.checked_arithmetic(arguments.arithmetic)
     if arguments.tensor is not None:
         inputs = read_inputs(arguments.inputs) if arguments.inputs else None
         print_result(

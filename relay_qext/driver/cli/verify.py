@@ -46,7 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.driver.verify.runtimes import oracle_for
 
     # A missing interpreter or a bad target would fail every model, so report it once, before the first.
-    oracle_for(arguments.arithmetic).require()
+    oracle_for(flags.checked_arithmetic(arguments.arithmetic)).require()
     backend_for(target)
 
     def start(path: str) -> _Outcome:
