@@ -1,12 +1,16 @@
-"""The 16-bit functions inside integer LSTMs. They differ from the int16 LOGISTIC and TANH operators."""
+"""The 16-bit functions inside integer LSTMs, each as one table by magnitude.
+
+`sigmoid` and `tanh` differ from the int16 LOGISTIC and TANH operators, and the "interpolating" two equal them.
+"""
 
 from functools import cache
 
 import numpy as np
 
 from relay_qext.graph import Array, take
-from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, widen
+from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, shift_ties_up, widen
 from relay_qext.quant.rescale import rescale, round_twice
+from relay_qext.quant.squashing import interpolated_sigmoid, interpolated_tanh
 from relay_qext.quant.transcendental import inverse_square_root, sigmoid_of_magnitude, tanh_of_magnitude
 
 GATE_INTEGER_BITS = 3
@@ -24,6 +28,24 @@ def sigmoid(value: Array) -> Array:
 def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
     """A fraction of 15 bits, from a 16-bit value with up to six integer bits. Both are held in int32."""
     of_magnitude = take(_tanh_table(integer_bits), np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, -of_magnitude, of_magnitude)
+
+
+def interpolating_sigmoid(value: Array) -> Array:
+    """As `sigmoid`. It is symmetric about one half exactly."""
+    table = _without_flat_tail(interpolated_sigmoid(3 * _MAGNITUDES))
+    of_magnitude = take(table, np.absolute(value)).astype(np.int32)
+    return np.where(value < 0, 32768 - of_magnitude, of_magnitude)
+
+
+def interpolating_tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
+    """As `tanh`. A value with fewer than three integer bits is first rounded to the steps of the interpolation."""
+    shift = integer_bits - GATE_INTEGER_BITS
+    if shift < 0:
+        value, arguments = shift_ties_up(3 * value, -shift), np.arange((3 << (15 + shift)) + 1)
+    else:
+        arguments = _MAGNITUDES * (3 << shift)
+    of_magnitude = take(_without_flat_tail(interpolated_tanh(arguments)), np.absolute(value)).astype(np.int32)
     return np.where(value < 0, -of_magnitude, of_magnitude)
 
 

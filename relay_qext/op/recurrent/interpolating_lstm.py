@@ -12,11 +12,11 @@ from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, INPUT, INTEGER_TYPES, OUTPUT, LstmSizes
 from relay_qext.op.recurrent.sequence import recur, rescaled_product
-from relay_qext.quant.fixed_point import saturate, shift_ties_up
+from relay_qext.quant.fixed_point import saturate
+from relay_qext.quant.gates import interpolating_sigmoid, interpolating_tanh
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
 from relay_qext.quant.rescale import rescale, shift_twice
-from relay_qext.quant.squashing import interpolated_sigmoid, interpolated_tanh
 
 # TFLite's number for each operand. There is no coupled gate, peephole, projection or layer norm.
 SLOTS = (
@@ -29,7 +29,7 @@ SLOTS = (
 )
 TYPES = {"int8": INTEGER_TYPES, "int16": replace(INTEGER_TYPES, data="int16", bias="int64")}  # by the data's
 
-_GATE_EXPONENT = -12  # of the scale of a gate's sum
+_GATE_SCALE = 2.0**-12  # of a gate's sum
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class InterpolatingLstm(Operator, name="interpolating_lstm", arity=len(SLOTS)):
         check_quantization(self.state, state, "the output state")
         require(self.state.scale > 0, "the output state's scale must be positive")
         require(
-            2**-24 <= self.cell_scale <= 0.5 and power_of_two(self.cell_scale) is not None,
-            f"the cell state's scale must be a power of two from 2^-24 to 2^-1, got {self.cell_scale}",
+            2**-20 <= self.cell_scale <= 0.5 and power_of_two(self.cell_scale) is not None,
+            f"the cell state's scale must be a power of two from 2^-20 to 2^-1, got {self.cell_scale}",
         )
         require(self.cell_clip >= 0, f"a clip must not be negative, got {self.cell_clip}")
         return TensorType((*data.shape[:-1], sizes.width), data.dtype), state, operands[slot.CELL_STATE]
@@ -76,37 +76,31 @@ class InterpolatingLstm(Operator, name="interpolating_lstm", arity=len(SLOTS)):
         """c = f*c + i*g and h = o*tanh(c), where the gates i, f, g and o are fractions of 15 bits."""
         units = cell.shape[1]
 
-        def argument(gate: int) -> Array:
-            return _as_argument(sums[:, gate * units :][:, :units], _GATE_EXPONENT)
+        def gate_sum(gate: int) -> Array:
+            return sums[:, gate * units :][:, :units]
 
-        kept = _rescaled(interpolated_sigmoid(argument(FORGET)) * cell, 2.0**-15)
-        product = interpolated_sigmoid(argument(INPUT)) * interpolated_tanh(argument(CELL))
+        kept = _rescaled(interpolating_sigmoid(gate_sum(FORGET)) * cell, 2.0**-15)
+        product = interpolating_sigmoid(gate_sum(INPUT)) * interpolating_tanh(gate_sum(CELL))
         total = saturate(kept + saturate(_rescaled(product, 2.0**-30 / self.cell_scale), 15), 15)
         if self.cell_clip:
             limit = int(min(self.cell_clip / self.cell_scale, 32767))
             total = np.clip(total, -limit, limit)
         new_cell = total.astype(np.int16)
-        squashed = interpolated_tanh(_as_argument(new_cell.astype(np.int32), round(math.log2(self.cell_scale))))
-        hidden = _rescaled(interpolated_sigmoid(argument(OUTPUT)) * squashed, 2.0**-30 / self.state.scale)
+        squashed = interpolating_tanh(new_cell.astype(np.int32), 15 + round(math.log2(self.cell_scale)))
+        hidden = _rescaled(interpolating_sigmoid(gate_sum(OUTPUT)) * squashed, 2.0**-30 / self.state.scale)
         return OutputStage.of(dtype, self.state)(hidden), new_cell
 
 
 def _gate_product(weights: Array, gates: tuple[Quantization, ...], source: Quantization, dtype: str) -> partial[Array]:
     """Multiplies by the weights of all gates, and rescales to the int16 of a gate's sum."""
     units = weights.shape[0] // len(gates)
-    ratios = np.repeat([source.scale * gate.scale / 2.0**_GATE_EXPONENT for gate in gates], units)
+    ratios = np.repeat([source.scale * gate.scale / _GATE_SCALE for gate in gates], units)
     zero_points = np.repeat([gate.zero_point for gate in gates], units)
     return partial(
         rescaled_product(weights, source.zero_point, ratios, "int16"),
         kernel_zero_point=zero_points if zero_points.any() else 0,
         rounding="WIDE" if dtype == "int16" else "DOUBLE",
     )
-
-
-def _as_argument(value: Array, exponent: int) -> Array:
-    """value * 2^exponent in steps of 1/12288, which are those of 2^-12 / 3."""
-    shift = exponent + 12
-    return value * (3 << shift) if shift >= 0 else shift_ties_up(value * 3, -shift)
 
 
 def _rescaled(product: Array, ratio: float) -> Array:
