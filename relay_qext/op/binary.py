@@ -206,17 +206,14 @@ class Divide(Binary, name="divide"):
 
 @dataclass(frozen=True)
 class SquaredDifference(Binary, name="squared_difference"):
-    def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
-        check_dtype(lhs.dtype, EIGHT_BIT, "lhs")
-        return super().result_type(lhs, rhs)
-
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
-        """As a subtraction with 7 bits of headroom, so that the square fits int32."""
+        """As a subtraction with 7 bits of headroom, or none for int16, so that the square fits int32."""
+        headroom = 0 if lhs.dtype == "int16" else 7
         common = 2 * max(self.lhs.scale, self.rhs.scale) or 1.0
-        left = rescale(centred(lhs, self.lhs) << 7, self.lhs.scale / common)
-        right = rescale(centred(rhs, self.rhs) << 7, self.rhs.scale / common)
+        left = rescale(centred(lhs, self.lhs) << headroom, self.lhs.scale / common)
+        right = rescale(centred(rhs, self.rhs) << headroom, self.rhs.scale / common)
         difference = left - right
-        multiplier = common * common / (2**14 * self.output.scale)
+        multiplier = common * common / (4**headroom * self.output.scale)
         return self.stage_for(lhs.dtype.name)(rescale(difference * difference, multiplier))
 
 

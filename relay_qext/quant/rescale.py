@@ -54,6 +54,12 @@ def round_twice(value: Array, multiplier: Multiplier) -> Array:
     return shift_ties_away(shift_ties_up(shifted * multiplier.mantissa, 31), multiplier.right_shift)
 
 
+def rescale_with_headroom(value: Array, real: float, headroom: int) -> Array:
+    """DOUBLE of value * 2^headroom by real / 2^headroom. The left shift joins the first rounding, so it is exact."""
+    multiplier = Multiplier.of(min(real / 2**headroom, 0.5))  # from there on, any value but 0 saturates
+    return shift_ties_away(shift_ties_up(widen(value) * multiplier.mantissa, 31 - headroom), multiplier.right_shift)
+
+
 def shift_twice(value: Array, shift: int) -> Array:
     """`round_twice` by 2^-shift, whose mantissa only halves, in the value's own type. |value| is at most 2^30."""
     halved = shift_ties_up(value, 1)

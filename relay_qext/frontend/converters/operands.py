@@ -13,7 +13,9 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import Converter
 from relay_qext.graph import Array
 from relay_qext.op.arguments import QUANTIZED
+from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
+from relay_qext.quant.rescale import rescale_with_headroom
 
 
 def same_typed(layer: Layer, *indices: int) -> list[Array]:
@@ -61,6 +63,14 @@ def is_quantized(layer: Layer) -> bool:
     """Whether the first input is quantized. int16 without a scale is a plain integer."""
     tensor = layer.tensor(0)
     return tensor.dtype in QUANTIZED and (tensor.dtype != "int16" or tensor.quantization is not None)
+
+
+def requantized_total(layer: Layer, total: Array) -> Array:
+    """The int8 output for a sum of the first input's centred values. As in ADD, they have 19 more fraction bits."""
+    source, output = quantizations(layer)
+    if source.zero_point:
+        layer.note_runtime_fault("the runtime subtracts the input's zero point once too often")
+    return OutputStage.of("int8", output)(rescale_with_headroom(total, source.scale / output.scale, 19))
 
 
 def quantizations(layer: Layer, inputs: int = 1) -> tuple[Quantization, ...]:

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from relay_qext.frontend.converters.movement.moving import slice_along
-from relay_qext.frontend.converters.operands import in_blocks, quantizations
+from relay_qext.frontend.converters.operands import in_blocks, quantizations, requantized_total
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Reduce, normalize_axis
-from relay_qext.op.arguments import QUANTIZED, check_dtype, require
+from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, require
 from relay_qext.op.reduction import Mean, Product, Reduction, Sum
 from relay_qext.quant.fixed_point import divide_truncating
 
@@ -85,10 +85,20 @@ def position_of_extreme(layer: Layer) -> Array:
     return (np.min(np.where(wins, indices, losers), axis) % length).astype(dtype)
 
 
-@converts("CUMSUM", types="float32 int32 int64", inputs=2)
+@converts("CUMSUM", types="float32 int8 int32 int64", inputs=2, note="only TFLite Micro runs int8")
 def running_sum(layer: Layer) -> Array:
+    data = layer.inputs[0]
+    if data.dtype != "int8":
+        return _prefix_sums(layer, data)
+    result = requantized_total(layer, _prefix_sums(layer, centred(data, quantizations(layer)[0])))
+    if data.shape[_only_axis(layer)] > 32:
+        layer.note_runtime_fault("the runtime's sum overflows at 4096 steps of the input")
+    return result
+
+
+def _prefix_sums(layer: Layer, sums: Array) -> Array:
     """A parallel prefix sum: step k adds to each element the one 2^k places before it."""
-    sums, axis = layer.inputs[0], _only_axis(layer)
+    axis = _only_axis(layer)
     length = sums.shape[axis]
 
     def delayed(values: Array, steps: int) -> Array:

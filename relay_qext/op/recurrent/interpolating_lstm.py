@@ -94,10 +94,12 @@ class InterpolatingLstm(Operator, name="interpolating_lstm", arity=len(SLOTS)):
 def _gate_product(weights: Array, gates: tuple[Quantization, ...], source: Quantization, dtype: str) -> partial[Array]:
     """Multiplies by the weights of all gates, and rescales to the int16 of a gate's sum."""
     units = weights.shape[0] // len(gates)
-    ratios = np.repeat([source.scale * gate.scale / _GATE_SCALE for gate in gates], units)
+    scales = np.repeat([gate.scale for gate in gates], units)
     zero_points = np.repeat([gate.zero_point for gate in gates], units)
     return partial(
-        rescaled_product(weights, source.zero_point, ratios, "int16"),
+        rescaled_product(weights, source.zero_point, scales, "int16"),
+        input_scale=source.scale,
+        output_scale=_GATE_SCALE,
         kernel_zero_point=zero_points if zero_points.any() else 0,
         rounding="WIDE" if dtype == "int16" else "DOUBLE",
     )

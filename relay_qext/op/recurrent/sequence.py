@@ -40,9 +40,10 @@ def recur(
 
 
 def rescaled_product(weights: Array, zero_point: int, ratios: Array, dtype: str, bias: Array = None) -> partial[Array]:
-    """A function that multiplies its data by `weights`, and rescales the sums by `ratios`.
+    """A function that multiplies its data by `weights`, and rescales the sums by the float32 `ratios`.
 
     The ratios are passed as the weight's scales, with the other two scales 1, so they are the multipliers unchanged.
+    For multipliers in float64, pass the function its own `input_scale` and `output_scale`.
     """
     return partial(
         dense,

@@ -12,7 +12,7 @@ from relay_qext.op.recurrent.sequence import check_operand, rescaled_product
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
-from relay_qext.quant.rescale import float32_ratio, rescale
+from relay_qext.quant.rescale import rescale
 
 ROLES = ("the input", "the feature weights", "the time weights", "the bias", "the state")
 
@@ -28,7 +28,6 @@ class Svdf(Operator, name="svdf", arity=5):
     time_scale: float
     state_scale: float
     state_zero_point: int = 0
-    rounding: str | None = None  # FLOAT64_RATIOS works the multipliers out in float64, and otherwise it is float32
 
     def result_type(self, *operands: TensorType) -> tuple[TensorType, ...]:
         shapes = operand_shapes(operands, self.rank)
@@ -43,17 +42,14 @@ class Svdf(Operator, name="svdf", arity=5):
         self, data: Array, feature_weights: Array, time_weights: Array, bias: Array, state: Array
     ) -> tuple[Array, Array]:
         dtype, time_weights = state.dtype.name, time_weights.astype(np.int32)
-        ratio = self._ratio(self.input.scale, self.feature_scale, self.state_scale)
-        features = rescaled_product(feature_weights, self.input.zero_point, ratio, dtype)(data)
+        multiply = rescaled_product(feature_weights, self.input.zero_point, self.feature_scale, dtype)
+        features = multiply(data, input_scale=self.input.scale, output_scale=self.state_scale)
         if self.state_zero_point:  # it is added after the features have saturated
             features = OutputStage(dtype, self.state_zero_point, *limits(dtype))(features.astype(np.int32))
             bias = bias - self.state_zero_point * np.sum(time_weights.reshape(bias.size, -1), 1, np.int32)
         sums, state = filter_over_time(features, time_weights, state, self.rank)
-        rescaled = rescale(sums + bias, self._ratio(self.state_scale, self.time_scale, self.output.scale))
+        rescaled = rescale(sums + bias, self.state_scale * self.time_scale / self.output.scale)
         return OutputStage.of("int8", self.output)(rescaled), state
-
-    def _ratio(self, first: float, second: float, divisor: float) -> float:
-        return first * second / divisor if self.rounding == "FLOAT64_RATIOS" else float32_ratio(first, second, divisor)
 
 
 def integer_types(time_dtype: str) -> tuple[str, ...]:

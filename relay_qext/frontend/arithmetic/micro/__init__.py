@@ -33,7 +33,6 @@ _ROUNDINGS: dict[str, Rule] = {
     "ELU": _for("int8", "EXP_LESS_ONE"),
     "HARD_SWISH": _for("int8", "FLOAT64_RATIOS"),
     "SOFTMAX": _for("int16", "FLOAT32_TABLES"),
-    "SVDF": _for("int8", "FLOAT64_RATIOS"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "INTERPOLATED",
 }
 

@@ -34,6 +34,11 @@ def _squashes_otherwise(scale: float, zero_point: int, layer: "Layer") -> bool:
     return not (is_natural and 0 < source.scales[0] < _COARSEST_SQUASHED)
 
 
+def _has_channel_scales(layer: "Layer") -> bool:
+    quantization = layer.tensor(0).quantization
+    return quantization is not None and quantization.per_channel
+
+
 def _activates_int32(layer: "Layer") -> bool:
     return layer.output.dtype == "int32" and layer.options["fused_activation_function"] != "NONE"
 
@@ -47,5 +52,6 @@ _FAULTS: dict[str, tuple[Callable[["Layer"], bool], str]] = {
     "LOGISTIC": (partial(_squashes_otherwise, 1 / 256, -128), _SQUASHING),
     "TANH": (partial(_squashes_otherwise, 1 / 128, 0), _SQUASHING),
     "ADD": (_activates_int32, "the runtime ignores the fused activation of an int32 sum"),
+    "DEQUANTIZE": (_has_channel_scales, "the runtime applies the first channel's scale to all of them"),
     "GREATER": (lambda layer: dtype_of(layer, 0) == "int16", "the runtime never sets the multipliers for int16"),
 }

@@ -5,12 +5,18 @@ import functools
 import numpy as np
 
 from relay_qext.frontend.converters.checks import checked, checked_divisor
-from relay_qext.frontend.converters.operands import is_quantized, quantizations, same_typed, through_float32
+from relay_qext.frontend.converters.operands import (
+    is_quantized,
+    quantizations,
+    requantized_total,
+    same_typed,
+    through_float32,
+)
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, broadcast_shape, is_constant
 from relay_qext.op import binary
-from relay_qext.op.arguments import EIGHT_BIT, require
+from relay_qext.op.arguments import EIGHT_BIT, centred, require
 from relay_qext.op.floats import FloorRemainder
 from relay_qext.op.unary import Square
 from relay_qext.quant.fixed_point import divide_truncating, limits, widen
@@ -79,7 +85,7 @@ def divide(layer: Layer) -> Array:
     return quotient
 
 
-@converts("SQUARED_DIFFERENCE", types="float32 int8 int32", inputs=2)
+@converts("SQUARED_DIFFERENCE", types="float32 int8 int16 int32", inputs=2, note="only TFLite Micro runs int16")
 def squared_difference(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
     if is_quantized(layer):
@@ -142,12 +148,16 @@ def atan2(layer: Layer) -> Array:
     return arctangent(*same_typed(layer, 0, 1))
 
 
-@converts("ADD_N", types="float32 int32")
+@converts("ADD_N", types="float32 int8 int32", note="int8, which only TFLite Micro runs, needs inputs quantized alike")
 def add_all(layer: Layer) -> Array:
     terms = same_typed(layer, *range(len(layer.inputs)))
     shapes = dict.fromkeys(str(list(term.shape)) for term in terms)
     require(len(shapes) == 1, f"its inputs must have one shape, got {' and '.join(shapes)}")
-    return functools.reduce(np.add, terms)
+    if not is_quantized(layer):
+        return functools.reduce(np.add, terms)
+    source, *others, _ = quantizations(layer, len(terms))
+    require(all(other == source for other in others), "its inputs must have one scale and zero point")
+    return requantized_total(layer, functools.reduce(np.add, [centred(term, source) for term in terms]))
 
 
 def _floor_quotient(lhs: Array, rhs: Array) -> Array:

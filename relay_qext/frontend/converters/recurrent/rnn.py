@@ -75,9 +75,7 @@ def svdf(layer: Layer) -> Array:
         zero_point = layer.quantized(4)[1] if state.dtype == np.int8 else 0
         if zero_point:
             layer.note_runtime_fault("the runtime adds the state's zero point after saturating, and wraps round")
-        operator = svdf_rules.Svdf(
-            rank, source, target, feature_scale, time_scale, state_scale, zero_point, layer.rounding
-        )
+        operator = svdf_rules.Svdf(rank, source, target, feature_scale, time_scale, state_scale, zero_point)
         output, state = operator(*layer.inputs[:3], bias, state)
     else:
         time_weights = dequantized(*float_weights(layer, [2]))
