@@ -21,6 +21,7 @@ from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Pointwise
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.op.unary import Sampled, Unary, unary_constructor
+from relay_qext.quant import gates
 from relay_qext.quant.fixed_point import (
     divide_truncating,
     every_value,
@@ -44,6 +45,7 @@ class Squashing(Sampled):
     """Sigmoid and tanh. int16 is interpolated, and 8 bits are sampled in float32.
 
     With FIXED_POINT, 8 bits are computed in integers, and fill their type whatever the output's quantization.
+    With GATE, int16 of the scale 2^-12 (for tanh, also 2^-11) takes the functions of the integer LSTM's gates.
     """
 
     def table(self, dtype: str) -> Array:
@@ -70,6 +72,11 @@ class Squashing(Sampled):
             multiplier, shift = 2 * multiplier, shift + 1
         return shift_ties_up(value * min(int(multiplier), 2**31 - 1), shift)
 
+    def gate_argument(self, data: Array) -> Array:
+        """x in steps of 2^-12, saturated to 16 bits."""
+        value = centred(data, self.input)
+        return saturate(2 * value, 15) if power_of_two(self.input.scale) == -11 else value
+
     def from_fraction(self, fraction: Array) -> Array:
         result = fraction.astype(np.int16)
         if self.output == _INT16_FRACTION:
@@ -86,6 +93,8 @@ class Sigmoid(Squashing, name="sigmoid"):
         return 1 / (1 + c_function("exp", -reals))
 
     def compute(self, data: Array) -> Array:
+        if self.rounding == "GATE":
+            return self.from_fraction(gates.sigmoid(self.gate_argument(data)))
         return self.from_fraction(interpolated_sigmoid(self.argument(data, (-12,))))
 
     def in_fixed_point(self, steps: Array) -> Array:
@@ -98,6 +107,8 @@ class Tanh(Squashing, name="tanh"):
         return c_function("tanh", reals)
 
     def compute(self, data: Array) -> Array:
+        if self.rounding == "GATE":
+            return self.from_fraction(gates.tanh(self.gate_argument(data)))
         return self.from_fraction(interpolated_tanh(self.argument(data, (-12, -11))))
 
     def in_fixed_point(self, steps: Array) -> Array:

@@ -27,7 +27,7 @@ def has_stored_integers(layer: Layer, index: int) -> bool:
 
 
 def scale_of(tensor: TensorRecord) -> np.float32:
-    """The one scale of a tensor that `takes_bytes`, in the type in which the delegate compares ratios of scales."""
+    """A tensor's one scale, in the type in which the delegate compares ratios of scales."""
     assert tensor.quantization is not None
     return np.float32(tensor.quantization.scale)
 

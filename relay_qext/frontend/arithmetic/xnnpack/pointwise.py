@@ -11,6 +11,7 @@ from relay_qext.frontend.arithmetic.table import Rule
 from relay_qext.frontend.arithmetic.xnnpack.delegation import has_stored_integers, is_stored, scale_of, takes_bytes
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import TensorRecord
+from relay_qext.quant.parameters import power_of_two
 
 _BYTES = ("int8", "uint8")
 _MOST_REDUCED_AXES = 6
@@ -77,6 +78,14 @@ def _leaky_relu(layer: Layer) -> str | None:
 
 def _table(layer: Layer) -> str | None:
     return "FLOAT32_EVEN" if _takes_data(layer) else None
+
+
+def _sigmoid_or_tanh(layer: Layer) -> str | None:
+    data = layer.tensor(0)
+    if data.dtype != "int16" or not _has_one_scale(data):
+        return _table(layer)
+    exponents = (-12, -11) if layer.name == "TANH" else (-12,)
+    return "GATE" if power_of_two(float(scale_of(data))) in exponents else None
 
 
 def _softmax(layer: Layer) -> str | None:
@@ -153,8 +162,8 @@ POINTWISE: dict[str, Rule] = {
     "MUL": _product,
     "QUANTIZE": _quantize,
     "LEAKY_RELU": _leaky_relu,
-    "LOGISTIC": _table,
-    "TANH": _table,
+    "LOGISTIC": _sigmoid_or_tanh,
+    "TANH": _sigmoid_or_tanh,
     "ELU": _table,
     "SOFTMAX": _softmax,
     "LOG_SOFTMAX": _log_softmax,
