@@ -6,7 +6,7 @@ and `inline` puts several kernels, a loop or a branch into one function. `machin
 """
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, rounded
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, rounded, unfused
 from relay_qext.codegen.grouping import PRIMITIVES, group_into_nests
 from relay_qext.codegen.index import Index, Offset
 from relay_qext.codegen.kernel import Kernel, Part, alias_offset
@@ -31,4 +31,5 @@ __all__ = [
     "rounded",
     "shuffle",
     "size_of",
+    "unfused",
 ]

@@ -150,6 +150,14 @@ def rounded(product: Value) -> Value:
     return product + 0
 
 
+def unfused(operation: graph.Elementwise, operands: Sequence[Array], values: list[Value]) -> list[Value]:
+    """The operands' values, such that a float product among them is rounded before a sum reads it."""
+    if operation.function not in ("add", "subtract") or operands[0].dtype.kind != "f":
+        return values
+    pairs = zip(values, operands, strict=True)
+    return [_unfusable(value) if _is_product(operand) else value for value, operand in pairs]
+
+
 def _unfusable(product: Value) -> Value:
     """The same product, by way of its bits, so that no compiler can fuse it into a sum.
 
@@ -219,10 +227,7 @@ class Elements:
 
     @_element.register
     def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
-        values = [self._broadcast(operand, position) for operand in operands]
-        if operation.function in ("add", "subtract") and operands[0].dtype.kind == "f":
-            pairs = zip(values, operands, strict=True)
-            values = [_unfusable(value) if _is_product(operand) else value for value, operand in pairs]
+        values = unfused(operation, operands, [self._broadcast(operand, position) for operand in operands])
         if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
             return INLINE_FUNCTIONS[operation.function](self.builder, *values)
         return SCALAR_FUNCTIONS[operation.function](*values)

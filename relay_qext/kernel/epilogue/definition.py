@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import SCALAR_FUNCTIONS, Builder, Value, join
+from relay_qext.codegen import SCALAR_FUNCTIONS, Builder, Value, join, unfused
 from relay_qext.graph import Array, Cast, Elementwise, Graph, TensorType, is_constant
 from relay_qext.kernel.epilogue.base import Cell, Epilogue
 from relay_qext.kernel.isa import InstructionSet
@@ -51,6 +51,6 @@ class Definition(Epilogue):
                 result = operands[0].astype(operation.dtype)
             else:
                 assert isinstance(operation, Elementwise)
-                result = SCALAR_FUNCTIONS[operation.function](*operands)
+                result = SCALAR_FUNCTIONS[operation.function](*unfused(operation, node.operands, operands))
             values[id(node.results[0])] = result if result.dtype == "bool" else builder.bind(result)
         return values[id(self.rule.outputs[0])]
