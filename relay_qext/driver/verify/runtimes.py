@@ -61,7 +61,7 @@ class _ReferenceKernels(_Runtime):
 
 
 class _DefaultInterpreter(_ReferenceKernels):
-    """XNNPACK keeps inner tensors to itself, and asking LiteRT to preserve them changes what XNNPACK takes.
+    """XNNPACK keeps inner tensors to itself, and asking LiteRT to preserve them may change what XNNPACK takes.
 
     So they become outputs of a copy of the file.
     """
@@ -69,7 +69,7 @@ class _DefaultInterpreter(_ReferenceKernels):
     shows_a_copy = True
 
     def session(self, file: ModelFile, subgraph: SubgraphRecord, wanted: list[TensorRecord]) -> tuple[Any, ...]:
-        # XNNPACK folds what follows from constants alone, such as float16 weights, but not if that is an output.
+        # Unpacked weights, such as float16 ones, stay hidden: XNNPACK must still see them as constants.
         varying = _varying_tensors(subgraph)
         added = [tensor for tensor in wanted if tensor in varying and tensor not in subgraph.outputs]
         shown = [*subgraph.outputs, *added, *(tensor for tensor in wanted if tensor.is_variable)]
