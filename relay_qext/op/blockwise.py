@@ -13,7 +13,7 @@ from relay_qext.graph import Array, MatrixProduct, TensorType, multiply_rows
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.matrix import batch_matmul, product_shape
 from relay_qext.op.operator import Operator
-from relay_qext.quant.dynamic import QuantizedRows, quantize_rows, quantize_rows_with_offset
+from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows, quantize_rows, quantize_rows_with_offset
 from relay_qext.quant.parameters import Quantization
 
 
@@ -37,13 +37,15 @@ class Blockwise(Operator):
 class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
     """Quantizes each row of the data asymmetrically, and adds the blocks one by one in float32."""
 
+    quantizer: str = "ASYMMETRIC"  # a key of ROW_QUANTIZERS
+
     def result_type(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
         check_dtype(data.dtype, ("float32",), "data")
         check_dtype(weight.dtype, ("int8",), "the weight")
         return TensorType(self.checked_shape(data, weight, scales), "float32")
 
     def canonicalize(self, data: Array, weight: Array, scales: Array) -> Array:
-        rows = quantize_rows(data, asymmetric=True)
+        rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
         values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
 
         def scaled_sum(sums: Array) -> Array:

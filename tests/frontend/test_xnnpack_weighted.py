@@ -5,6 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 import relay_qext as qext
+from tests.frontend import test_blockwise
 from tests.support.cases.conv import conv, depthwise_conv, transpose_conv
 from tests.support.cases.dense import dense, with_lowest_weights, with_variable_weights
 from tests.support.cases.matmul import matmul
@@ -166,6 +167,14 @@ def test_dynamic_range_input_is_quantized_as_by_xnnpack(name):
     content, (feed,), ((expected,),) = drawn(DYNAMIC_RANGE[name], 1)
     ours, reference = (evaluator(content, arithmetic)(*feed)[0] for arithmetic in ("xnnpack", "reference"))
     assert np.linalg.norm(ours - expected) < 1e-6 * np.linalg.norm(expected) < np.linalg.norm(reference - expected)
+
+
+@pytest.mark.parametrize("block_size", [16, 64])
+def test_blocks_of_a_multiple_of_32_have_scales_of_16_bits(block_size):
+    content = test_blockwise.weighted(test_blockwise.dense(), "int4", block_size)
+    (feed,) = seeded_feeds(content, 1)
+    ((expected,),) = run_reference(content, [feed], OpResolverType.AUTO)
+    assert np.linalg.norm(evaluator(content, "xnnpack")(*feed)[0] - expected) < 1e-6 * np.linalg.norm(expected)
 
 
 def one_of_each_kernel(rng):

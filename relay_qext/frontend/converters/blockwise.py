@@ -3,7 +3,7 @@
 import numpy as np
 
 from relay_qext.errors import UnsupportedError
-from relay_qext.frontend.converters.weights import bias_of
+from relay_qext.frontend.converters.weights import bias_of, row_quantizer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import BlockQuantization
 from relay_qext.graph import Array, take
@@ -44,7 +44,10 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
         and (rows.dtype, layer.tensor(1).dtype) == ("float32", "int4")
         and not zero_points.any()
     ):
-        return clamp_real(DynamicBlockwiseDense()(rows, weight, scales) + bias.astype(np.float32), layer.activation)
+        quantizer = row_quantizer(layer, asymmetric=True)
+        scales = _nearest_bfloat16(scales) if quantizer == "FLOAT32_EVEN" else scales  # as that kernel stores them
+        sums = DynamicBlockwiseDense(quantizer)(rows, weight, scales)
+        return clamp_real(sums + bias.astype(np.float32), layer.activation)
 
     if weight.dtype == "uint8":
         weight, zero_points = (weight ^ 128).astype(np.int8), zero_points - 128
@@ -57,6 +60,12 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
     require(0 < output.scale < np.inf, f"the output's scale must be positive and finite, got {output.scale}")
     steps = (BlockwiseDense(source, False)(rows, weight, scales, zero_points) + bias) / output.scale
     return OutputStage.of("int8", output, layer.activation)(round_ties_away(np.clip(steps, -256, 256), "int32"))
+
+
+def _nearest_bfloat16(values: Array) -> Array:
+    """Keep the high 16 bits of each float32, with ties to even."""
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(np.float32)
 
 
 def _real_bias(layer: Layer) -> Array:
