@@ -33,19 +33,15 @@ def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
 
 def interpolating_sigmoid(value: Array) -> Array:
     """As `sigmoid`. It is symmetric about one half exactly."""
-    table = _without_flat_tail(interpolated_sigmoid(3 * _MAGNITUDES))
-    of_magnitude = take(table, np.absolute(value)).astype(np.int32)
+    of_magnitude = take(_interpolated_sigmoid_table(), np.absolute(value)).astype(np.int32)
     return np.where(value < 0, 32768 - of_magnitude, of_magnitude)
 
 
 def interpolating_tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
     """As `tanh`. A value with fewer than three integer bits is first rounded to the steps of the interpolation."""
     shift = integer_bits - GATE_INTEGER_BITS
-    if shift < 0:
-        value, arguments = shift_ties_up(3 * value, -shift), np.arange((3 << (15 + shift)) + 1)
-    else:
-        arguments = _MAGNITUDES * (3 << shift)
-    of_magnitude = take(_without_flat_tail(interpolated_tanh(arguments)), np.absolute(value)).astype(np.int32)
+    value = shift_ties_up(3 * value, -shift) if shift < 0 else value
+    of_magnitude = take(_interpolated_tanh_table(shift), np.absolute(value)).astype(np.int32)
     return np.where(value < 0, -of_magnitude, of_magnitude)
 
 
@@ -72,6 +68,18 @@ def _sigmoid_table() -> Array:
 @cache
 def _tanh_table(integer_bits: int) -> Array:
     return _without_flat_tail(tanh_of_magnitude(_MAGNITUDES, integer_bits, 15))
+
+
+@cache
+def _interpolated_sigmoid_table() -> Array:
+    return _without_flat_tail(interpolated_sigmoid(3 * _MAGNITUDES))
+
+
+@cache
+def _interpolated_tanh_table(shift: int) -> Array:
+    """For magnitudes in steps of 2^(shift - 12). With a negative shift, they are in the interpolation's own steps."""
+    arguments = np.arange((3 << (15 + shift)) + 1) if shift < 0 else _MAGNITUDES * (3 << shift)
+    return _without_flat_tail(interpolated_tanh(arguments))
 
 
 def _without_flat_tail(table: Array) -> Array:

@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from relay_qext.frontend.layer import Layer
 
 
-def _for(dtype: str, rounding: str) -> Rule:
-    """A rounding for layers of one type. Where the kernel has a fault, there is none to match."""
-    return lambda layer: rounding if layer.output.dtype == dtype and not fault(layer) else None
+def _for(dtypes: str, rounding: str) -> Rule:
+    """A rounding for layers of these types. Where the kernel has a fault, there is none to match."""
+    return lambda layer: rounding if layer.output.dtype in dtypes.split() and not fault(layer) else None
 
 
-def _dense(layer: "Layer") -> str:
+def _dense(layer: "Layer") -> str | None:
     """As a convolution: by the type of the sums, which for int16 is that of the bias."""
+    if layer.output.dtype == "float32":
+        return None
     bias = layer.optional(2)
     bias_dtype = layer.options["quantized_bias_type"] if bias is None else bias.dtype
     return "WIDE" if layer.output.dtype == "int16" and bias_dtype != "int32" else "DOUBLE"
@@ -27,13 +29,13 @@ _ROUNDINGS: dict[str, Rule] = {
     "TRANSPOSE_CONV": _for("int16", "WIDE"),  # even if an option asks for 32-bit sums
     "ADD": _for("int16", "DOUBLE"),  # even with power-of-two scales
     "SUB": _for("int16", "DOUBLE"),
-    "RELU6": "UNSCALED",
+    "RELU6": _for("int8 int16", "UNSCALED"),
     "LOGISTIC": _for("int8", "FIXED_POINT"),
     "TANH": _for("int8", "FIXED_POINT"),
     "ELU": _for("int8", "EXP_LESS_ONE"),
     "HARD_SWISH": _for("int8", "FLOAT64_RATIOS"),
     "SOFTMAX": _for("int16", "FLOAT32_TABLES"),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": "INTERPOLATED",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _for("int8 int16", "INTERPOLATED"),
 }
 
 MICRO = Arithmetic("micro", "TFLite Micro", _ROUNDINGS, has_kernel, fault)
