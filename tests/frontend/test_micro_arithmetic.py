@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import relay_qext as qext
 from relay_qext.frontend.arithmetic import ARITHMETICS
@@ -19,7 +20,7 @@ from tests.support.cases.recurrent import svdf
 from tests.support.evaluation import evaluator
 from tests.support.exactness import CANONICAL, assert_runs_like_interpreter, assert_same, kernel_names, seeded_feeds
 from tests.support.micro_oracle import run_micro
-from tests.support.model_builder import Op, Tensor, constant, serialize
+from tests.support.model_builder import Op, Tensor, build_model, constant, pack, serialize
 from tests.support.oracle import run_reference
 from tests.support.random_tensors import random_tensor, with_ties
 
@@ -262,3 +263,14 @@ def test_int8_sums_subtract_each_zero_point_once_and_do_not_overflow(code):
     declared = (reals.sum(0) if code == "ADD_N" else reals[0].cumsum(1)) / layer.output.scale + 7
     assert np.abs(evaluator(content, "micro")(*feed)[0] - declared).max() <= 0.501
     assert "zero point" in faults_in(content)
+
+
+def test_verify_sees_inner_tensors_that_the_files_own_memory_plan_overwrites():
+    layers = [Op("RELU", [Tensor("int8", (64,), 0.1)], Tensor("int8", (64,), 0.07, -100))]
+    for scale in 0.05, 0.09:
+        layers.append(Op("ABS", [layers[-1].output], Tensor("int8", (64,), scale, -120)))
+    model = build_model(layers)
+    plan = np.int32([1, 0, 4, 0, 64, 0, 64])  # version, subgraph, count, and each tensor's offset
+    model.metadata = [schema.MetadataT("OfflineMemoryAllocation", len(model.buffers))]
+    model.buffers.append(schema.BufferT(plan.view(np.uint8)))
+    assert qext.verify(pack(model), arithmetic="micro").ok

@@ -11,11 +11,12 @@ import tflite
 
 from relay_qext.frontend.reader.records import SubgraphRecord, TensorRecord
 
-__all__ = ["with_outputs", "with_subgraph_at"]
+__all__ = ["with_outputs", "with_subgraph_at", "without_memory_plan"]
 
-# Places in the vtables of Model and SubGraph.
+# Places in the vtables of Model, SubGraph and Metadata.
 _SUBGRAPHS = 8
 _OUTPUTS = 8
+_NAME = 4
 
 
 def with_outputs(content: bytes, subgraph: SubgraphRecord, added: Sequence[TensorRecord]) -> bytes:
@@ -35,6 +36,16 @@ def with_subgraph_at(content: bytes, subgraph: SubgraphRecord, indices: Iterable
     references = model._tab.Vector(model._tab.Offset(_SUBGRAPHS))
     for index in indices:
         _redirect(copy, references + 4 * index, model.Subgraphs(subgraph.index)._tab.Pos)
+    return bytes(copy)
+
+
+def without_memory_plan(content: bytes) -> bytes:
+    """TFLite Micro finds no plan made ahead of time, in which later tensors would overwrite earlier ones."""
+    model, copy = tflite.Model.GetRootAs(content), bytearray(content)
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        if entry.Name() == b"OfflineMemoryAllocation":
+            text = entry._tab.Indirect(entry._tab.Pos + entry._tab.Offset(_NAME)) + 4  # past its length
+            copy[text] = ord("_")
     return bytes(copy)
 
 

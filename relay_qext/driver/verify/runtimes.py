@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.driver.verify.child import start_child
-from relay_qext.driver.verify.copies import with_outputs, with_subgraph_at
+from relay_qext.driver.verify.copies import with_outputs, with_subgraph_at, without_memory_plan
 from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, Runner, Tensors
 from relay_qext.errors import Error
 from relay_qext.frontend.arithmetic import arithmetic_named
@@ -87,7 +87,7 @@ class _Micro(_Runtime):
     installation = "TFLite Micro, which is the extra 'micro': pip install tflite-micro==0.dev20261023182759"
 
     def session(self, file: ModelFile, subgraph: SubgraphRecord, wanted: list[TensorRecord]) -> tuple[Any, ...]:
-        content = file.content
+        content = without_memory_plan(file.content)
         if subgraph.index != 0:
             reached = _reached(file, [subgraph.index])
             has_variables = any(tensor.dtype == "resource" for tensor in subgraph.tensors)
