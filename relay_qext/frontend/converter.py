@@ -63,7 +63,7 @@ def convert_file(
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
     outputs = [(tensor, values[tensor]) for tensor in subgraph.outputs]
-    return _assemble(conversion, list(zip(subgraph.inputs, inputs, strict=True)), outputs)
+    return assemble(conversion, list(zip(subgraph.inputs, inputs, strict=True)), outputs)
 
 
 def trace_conversion(
@@ -95,10 +95,10 @@ def _exposed_graph(
     inner = [tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)]
     inputs = [(tensor, value) for tensor, value in bound if isinstance(value, Tensor)]
     outputs = [(tensor, values[tensor]) for tensor in (*subgraph.outputs, *inner)]
-    return _assemble(conversion, inputs, outputs, conversion.added_inputs)
+    return assemble(conversion, inputs, outputs, conversion.added_inputs)
 
 
-def _assemble(
+def assemble(
     conversion: Conversion,
     inputs: Sequence[tuple[TensorRecord, Tensor]],
     outputs: Sequence[tuple[TensorRecord, Array]],

@@ -1,7 +1,6 @@
 """Writing files so that a failure is an error, and leaves nothing behind."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -48,7 +47,7 @@ def scratch_folder(error_type: type[Error] = Error, room: int = 0) -> Iterator[P
 def _write_beside(destination: Path) -> Iterator[BinaryIO]:
     """Yield a draft in the same folder, and rename it to `destination` once it is complete."""
     # `tempfile` would create the file with mode 0600 instead of following the umask.
-    draft = destination.with_name(f".qext-{secrets.token_hex(8)}")
+    draft = destination.with_name(f".qext-{os.urandom(8).hex()}")
     try:
         with draft.open("xb") as file:
             yield file

@@ -61,7 +61,7 @@ def guarded(build, at_end):
         model = build()
 
     def new_arena():
-        with mock.patch("relay_qext.runtime.executor.arena._aligned_zeros", lambda _: tensors.allocate()):
+        with mock.patch("relay_qext.runtime.executor.arena.aligned_zeros", lambda _: tensors.allocate()):
             return CpuWorkspace(
                 model.manifest,
                 model.executor.library(),

@@ -17,7 +17,7 @@ from relay_qext.frontend.reader.records import BlockQuantization, TensorRecord
 
 _NONE, _BLOCKWISE = 0, 2  # members of the union QuantizationDetails
 _REFUSED_DETAILS = {1: "custom quantization", 3: "multi-axis quantization"}
-_SCALES, _ZERO_POINTS, _BLOCK_SIZE, _BLOCK_SHAPE = range(4)  # the fields of BlockwiseQuantization
+SCALES, ZERO_POINTS, BLOCK_SIZE, BLOCK_SHAPE = range(4)  # the fields of BlockwiseQuantization
 
 
 def blockwise_details(quantization: tflite.QuantizationParameters | None) -> Table | None:
@@ -43,8 +43,8 @@ def read_blocks(
     """`tensors` are those of the subgraph, among which the scales and zero points are."""
     if tensor.is_sparse or not tensor.shape:
         raise UnsupportedError("it is blockwise, and also sparse or a scalar")
-    stored_shape = budget.vector(vector_field(details, _BLOCK_SHAPE, Int32Flags))
-    block = stored_shape or (*[1] * (len(tensor.shape) - 1), scalar_field(details, _BLOCK_SIZE, Int32Flags))
+    stored_shape = budget.vector(vector_field(details, BLOCK_SHAPE, Int32Flags))
+    block = stored_shape or (*[1] * (len(tensor.shape) - 1), scalar_field(details, BLOCK_SIZE, Int32Flags))
     if len(block) != len(tensor.shape) or min(block) <= 0 or np.mod(tensor.shape, block).any():
         raise UnsupportedError(f"its shape {list(tensor.shape)} does not divide into blocks of {list(block)[:16]}")
     grid = tuple(size // extent for size, extent in zip(tensor.shape, block, strict=True))
@@ -62,9 +62,9 @@ def read_blocks(
             return np.broadcast_to(source.data, grid)
         raise UnsupportedError(f"it has {list(grid)} blocks, but blockwise {what} of shape {list(source.shape)}")
 
-    scales = per_block(_SCALES, "scales", ("float32", "float16", "bfloat16"))
+    scales = per_block(SCALES, "scales", ("float32", "float16", "bfloat16"))
     zero_points = None
-    if scalar_field(details, _ZERO_POINTS, Int32Flags) >= 0:
+    if scalar_field(details, ZERO_POINTS, Int32Flags) >= 0:
         numbers = ("int2", "int4", "uint4", "int8", "uint8", "int16", "int32", "int64", "float32", "float16")
-        zero_points = per_block(_ZERO_POINTS, "zero points", numbers)
+        zero_points = per_block(ZERO_POINTS, "zero points", numbers)
     return BlockQuantization(block, scales, zero_points, has_block_shape=bool(stored_shape))

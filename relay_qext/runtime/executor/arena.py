@@ -12,11 +12,11 @@ from relay_qext.runtime.executor.status import NO_LIMIT, checking, interruptible
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import ALIGNMENT, Manifest, Slot
 
-__all__ = ["Calls", "Code", "CpuWorkspace", "aligned_copy"]
+__all__ = ["SMALL_INPUT_BYTES", "Calls", "Code", "CpuWorkspace", "aligned", "aligned_copy", "aligned_zeros"]
 
 
 # Up to this size, copying twice through `bytes` is cheaper than setting up one NumPy assignment.
-_SMALL_INPUT_BYTES = 2048
+SMALL_INPUT_BYTES = 2048
 
 
 class Calls(NamedTuple):
@@ -37,19 +37,22 @@ class CpuWorkspace:
         self._manifest = manifest
         self._library = library
         self._constants = constants
-        memory = _aligned_zeros(manifest.arena_bytes)
+        memory = aligned_zeros(manifest.arena_bytes)
         self.inputs = [_view(memory, slot, slot.offset) for slot in manifest.inputs]
         self.outputs = [_view(memory, slot, slot.offset) for slot in manifest.outputs]
         self.states = [_view(memory, slot, slot.offset) for slot in manifest.states]
         self.execute = self._bind_run(memory)
         is_one_to_one = len(self.inputs) == len(self.outputs) == 1 and self.inputs[0].size > 0
-        self.infer = self._prepare_one_to_one() if is_one_to_one else self._prepare_many_to_many()
+        self._status = _word(memory, manifest.status) if manifest.status else None
         self._work_limit = _word(memory, manifest.work_limit) if manifest.work_limit else None
-        if manifest.status and self._work_limit:
-            self.infer = interruptible(self.infer, manifest, _word(memory, manifest.status), self._work_limit)
-        elif manifest.status:
-            self.infer = checking(self.infer, manifest, _word(memory, manifest.status))
+        self.infer = self.checked(self._prepare_one_to_one() if is_one_to_one else self._prepare_many_to_many())
         self.reset()
+
+    def checked(self, infer: Inference) -> Inference:
+        """`infer`, which stores the inputs and executes, made to raise the error of a failed run."""
+        if self._status and self._work_limit:
+            return interruptible(infer, self._manifest, self._status, self._work_limit)
+        return checking(infer, self._manifest, self._status) if self._status else infer
 
     def store(self, arrays: Sequence[NDArray[Any]]) -> None:
         for view, array in zip(self.inputs, arrays, strict=True):
@@ -84,7 +87,7 @@ class CpuWorkspace:
         dtype, shape = view.dtype, view.shape
         execute = self.execute
         copy_output = self.outputs[0].copy
-        is_small = view.nbytes <= _SMALL_INPUT_BYTES
+        is_small = view.nbytes <= SMALL_INPUT_BYTES
         raw_view = view.data.cast("B")
 
         def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
@@ -119,13 +122,19 @@ class CpuWorkspace:
         return infer
 
 
+def aligned(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """`data` itself if the code can read it where it is, and otherwise a copy."""
+    is_usable = data.ndim == 1 and data.flags.carray and data.ctypes.data % ALIGNMENT == 0
+    return data if is_usable else aligned_copy(data)
+
+
 def aligned_copy(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    copy = _aligned_zeros(data.size)
+    copy = aligned_zeros(data.size)
     copy[:] = data.ravel()
     return copy
 
 
-def _aligned_zeros(size: int) -> NDArray[np.uint8]:
+def aligned_zeros(size: int) -> NDArray[np.uint8]:
     padded = np.zeros(size + ALIGNMENT, np.uint8)
     to_next_boundary = -padded.ctypes.data % ALIGNMENT
     return ndarray(size, np.uint8, padded, to_next_boundary)

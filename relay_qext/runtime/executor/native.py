@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import TargetError
-from relay_qext.runtime.executor.arena import Code, CpuWorkspace, aligned_copy
+from relay_qext.runtime.executor.arena import Code, CpuWorkspace, aligned
 from relay_qext.runtime.executor.base import CompilerOptions, Executor, Workspace
 from relay_qext.runtime.executor.library import Library
 from relay_qext.runtime.executor.shared_object import UnlinkedCode, link_shared_object
@@ -23,7 +23,7 @@ class NativeExecutor(Executor):
     runs_on_cpu = True
 
     def __init__(self, manifest: Manifest, constants: NDArray[np.uint8], code: bytes | UnlinkedCode) -> None:
-        super().__init__(manifest, aligned_copy(constants))
+        super().__init__(manifest, aligned(constants))
         self._code = code
         self._linked_here = code if isinstance(code, bytes) else None
         self._library: Code | None = None

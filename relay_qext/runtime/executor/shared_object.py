@@ -3,13 +3,11 @@
 import os
 import shlex
 import shutil
-import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from relay_qext.errors import ArchiveError, TargetError
-from relay_qext.runtime import support
 from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import Manifest
 from relay_qext.target import this_cpu
@@ -70,6 +68,8 @@ def link_shared_object(
 
 @cache
 def _support_object(compiler: tuple[str, ...], flags: tuple[str, ...], job: str) -> bytes:
+    from relay_qext.runtime import support  # it reads its files, which loading a linked model does not need
+
     with scratch_folder(ArchiveError) as folder:
         source, result = folder / "support.c", folder / "support.o"
         source.write_text(support.SOURCE)
@@ -83,6 +83,8 @@ def split_options(options: str | Sequence[str] | None) -> list[str]:
 
 def run_compiler(command: list[str], job: str) -> None:
     """`job` completes the error message "<compiler> could not ..."."""
+    import subprocess  # slow to import, and loading a linked model does not need it
+
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:

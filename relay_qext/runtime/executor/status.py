@@ -1,7 +1,6 @@
 """Runs of a model that reports a status: its failed checks become errors, and Ctrl-C ends its loops."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
@@ -63,6 +62,8 @@ def interruptible(infer: Inference, manifest: Manifest, status: memoryview, limi
 
 
 def _on_another_thread(infer: Inference, arrays: Sequence[Any], limit: memoryview) -> list[NDArray[Any]]:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and few models come here
+
     limit[0] = NO_LIMIT
     with ThreadPoolExecutor(1) as thread:
         try:
