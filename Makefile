@@ -8,7 +8,7 @@ BASE ?= HEAD
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench bench-plugin lint clean
+.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench bench-plugin bench-startup lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -55,6 +55,10 @@ bench: $(VENV)/.has-bench $(if $(ARGS),,$(RELAY_VENV)/.ready)
 bench-plugin: $(VENV)/.has-bench $(RELAY_VENV)/.ready
 	$(BIN)/python -m benchmarks.plugin --models "$(MODELS)" $(ARGS)
 	$(RELAY_VENV)/bin/python -m benchmarks.plugin --models "$(MODELS)" $(ARGS)
+
+# make bench-startup [MODELS=folder] [ARGS="model names"]: an application's start and calls, beside LiteRT's.
+bench-startup: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.startup --models "$(MODELS)" $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import uuid
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,3 +61,11 @@ def tvmc(tmp_path, monkeypatch, capfd, chain_path, chain_archive):
         return SimpleNamespace(status=status, **capfd.readouterr()._asdict())
 
     return run_command
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """No test sees the user's compile cache, or another test's. The folder is made on first use."""
+    home = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "relay_qext"
