@@ -11,6 +11,7 @@ from tests.support.cases.dense import dense, with_lowest_weights, with_variable_
 from tests.support.cases.matmul import matmul
 from tests.support.evaluation import evaluator
 from tests.support.exactness import CANONICAL, assert_same, compile_for_set, kernel_names, seeded_feeds
+from tests.support.hosts import stock_build
 from tests.support.model_builder import Op, Tensor, serialize
 from tests.support.oracle import run_reference
 from tests.support.random_tensors import random_values, with_ties
@@ -201,3 +202,12 @@ def test_tuned_kernels_follow_the_rounding(instruction_set):
 def test_canonical_form_follows_the_rounding(target):
     content, feeds, expected = drawn(one_of_each_kernel)
     assert_runs_as_drawn(qext.compile(content, target, arithmetic="xnnpack"), feeds, expected)
+
+
+def test_stock_operators_follow_the_rounding():
+    names = ["dense_large_sums", "dense_uint8", "dense_tied_bounds"]
+    content, feeds, expected = drawn(lambda rng: [DELEGATED[name](rng) for name in names])
+    module, _ = qext.frontend.from_tflite(content, arithmetic="xnnpack")
+    run = stock_build(qext.transform.Canonicalize()(module))
+    for feed, outputs in zip(feeds, expected, strict=True):
+        assert_same(run(*feed), outputs)

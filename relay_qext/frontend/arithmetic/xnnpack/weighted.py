@@ -48,7 +48,7 @@ def _transposed_convolution(layer: Layer) -> str | None:
 def _fully_connected(layer: Layer) -> str | None:
     data, weight = layer.tensor(0), layer.tensor(1)
     if weight.blocks:
-        takes_blocks = not weight.blocks.has_block_shape and weight.blocks.block_shape[-1] % 32 == 0
+        takes_blocks = not weight.blocks.has_block_shape and math.prod(weight.blocks.block_shape) % 32 == 0
         takes_types = (data.dtype, weight.dtype) == ("float32", "int4")
         return _DELEGATED if takes_blocks and takes_types and is_stored(weight) and _takes_bias(layer, 2) else None
     if weight.is_sparse or layer.options["weights_format"] != "DEFAULT":
