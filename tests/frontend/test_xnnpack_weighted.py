@@ -5,6 +5,9 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 import relay_qext as qext
+from relay_qext.frontend.arithmetic import ARITHMETICS
+from relay_qext.frontend.converter import trace_conversion
+from relay_qext.frontend.reader import read_model
 from tests.frontend import test_blockwise
 from tests.support.cases.conv import conv, depthwise_conv, transpose_conv
 from tests.support.cases.dense import dense, with_lowest_weights, with_variable_weights
@@ -176,6 +179,17 @@ def test_blocks_of_a_multiple_of_32_have_scales_of_16_bits(block_size):
     (feed,) = seeded_feeds(content, 1)
     ((expected,),) = run_reference(content, [feed], OpResolverType.AUTO)
     assert np.linalg.norm(evaluator(content, "xnnpack")(*feed)[0] - expected) < 1e-6 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("name", "words"), [("conv_1x1", "first weights"), ("matmul_two_batch_axes", "packs")])
+def test_variable_dynamic_range_weights_are_a_fault(name, words):
+    def faults(layer):
+        conversion = trace_conversion(read_model(serialize(layer)), None, None, ARITHMETICS["xnnpack"])
+        return " ".join(conversion.runtime_faults.values())
+
+    layer = DYNAMIC_RANGE[name](np.random.default_rng(0))
+    assert not faults(layer)
+    assert words in faults(with_variable_weights(layer))
 
 
 def one_of_each_kernel(rng):

@@ -25,7 +25,7 @@ from relay_qext.frontend.converters.weights import (
 from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.graph import Array, TensorType, is_constant, multiply_rows, take
+from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
@@ -146,8 +146,6 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
         product_shape(TensorType.of(rows), TensorType.of(columns))
         return multiply_rows(rows, columns)
     weight, scales = dynamic_range_weight(layer, column_axis)
-    if layer.rounding and not is_constant(weight):
-        layer.note_runtime_fault("the runtime packs dynamic-range weights before it has their values")
     multiply = DynamicBatchMatMul(scales, row_quantizer(layer, layer.options["asymmetric_quantize_inputs"]))
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
 

@@ -2,6 +2,6 @@
 
 from relay_qext.frontend.arithmetic.table import Arithmetic
 from relay_qext.frontend.arithmetic.xnnpack.pointwise import POINTWISE
-from relay_qext.frontend.arithmetic.xnnpack.weighted import WEIGHTED
+from relay_qext.frontend.arithmetic.xnnpack.weighted import WEIGHTED, weighted_fault
 
-XNNPACK = Arithmetic("xnnpack", "LiteRT's default interpreter", WEIGHTED | POINTWISE)
+XNNPACK = Arithmetic("xnnpack", "LiteRT's default interpreter", WEIGHTED | POINTWISE, fault=weighted_fault)

@@ -74,6 +74,19 @@ def _batch_matmul(layer: Layer) -> str | None:
     return _DELEGATED if takes_bytes(left, layer.output) and not right.quantization.per_channel else None
 
 
+def weighted_fault(layer: Layer) -> str | None:
+    """Both faults concern dynamic-range weights that the file does not store."""
+    if layer.record.builtin not in ("BATCH_MATMUL", "CONV_2D"):
+        return None
+    data, weight = layer.tensor(0), layer.tensor(1)
+    if (data.dtype, weight.dtype) != ("float32", "int8") or is_stored(weight):
+        return None
+    if layer.name == "BATCH_MATMUL":
+        return "the runtime packs dynamic-range weights before it has their values" if _batch_matmul(layer) else None
+    has_channel_scales = weight.quantization is not None and weight.quantization.per_channel
+    return "the runtime keeps the sums of the first weights that it sees" if has_channel_scales else None
+
+
 def _takes_operands(
     layer: Layer, data: TensorRecord, channel_axis: int, signed_weights: tuple[str, ...] = ("int8",)
 ) -> bool:
