@@ -20,7 +20,7 @@ def generate_code(module: Any, target: Any) -> Any:
         transform.LowerIntrin(),
     ):
         module = step(module)
-    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+    return tvm.get_global_func("target.build.llvm")(module, target)
 
 
 def object_file(library: Any) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, Pair, TensorType, normalize_axis
 from relay_qext.graph.layouts import permutation as permutation
-from relay_qext.op.registration import constant_value
+from relay_qext.op.binding.registration import constant_value
 from relay_qext.op.regularity import check_regularity
 from relay_qext.quant.output_stage import ACTIVATIONS
 from relay_qext.quant.parameters import Quantization

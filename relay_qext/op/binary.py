@@ -18,7 +18,7 @@ from relay_qext.op.arguments import (
     read_quantization,
     require,
 )
-from relay_qext.op.attributes import Attributes
+from relay_qext.op.binding.attributes import Attributes
 from relay_qext.op.layout import Order, Pointwise, moved_quantization
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away, shift_ties_up

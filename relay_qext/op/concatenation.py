@@ -16,10 +16,10 @@ from relay_qext.op.arguments import (
     read_quantization,
     require,
 )
+from relay_qext.op.binding.registration import tuple_fields
 from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Order, Relayout, moved_axis
 from relay_qext.op.operator import Expression, Operator, constructor
-from relay_qext.op.registration import tuple_fields
 from relay_qext.quant.fixed_point import every_value, look_up, round_ties_away
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization

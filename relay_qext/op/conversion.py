@@ -19,7 +19,7 @@ from relay_qext.op.arguments import (
     read_rounding,
     require,
 )
-from relay_qext.op.attributes import Attributes
+from relay_qext.op.binding.attributes import Attributes
 from relay_qext.op.layout import Pointwise, Relayout
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import every_value, limits, look_up, round_small_ties_even, round_ties_away

@@ -18,7 +18,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
-from relay_qext.op.attributes import Attributes, take
+from relay_qext.op.binding.attributes import Attributes, take
 from relay_qext.op.layout import Relayout, Spatial, requested_order
 from relay_qext.op.linear import NO_BIAS, Linear, product_dtype, read_linear
 from relay_qext.op.operator import Expression, constructor

@@ -19,7 +19,7 @@ from relay_qext.op.arguments import (
     read_rounding,
     require,
 )
-from relay_qext.op.attributes import Attributes
+from relay_qext.op.binding.attributes import Attributes
 from relay_qext.op.operator import Operator
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization

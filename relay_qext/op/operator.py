@@ -10,9 +10,9 @@ from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, dataclass_transform
 from relay_qext.errors import OperatorError
 from relay_qext.graph import Array, ResultType, TensorType
 from relay_qext.graph.registered import PREFIX, RegisteredOperation
-from relay_qext.op import registration
-from relay_qext.op.attributes import NamedAttributes
-from relay_qext.op.stored_values import from_stored, to_stored
+from relay_qext.op.binding import registration
+from relay_qext.op.binding.attributes import NamedAttributes
+from relay_qext.op.binding.stored_values import from_stored, to_stored
 
 # An expression of the host. An operator also takes graph tensors, as the converter passes them, and NumPy arrays.
 Expression: TypeAlias = Any

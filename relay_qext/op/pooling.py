@@ -22,7 +22,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
-from relay_qext.op.attributes import Attributes, take
+from relay_qext.op.binding.attributes import Attributes, take
 from relay_qext.op.conversion import Requantize
 from relay_qext.op.layout import Spatial
 from relay_qext.op.operator import Expression, constructor

@@ -22,7 +22,7 @@ from relay_qext.op.arguments import (
     require,
     shape_in,
 )
-from relay_qext.op.attributes import Attributes
+from relay_qext.op.binding.attributes import Attributes
 from relay_qext.op.layout import Spatial
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import divide_ties_away, round_ties_away, widen

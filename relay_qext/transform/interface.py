@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from relay_qext.graph import Array, Graph
 from relay_qext.graph.registered import FUNCTION_PREFIX
-from relay_qext.op.stored_values import escaped, unescaped
+from relay_qext.op.binding.stored_values import escaped, unescaped
 from relay_qext.quant.parameters import Quantization
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
 

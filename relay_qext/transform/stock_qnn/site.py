@@ -8,7 +8,7 @@ from relay_qext.host import forms
 from relay_qext.host.dialect import expressions
 from relay_qext.host.writer import write_expression
 from relay_qext.op.arguments import require
-from relay_qext.op.registration import constant_value
+from relay_qext.op.binding.registration import constant_value
 
 
 class Site:
