@@ -24,8 +24,10 @@ from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.fixed_point import bit_length, multiply_high, saturate, shift_ties_away, shift_ties_up
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization, power_of_two
-from relay_qext.quant.rescale import Multiplier, rescale, shared_shift
+from relay_qext.quant.rescale import Multiplier, multiply_then_shift, rescale, shared_shift, shift_then_multiply
 from relay_qext.quant.transcendental import twice_reciprocal
+
+_EVEN_BOUNDS = ("SHARED_SHIFT", "FLOAT32_EVEN")  # roundings of 8 bits, which give an activation's bounds ties to even
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Binary(Pointwise):
 
 @dataclass(frozen=True)
 class RoundedBinary(Binary):
-    """Has a choice of roundings. With any but DOUBLE, the activation's bounds are rounded with ties to even."""
+    """Has a choice of roundings."""
 
     rounding: str = "DOUBLE"
 
@@ -68,23 +70,24 @@ class RoundedBinary(Binary):
 
     def result_type(self, lhs: TensorType, rhs: TensorType) -> TensorType:
         read_choice(self.rounding, self.roundings, "rounding")
-        if self.rounding != "DOUBLE":
+        if self.rounding in _EVEN_BOUNDS:
             check_dtype(lhs.dtype, EIGHT_BIT, "lhs")
         return super().result_type(lhs, rhs)
 
     def stage_for(self, dtype: str) -> OutputStage:
-        return OutputStage.of(dtype, self.output, self.activation, ties_to_even=self.rounding != "DOUBLE")
+        return OutputStage.of(dtype, self.output, self.activation, ties_to_even=self.rounding in _EVEN_BOUNDS)
 
 
 @dataclass(frozen=True)
 class Additive(RoundedBinary):
     """Rescales both operands to the scale 2 * max(s_lhs, s_rhs) / 2^headroom, and adds or subtracts them there.
 
-    With the rounding SHARED_SHIFT, 8-bit operands go straight to the output's scale, and only their sum is rounded.
+    With the roundings SHIFT_FIRST and SHIFT_LAST, an operand's shift rounds down, before or after its product.
+    With SHARED_SHIFT, 8-bit operands go straight to the output's scale, and only their sum is rounded.
     """
 
     sign: ClassVar[int]
-    roundings = ("DOUBLE", "SHARED_SHIFT")
+    roundings = ("DOUBLE", "SHIFT_FIRST", "SHIFT_LAST", "SHARED_SHIFT")
 
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
         if self.rounding == "SHARED_SHIFT":
@@ -104,8 +107,9 @@ class Additive(RoundedBinary):
         headroom = 15 if lhs.dtype == "int16" else 20
         left_scale, right_scale = self.lhs.scale_array(lhs.ndim), self.rhs.scale_array(rhs.ndim)
         common = 2 * np.maximum(left_scale, right_scale)
-        left = rescale(centred(lhs, self.lhs) << headroom, left_scale / common)
-        right = rescale(centred(rhs, self.rhs) << headroom, right_scale / common)
+        scaled = {"SHIFT_FIRST": shift_then_multiply, "SHIFT_LAST": multiply_then_shift}.get(self.rounding, rescale)
+        left = scaled(centred(lhs, self.lhs) << headroom, left_scale / common)
+        right = scaled(centred(rhs, self.rhs) << headroom, right_scale / common)
         return left, right, common / (2**headroom * self.output.scale)
 
 

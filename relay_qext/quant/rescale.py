@@ -102,6 +102,18 @@ def _round_coarse(value: Array, real: Array) -> Array:
     return shift_ties_up(widen(value) * widen(np.rint(np.asarray(real, np.float32) * np.float32(256))), 8)
 
 
+def shift_then_multiply(value: Array, real: Array) -> Array:
+    """For a multiplier below 1. The shift comes first and rounds down, and the 31-bit product has ties up."""
+    multiplier = Multiplier.of(real)
+    return shift_ties_up(widen(value >> multiplier.right_shift.astype(value.dtype)) * multiplier.mantissa, 31)
+
+
+def multiply_then_shift(value: Array, real: Array) -> Array:
+    """The same two steps as `shift_then_multiply`, in the other order."""
+    multiplier = Multiplier.of(real)
+    return shift_ties_up(widen(value) * multiplier.mantissa, 31) >> multiplier.right_shift
+
+
 def shared_shift(*reals: float) -> tuple[list[int], int]:
     """Float32 multipliers as integers over 2^shift, and that shift. The largest of them gets 21 bits."""
     factors = np.array(reals, np.float32)

@@ -39,6 +39,12 @@ def unary(code, dtype, scale, output_scale, options=None, out_dtype=None, zero_p
     return Op(code, [tensor(dtype, shape, scale, zero_points[0])], output, options)
 
 
+def undelegated_sum(dtype, other_shape=(99, 1003)):
+    """The delegate refuses a scale that is declared along another axis than the first, even if it is the only one."""
+    data, options = Tensor(dtype, (99, 1003), 0.031, axis=1), {"pot_scale_int16": False}
+    return Op("ADD", [data, Tensor(dtype, other_shape, 0.0173)], Tensor(dtype, data.shape, 0.041), options)
+
+
 def square(dtype, after_table=False):
     x = tensor(dtype, ROW, 0.1, 3)
     product = Op("MUL", [x, x], tensor(dtype, ROW, 0.06, -101))
@@ -108,6 +114,9 @@ OF_BYTES = {
     "add_broadcast": lambda dtype: binary("ADD", dtype, (0.03, 0.05, 0.1), (37,), is_constant=True),
     "add_tied_bounds": lambda dtype: binary("ADD", dtype, (0.0131, 0.0173, 2 / 129), options=TIED_BOUNDS),
     "add_small_ratios": lambda dtype: binary("ADD", dtype, (2**-9, 2**-10, 1 / 8)),
+    "add_not_delegated": undelegated_sum,
+    "add_row_not_delegated": lambda dtype: undelegated_sum(dtype, (1003,)),
+    "add_column_not_delegated": lambda dtype: undelegated_sum(dtype, (99, 1)),
     "subtract": lambda dtype: binary("SUB", dtype, (1 / 32, 1 / 16, 1 / 8), (2, 1, 1, 37)),
     "multiply": lambda dtype: binary("MUL", dtype, (0.031, 0.047, 0.09)),
     "multiply_broadcast": lambda dtype: binary("MUL", dtype, (1 / 32, 1 / 16, 1 / 8), (2, 1, 1, 37), TIED_BOUNDS),
@@ -134,6 +143,7 @@ CASES = {f"{name}_{dtype}": make(dtype) for name, make in OF_BYTES.items() for d
     "to_int8": unary("QUANTIZE", "uint8", 0.025, 0.1, out_dtype="int8"),
     "elu_int8": unary("ELU", "int8", 1 / 32, 1 / 16),
     "quantize_int16": quantize("int16"),
+    "add_int16": undelegated_sum("int16"),
     "sum_int16": reduction("SUM", "int16", 0.5),
     "sigmoid_int16": unary("LOGISTIC", "int16", 2**-12, 2**-15, zero_points=(0, 0)),
     "tanh_int16": unary("TANH", "int16", 2**-12, 2**-15, zero_points=(0, 0)),
@@ -156,6 +166,7 @@ COMPILED = {
     "softmax_int8": "ordered row sum",
     "residual": "+ add",
     "quantize_int16": "",
+    "add_int16": "",
 }
 
 

@@ -51,12 +51,17 @@ def through_float32(convert: Converter) -> Converter:
     return widened
 
 
-def in_blocks(data: Array, block: int, body: Callable[[Array], Array], tail: Callable[[Array], Array]) -> Array:
+def in_blocks(block: int, body: Callable[..., Array], tail: Callable[..., Array], *operands: Array) -> Array:
     """Follow a kernel whose vector loop rounds otherwise than its remainder, along the last axis."""
-    split = data.shape[-1] // block * block
-    if split in (0, data.shape[-1]):
-        return body(data) if split else tail(data)
-    return np.concatenate([body(data[..., :split]), tail(data[..., split:])], -1)
+    length = max(operand.shape[-1] for operand in operands)
+    split = length // block * block
+    if split in (0, length):
+        return body(*operands) if split else tail(*operands)
+
+    def cut(part: slice) -> list[Array]:
+        return [operand[..., part] if operand.shape[-1] > 1 else operand for operand in operands]
+
+    return np.concatenate([body(*cut(slice(split))), tail(*cut(slice(split, None)))], -1)
 
 
 def is_quantized(layer: Layer) -> bool:

@@ -27,7 +27,7 @@ def mean(layer: Layer) -> Array:
             return _quantized(partial(Mean, rounding=layer.rounding), layer)
         source, output = quantizations(layer)
         rounded = partial(Mean, source, output, axes, keep)
-        return in_blocks(data, 16, rounded("DOUBLE_UP"), rounded("DOUBLE"))
+        return in_blocks(16, rounded("DOUBLE_UP"), rounded("DOUBLE"), data)
     count = math.prod(data.shape[axis] for axis in axes)
     if data.dtype == "float32":
         return np.sum(data, axes, keepdims=keep) / np.float32(count)

@@ -11,6 +11,7 @@ from relay_qext.frontend.arithmetic.table import Rule
 from relay_qext.frontend.arithmetic.xnnpack.delegation import has_stored_integers, is_stored, scale_of, takes_bytes
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import TensorRecord
+from relay_qext.graph import broadcast_shape
 from relay_qext.quant.parameters import power_of_two
 
 _BYTES = ("int8", "uint8")
@@ -20,9 +21,13 @@ _SIDES = ("height", "width")
 
 
 def _sum_of_two(layer: Layer) -> str | None:
-    if not _takes_data(layer, inputs=2):
+    if _takes_data(layer, inputs=2) and all(2**-10 <= _ratio(layer, index) < 2**8 for index in range(2)):
+        return "SHARED_SHIFT"
+    if layer.name != "ADD" or not all(map(_has_one_scale, (layer.tensor(0), layer.tensor(1), layer.output))):
         return None
-    return "SHARED_SHIFT" if all(2**-10 <= _ratio(layer, index) < 2**8 for index in range(2)) else None
+    lhs, rhs = layer.inputs[:2]
+    has_vector_loop = lhs.dtype in _BYTES or lhs.size == rhs.size == math.prod(broadcast_shape(lhs.shape, rhs.shape))
+    return "SHIFT_DOWN_IN_BLOCKS" if has_vector_loop else None
 
 
 def _product(layer: Layer) -> str | None:

@@ -1,11 +1,14 @@
 """Elementwise arithmetic on two tensors or more."""
 
 import functools
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from relay_qext.frontend.converters.checks import checked, checked_divisor
 from relay_qext.frontend.converters.operands import (
+    in_blocks,
     is_quantized,
     quantizations,
     requantized_total,
@@ -19,7 +22,7 @@ from relay_qext.op import binary
 from relay_qext.op.arguments import EIGHT_BIT, centred, require
 from relay_qext.op.floats import FloorRemainder
 from relay_qext.op.unary import Square
-from relay_qext.quant.fixed_point import divide_truncating, limits, widen
+from relay_qext.quant.fixed_point import divide_truncating, every_value, limits, widen
 from relay_qext.quant.float_functions import arctangent
 from relay_qext.quant.output_stage import OutputStage, activate
 from relay_qext.quant.parameters import power_of_two
@@ -41,7 +44,29 @@ def add_or_subtract(layer: Layer) -> Array:
     if may_shift and all(power_of_two(side.scale) is not None for side in (left, right, output)):
         return binary.ShiftedSum(left, right, output, layer.activation, 1 if adds else -1)(lhs, rhs)
     operator = binary.Add if adds else binary.Subtract
-    return operator(left, right, output, layer.activation, layer.rounding or "DOUBLE")(lhs, rhs)
+    rounded = functools.partial(operator, left, right, output, layer.activation)
+    if layer.rounding == "SHIFT_DOWN_IN_BLOCKS":
+        return _in_runs(rounded, lhs, rhs)
+    return rounded(layer.rounding or "DOUBLE")(lhs, rhs)
+
+
+def _in_runs(rounded: Callable[[str], binary.Additive], lhs: Array, rhs: Array) -> Array:
+    """The kernel's inner loop covers the trailing axes that broadcast alike. Its whole blocks shift downwards."""
+    shape = broadcast_shape(lhs.shape, rhs.shape)
+    lhs, rhs = (operand.reshape((1,) * (len(shape) - operand.ndim) + operand.shape) for operand in (lhs, rhs))
+    patterns = {axis: (lhs.shape[axis] == 1, rhs.shape[axis] == 1) for axis, size in enumerate(shape) if size != 1}
+    last = patterns[max(patterns)] if patterns else (False, False)
+    start = max((axis + 1 for axis, pattern in patterns.items() if pattern != last), default=0)
+    block, rounding = (8, "SHIFT_LAST") if lhs.dtype == "uint8" or any(last) else (16, "SHIFT_FIRST")
+    body, tail = rounded(rounding), rounded("DOUBLE")
+    if lhs.dtype in EIGHT_BIT:
+        pairs = np.meshgrid(every_value(lhs.dtype), every_value(lhs.dtype))
+        if np.array_equal(body(*pairs), tail(*pairs)):
+            return tail(lhs, rhs)
+    if math.prod(shape[start:]) % block == 0:
+        return body(lhs, rhs)
+    runs = (operand.reshape(*operand.shape[:start], math.prod(operand.shape[start:])) for operand in (lhs, rhs))
+    return in_blocks(block, body, tail, *runs).reshape(shape)
 
 
 @converts(

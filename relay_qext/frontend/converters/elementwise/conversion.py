@@ -62,7 +62,7 @@ def _in_flat_blocks(data: Array, block: int, body: Callable[[Array], Array], tai
     """Without a remainder the data keeps its shape, so that the layer before can still absorb this one."""
     if data.size % block == 0:
         return body(data)
-    return in_blocks(data.reshape(data.size), block, body, tail).reshape(data.shape)
+    return in_blocks(block, body, tail, data.reshape(data.size)).reshape(data.shape)
 
 
 @converts(
