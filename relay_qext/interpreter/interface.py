@@ -114,13 +114,13 @@ class Interpreter:
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copy `value`, which must have exactly the tensor's dtype and shape."""
         if type(tensor_index) is int and type(value) is ndarray and (known := self._main.inputs.get(tensor_index)):
-            dtype, shape, array, raw = known
+            dtype, shape, memory = known
             if value.dtype is dtype and value.shape == shape:
-                if raw is None:
-                    array[...] = value
-                else:
-                    raw[:] = value.tobytes()
-                return
+                try:
+                    memory[:] = value  # type: ignore[call-overload, unused-ignore]
+                    return
+                except ValueError:  # it is not contiguous
+                    pass
         self._main.set(tensor_index, value)
 
     def invoke(self) -> None:

@@ -1,5 +1,6 @@
 """A subgraph's code for one set of input shapes, loaded, with the arrays that hold its tensors."""
 
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,7 +57,10 @@ class Program:
         }
         variables = {index: workspace.states[position] for index, position in compiled.variables.items()}
         inputs = list(zip(subgraph.inputs, workspace.inputs, strict=True))
-        self.arrays |= variables | {index: np.zeros_like(view) for index, view in inputs}
+        # A mapping takes an array's bytes in half the time of a NumPy assignment. It is private, as a fork expects.
+        self.memories = {index: mmap.mmap(-1, view.nbytes or 1, mmap.MAP_PRIVATE) for index, view in inputs}
+        self.arrays |= variables
+        self.arrays |= {index: np.ndarray(view.shape, view.dtype, self.memories[index]) for index, view in inputs}
 
         shared = {resource: workspace.states[position] for resource, position in compiled.resources.items()}
         self._initial_values = [(view, view.copy()) for view in variables.values()]
@@ -70,13 +74,13 @@ class Program:
             view[...] = initial
 
 
-def raw_bytes(array: NDArray[Any]) -> memoryview:
+def _raw_bytes(array: NDArray[Any]) -> memoryview:
     """Python copies between these in a third of the time that NumPy takes to begin."""
     return array.reshape(-1).view(np.uint8).data
 
 
 def _copy_and_run(workspace: CpuWorkspace, inputs: Sequence[tuple[NDArray[Any], NDArray[Any]]]) -> Inference:
-    copies = [(raw_bytes(view), raw_bytes(array)) for view, array in inputs]
+    copies = [(_raw_bytes(view), _raw_bytes(array)) for view, array in inputs]
     execute = workspace.execute
 
     def run(_: Sequence[Any]) -> list[NDArray[Any]]:

@@ -23,6 +23,7 @@ class TensorDescription(NamedTuple):
     block_size: int | None  # None unless it is blockwise
     sparsity: dict[str, Any]
     is_constant: bool
+    is_variable: bool
 
 
 class SubgraphDescription(NamedTuple):

@@ -4,16 +4,16 @@ import copy
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from mmap import mmap
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import Error
-from relay_qext.interpreter.program import Program, Resources, raw_bytes
+from relay_qext.interpreter.program import Program, Resources
 from relay_qext.interpreter.records import Shape
 from relay_qext.interpreter.source import Source
-from relay_qext.runtime.executor.arena import SMALL_INPUT_BYTES
 from relay_qext.runtime.executor.base import Inference
 
 _LOADED_PROGRAMS = 16  # for each subgraph; code for other shapes is read from the cache again
@@ -26,7 +26,7 @@ class Subgraph:
         self.description = source.description.subgraphs[index]
         self.run: Inference = _not_allocated
         self.copiers: dict[int, Callable[[], Any]] = {}  # by tensor, what `get` would do
-        self.inputs: dict[int, tuple[np.dtype[Any], Shape, NDArray[Any], memoryview | None]] = {}  # bytes, if few
+        self.inputs: dict[int, tuple[np.dtype[Any], Shape, mmap]] = {}  # by tensor, what `set` would check and write
         self._source, self._index = source, index
         self._compresses_zero_points = compresses
         self._shapes: dict[int, Shape] = {}  # where they differ from the file's
@@ -97,14 +97,16 @@ class Subgraph:
         self._shapes, self._arrays = dict(program.shapes), dict(program.arrays)
         self.copiers = {index: array.copy for index, array in self._arrays.items() if array.ndim}
         self.inputs = {
-            index: (array.dtype, array.shape, array, raw_bytes(array) if array.nbytes <= SMALL_INPUT_BYTES else None)
+            index: (array.dtype, array.shape, program.memories[index])
             for index, array in self._arrays.items()
-            if index in self.description.inputs
+            if index in program.memories and array.size
         }
 
     def reset_variables(self) -> None:
         if self._program:
             self._program.reset_variables()
+        elif any(tensor.is_variable for tensor in self.description.tensors):
+            raise RuntimeError("the variables have no memory yet; call allocate_tensors() first")
 
     def get(self, index: int) -> Any:
         """A copy of the tensor. As in LiteRT, one without axes is a NumPy scalar."""

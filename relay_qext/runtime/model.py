@@ -1,18 +1,23 @@
-"""A compiled model: run it, reset it, save it and load it."""
+"""A compiled model: run it, reset it, save it and load it.
+
+The archive's module is imported where it is used, since tarfile and json would slow the start of every application.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from relay_qext.errors import InputError
-from relay_qext.runtime.archive import Archive, read_archive, write_archive
 from relay_qext.runtime.executor import Executor, Workspace, executor_for
 from relay_qext.runtime.inputs import order_inputs
 from relay_qext.runtime.locks import ForkSafeLock
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
+
+if TYPE_CHECKING:
+    from relay_qext.runtime.archive import Archive
 
 __all__ = ["Model", "checked_thread_count", "from_archive", "load"]
 
@@ -97,10 +102,14 @@ class Model:
 
         A C compiler links the code: `cross_compiler` if given, else the system's. A loaded model is linked already.
         """
+        from relay_qext.runtime.archive import Archive, write_archive
+
         code = self.executor.export(cross_compiler, cross_compiler_options)
         write_archive(path, Archive(self.manifest, code, self.executor.constants))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from relay_qext.runtime.archive import Archive
+
         archive = Archive(self.manifest, self.executor.export(None, ()), self.executor.constants)
         return from_archive, (archive, self.executor.num_threads), {"states": list(self.read_state().values())}
 
@@ -137,10 +146,12 @@ def load(path: str | os.PathLike[str], num_threads: int | None = None) -> Model:
 
     `num_threads` is the most threads that one run on a CPU uses. The default is `TVM_NUM_THREADS`, or else every core.
     """
+    from relay_qext.runtime.archive import read_archive
+
     return from_archive(read_archive(path), num_threads)
 
 
-def from_archive(archive: Archive, num_threads: int | None = None) -> Model:
+def from_archive(archive: "Archive", num_threads: int | None = None) -> Model:
     manifest, threads = archive.manifest, checked_thread_count(num_threads)
     return Model(executor_for(manifest).load(manifest, archive.constants, archive.code, threads))
 

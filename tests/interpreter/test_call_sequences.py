@@ -118,8 +118,7 @@ class Pair:
         self.views.clear()
 
     def reset(self):
-        if self.written:  # before an allocation, LiteRT's outcome depends on which memory happens to exist
-            self.both("reset", lambda it: it.reset_all_variables())
+        self.both("reset", lambda it: it.reset_all_variables())
 
     def call_a_signature(self):
         key = self.rng.choice([*self.theirs.get_signature_list(), None, "other"])

@@ -1,5 +1,7 @@
 """What the random calls do not reach: details of unusual tensors, inner tensors, state, and the constructor."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
@@ -136,6 +138,16 @@ def test_complex_outputs_are_complex():
         return interpreter.get_output_details(), interpreter.get_tensor(2).round(3), interpreter.tensor(2)().round(3)
 
     agree(serialize(transform), steps)
+
+
+def test_a_forked_process_has_its_own_inputs():
+    interpreter = Interpreter(model_content=models.lookup())
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(1, np.int32([1, 2]))
+    child = multiprocessing.get_context("fork").Process(target=interpreter.set_tensor, args=(1, np.int32([3, 3])))
+    child.start()
+    child.join()
+    assert (child.exitcode, interpreter.get_tensor(1).tolist()) == (0, [1, 2])
 
 
 def test_a_runner_compiles_each_length_once(jobs):

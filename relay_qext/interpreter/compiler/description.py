@@ -75,6 +75,7 @@ def _tensor(table: tflite.Tensor, tensor: TensorRecord, subgraph: SubgraphRecord
         *_quantization(table.Quantization(), tensor, subgraph),
         _sparsity(table.Sparsity()) if tensor.is_sparse else {},
         tensor.data is not None and tensor not in subgraph.inputs,
+        tensor.is_variable,
     )
 
 

@@ -12,11 +12,11 @@ from relay_qext.runtime.executor.status import NO_LIMIT, checking, interruptible
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import ALIGNMENT, Manifest, Slot
 
-__all__ = ["SMALL_INPUT_BYTES", "Calls", "Code", "CpuWorkspace", "aligned", "aligned_copy", "aligned_zeros"]
+__all__ = ["Calls", "Code", "CpuWorkspace", "aligned", "aligned_copy", "aligned_zeros"]
 
 
 # Up to this size, copying twice through `bytes` is cheaper than setting up one NumPy assignment.
-SMALL_INPUT_BYTES = 2048
+_SMALL_INPUT_BYTES = 2048
 
 
 class Calls(NamedTuple):
@@ -87,7 +87,7 @@ class CpuWorkspace:
         dtype, shape = view.dtype, view.shape
         execute = self.execute
         copy_output = self.outputs[0].copy
-        is_small = view.nbytes <= SMALL_INPUT_BYTES
+        is_small = view.nbytes <= _SMALL_INPUT_BYTES
         raw_view = view.data.cast("B")
 
         def infer(arrays: Sequence[Any]) -> list[NDArray[Any]]:
