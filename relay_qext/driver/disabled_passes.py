@@ -9,7 +9,7 @@ _REQUIRED = {
     "SelectKernels": "it gives every operator its code; disable qext.TunedKernels for canonical forms alone",
     "Link": "it joins the kernels into a model",
 }
-_OPTIONAL = ("RemoveUnreachable", "FromStockQnn", "ConvertLayout", "Canonicalize", "Partition", *REWRITES)
+_OPTIONAL = ("RemoveUnreachable", "FromStockQnn", "ConvertLayout", "Canonicalize", "Partition", "PlainNames", *REWRITES)
 
 PASS_NAMES = (*_REQUIRED, *_OPTIONAL)
 

@@ -40,7 +40,7 @@ UNREADABLE = {
     "too short": damaged("weights", shape=[6, 3, 3, 4]),
     "zero point must fit int32": damaged("quantization", zeroPoint=[2**31]),
     "2 scales for axis 0": damaged("quantization", scale=[1, 1]),
-    "tensor 1 .* in a separate file": with_external_weights(),
+    "tensor 't1': its data is in a separate file": with_external_weights(),
 }
 # `inspect` lists these, with the cause.
 UNCOMPILABLE = {

@@ -65,8 +65,16 @@ def assert_refused_or_consistent(content, feeds=None):
         assert len(str(error).splitlines()) == 1, error
         return error
     for feed in feeds or seeded_feeds(content):
-        assert [x.tobytes() for x in tuned.run(*feed)] == [x.tobytes() for x in canonical.run(*feed)]
+        assert _outcome(tuned, feed) == _outcome(canonical, feed)
     return None
+
+
+def _outcome(model, feed):
+    """The bytes of a run's outputs, or the reason why it failed."""
+    try:
+        return [output.tobytes() for output in model.run(*feed)]
+    except qext.RunError as error:
+        return str(error)
 
 
 def runs_natively(name):
