@@ -40,10 +40,10 @@ UNREADABLE = {
     "too short": damaged("weights", shape=[6, 3, 3, 4]),
     "zero point must fit int32": damaged("quantization", zeroPoint=[2**31]),
     "2 scales for axis 0": damaged("quantization", scale=[1, 1]),
-    "tensor 't1': its data is in a separate file": with_external_weights(),
 }
 # `inspect` lists these, with the cause.
 UNCOMPILABLE = {
+    "tensor 't1': its data is in a separate file": with_external_weights(),
     "compiled for the Edge TPU": for_accelerator("edgetpu-custom-op"),
     "compiled for Ethos-U": for_accelerator("ethos-u"),
     "stride": damaged("options", strideW=0),
