@@ -5,7 +5,7 @@
 
 import itertools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -114,6 +114,7 @@ class RegionCall:
 
     symbol: str
     library: Any  # TVM's LLVM module, which defines the symbol
+    body: Callable[[Sequence[Any]], Any]  # stands for that code, as an expression of the given parameters
     members: Sequence[Definition]
     arguments: Sequence[Any]  # tensors
     result_types: tuple[TensorType, ...]

@@ -107,6 +107,21 @@ def test_regions_are_as_large_as_the_data_allows(body, count):
     assert_gives(Partition(TARGET)(module), body(X), X, virtual_machine=True)
 
 
+@pytest.mark.parametrize("virtual_machine", [False, True])
+def test_equal_regions_share_their_code(virtual_machine):
+    def body(x):
+        return layer(flip(layer(flip(layer(x)))))
+
+    module = Partition(TARGET)(module_of(body, X))
+    assert region_count(module) == 1
+    assert_gives(module, [body(X)], X, virtual_machine=virtual_machine)
+
+
+def test_only_tvms_own_build_takes_a_partitioned_module():
+    with pytest.raises(qext.Error, match="TVM's own"):
+        qext.compile(Partition(TARGET)(module_of(layer, X)))
+
+
 def test_stock_float_arithmetic_is_left_to_tvm():
     def body(x):
         real = qext.op.dequantize(layer(x), 0.5, -2)

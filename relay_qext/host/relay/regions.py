@@ -71,7 +71,11 @@ def replace(module: Any, name: str, order: Sequence[forms.Definition | forms.Reg
 
 
 def symbols(module: Any) -> set[str]:
-    return {str(name.name_hint) for name, function in module.functions.items() if _CODE in (function.attrs or {})}
+    return {
+        str(function.attrs["global_symbol"])
+        for function in module.functions.values()
+        if _CODE in (function.attrs or {})
+    }
 
 
 def without_unused_code(module: Any) -> Any:
@@ -103,15 +107,15 @@ def _linked_library(built: Any) -> Any:
 
 
 def _declare(module: Any, region: forms.RegionCall) -> Any:
-    """No pass looks into another compiler's function, so its body only gives it a type."""
-    if region.symbol not in (variable.name_hint for variable in module.get_global_vars()):
-        parameters = [relay.Var("input", to_host_type(_type_of_argument(argument))) for argument in region.arguments]
-        body = relay.Tuple([relay.zeros(type.shape, type.dtype) for type in region.result_types])
-        code = tensor(np.frombuffer(region.library.get_source("ll").encode(), np.uint8))
-        marks = {"Compiler": _COMPILER, "Inline": 1, "Primitive": 1, "global_symbol": region.symbol, _CODE: code}
-        attributes = tvm.ir.make_node("DictAttrs", **marks)
-        module[region.symbol] = relay.Function(parameters, body, to_host_type(region.result_types), attrs=attributes)
-    return module.get_global_var(region.symbol)
+    """Equal regions share a symbol, but not a function: Relay cannot inline one twice into a caller."""
+    parameters = [relay.Var("input", to_host_type(_type_of_argument(argument))) for argument in region.arguments]
+    code = tensor(np.frombuffer(region.library.get_source("ll").encode(), np.uint8))
+    marks = {"Compiler": _COMPILER, "Inline": 1, "Primitive": 1, "global_symbol": region.symbol, _CODE: code}
+    attributes = tvm.ir.make_node("DictAttrs", **marks)
+    name = forms.unused_name(region.symbol, [variable.name_hint for variable in module.get_global_vars()])
+    result_type = to_host_type(region.result_types)
+    module[name] = relay.Function(parameters, region.body(parameters), result_type, attrs=attributes)
+    return module.get_global_var(name)
 
 
 def _type_of_argument(argument: Any) -> Any:

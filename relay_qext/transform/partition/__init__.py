@@ -1,5 +1,6 @@
 """Gives TVM's own builds the tuned kernels: each region of our operators becomes one call of native code."""
 
+from functools import partial
 from typing import Any
 
 from relay_qext.backend import BACKENDS, Backend, backend_for
@@ -8,11 +9,12 @@ from relay_qext.graph import TensorType
 from relay_qext.host import forms
 from relay_qext.host.dialect import expressions, functions, regions
 from relay_qext.host.interruption import interruptible
-from relay_qext.host.writer import CONTROL_ATTRIBUTE, write_module
+from relay_qext.host.writer import CONTROL_ATTRIBUTE, call_registered, write_module
 from relay_qext.target.parsing import parse_target
 from relay_qext.transform.call_graph import CallGraph
 from relay_qext.transform.link import plan_program
 from relay_qext.transform.partition.claims import Dataflow, is_worth_reading
+from relay_qext.transform.partition.compiled import CompiledRegion
 from relay_qext.transform.partition.composites import with_composites_inlined
 from relay_qext.transform.partition.grouping import Region, group_into_regions
 from relay_qext.transform.passes import Module, Pass, is_enabled, module_pass
@@ -80,6 +82,7 @@ def _partition_function(module: Module, name: str, backend: Backend) -> Module:
         kernels = SelectKernels(backend, interruptible=False)(write_module(region.graph))
         symbol, library = backend.link_region(plan_program(kernels), kernels)
         types = tuple(map(TensorType.of, region.graph.outputs))
-        return forms.RegionCall(symbol, library, region.members, region.arguments, types, region.outputs)
+        body = partial(call_registered, CompiledRegion(tuple((type.shape, type.dtype) for type in types)))
+        return forms.RegionCall(symbol, library, body, region.members, region.arguments, types, region.outputs)
 
     return regions.replace(prepared, name, [compiled(step) if isinstance(step, Region) else step for step in order])
