@@ -8,6 +8,7 @@ import relay_qext as qext
 from relay_qext.frontend.arithmetic import arithmetic_named
 from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import read_model
+from tests.support.cases.binary import power_of_two_int16
 from tests.support.exactness import CANONICAL, assert_same, kernel_names, seeded_feeds
 from tests.support.model_builder import Graph, Op, Tensor, constant, serialize
 from tests.support.oracle import run_reference
@@ -195,6 +196,13 @@ def test_equals_the_default_interpreter_and_not_the_reference(name):
 @pytest.mark.parametrize("name", NOT_DELEGATED)
 def test_scales_that_the_delegate_refuses(name):
     content = file_of(NOT_DELEGATED[name])
+    feed, expected = feed_and_expected(content)
+    assert_same(evaluated(content, feed, "xnnpack"), expected)
+
+
+@pytest.mark.parametrize("code", ["ADD", "SUB"])
+def test_int16_sum_with_power_of_two_scales_only_shifts(code):
+    content = serialize(power_of_two_int16(np.random.default_rng(0), code))
     feed, expected = feed_and_expected(content)
     assert_same(evaluated(content, feed, "xnnpack"), expected)
 

@@ -23,9 +23,13 @@ _SIDES = ("height", "width")
 def _sum_of_two(layer: Layer) -> str | None:
     if _takes_data(layer, inputs=2) and all(2**-10 <= _ratio(layer, index) < 2**8 for index in range(2)):
         return "SHARED_SHIFT"
-    if layer.name != "ADD" or not all(map(_has_one_scale, (layer.tensor(0), layer.tensor(1), layer.output))):
+    tensors = layer.tensor(0), layer.tensor(1), layer.output
+    if layer.name != "ADD" or not all(map(_has_one_scale, tensors)):
         return None
     lhs, rhs = layer.inputs[:2]
+    may_shift = lhs.dtype == "int16" and layer.options["pot_scale_int16"]
+    if may_shift and all(power_of_two(float(scale_of(tensor))) is not None for tensor in tensors):
+        return None
     has_vector_loop = lhs.dtype in _BYTES or lhs.size == rhs.size == math.prod(broadcast_shape(lhs.shape, rhs.shape))
     return "SHIFT_DOWN_IN_BLOCKS" if has_vector_loop else None
 
