@@ -234,10 +234,11 @@ def test_a_layer_that_the_wheel_refuses_takes_the_reference_arithmetic(make):
 
 def test_a_kernel_that_destroys_the_result_is_named_and_not_followed():
     x = Tensor("int8", (500,), 0.03)
-    numbers = Tensor("int32", (500,))
+    numbers, fractions = Tensor("int32", (500,)), Tensor("int16", (500,), 2.0**-15)
     layers = {
         "output's quantization": Op("TANH", [x], Tensor("int8", x.shape, 0.01, 20)),
         "fused activation": Op("ADD", [numbers, numbers.like()], numbers.like(), {"fused_activation_function": "RELU"}),
+        "int16 product": Op("MUL", [fractions, fractions.like()], Tensor("int8", x.shape, 2.0**-7)),
     }
     for words, layer in layers.items():
         content = serialize(layer)

@@ -207,6 +207,16 @@ def test_int16_sum_with_power_of_two_scales_only_shifts(code):
     assert_same(evaluated(content, feed, "xnnpack"), expected)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("scale", [0.0007, 0.0371, 0.4, 300.0])
+def test_every_finite_float16_is_quantized_as_by_the_default_interpreter(dtype, scale):
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    values = np.append(values[np.isfinite(values)], np.float16([0.5, 1.5, 2.5]) * np.float16(scale))
+    content = serialize(Op("QUANTIZE", [Tensor("float16", values.shape)], tensor(dtype, values.shape, scale)))
+    expected = run_reference(content, [[values]], OpResolverType.AUTO)[0]
+    assert_same(qext.compile(content, arithmetic="xnnpack").run(values), expected)
+
+
 def test_in_a_loop():
     content = file_of(in_a_loop("int8"))
     feed, expected = feed_and_expected(content)

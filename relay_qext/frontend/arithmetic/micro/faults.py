@@ -43,6 +43,10 @@ def _activates_int32(layer: "Layer") -> bool:
     return layer.output.dtype == "int32" and layer.options["fused_activation_function"] != "NONE"
 
 
+def _narrows_int16(layer: "Layer") -> bool:
+    return dtype_of(layer, 0) == "int16" and layer.output.dtype != "int16"
+
+
 _BIAS = "for int16 input, the runtime reads an int32 bias as int64"
 _SQUASHING = "the runtime ignores the output's quantization, and takes 0 for the least value if a step is 8 or more"
 
@@ -52,6 +56,7 @@ _FAULTS: dict[str, tuple[Callable[["Layer"], bool], str]] = {
     "LOGISTIC": (partial(_squashes_otherwise, 1 / 256, -128), _SQUASHING),
     "TANH": (partial(_squashes_otherwise, 1 / 128, 0), _SQUASHING),
     "ADD": (_activates_int32, "the runtime ignores the fused activation of an int32 sum"),
+    "MUL": (_narrows_int16, "the runtime writes an int16 product whatever the output's type"),
     "DEQUANTIZE": (_has_channel_scales, "the runtime applies the first channel's scale to all of them"),
     "GREATER": (lambda layer: dtype_of(layer, 0) == "int16", "the runtime never sets the multipliers for int16"),
 }

@@ -66,9 +66,13 @@ def _quantize(layer: Layer) -> str | None:
     source, output = layer.tensor(0), layer.output
     if not _has_one_scale(output):
         return None
-    if source.dtype == "float32":
-        if takes_bytes(output):
-            return "FLOAT32_EVEN"
+    if source.dtype == "float32" and takes_bytes(output):
+        return "FLOAT32_EVEN"
+    if source.dtype == "float16" and takes_bytes(output):
+        if output.dtype == "uint8":
+            return "ZERO_POINT_FIRST"
+        return "FLOAT16_RECIPROCAL" if scale_of(output) * np.finfo(np.float16).max >= 1 else None
+    if source.dtype in ("float32", "float16"):
         return "FLOAT32_EVEN_IN_FLAT_BLOCKS" if output.dtype in (*_BYTES, "int16") else None
     if _takes_data(layer) and 2**-8 <= _ratio(layer) <= 2**7:
         return "COARSE"

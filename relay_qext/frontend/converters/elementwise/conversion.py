@@ -35,6 +35,8 @@ def quantize(layer: Layer) -> Array:
     if data.dtype.kind != "f":
         return _requantize(layer)
     data = data.astype(np.float32)
+    if layer.rounding in ("FLOAT16_RECIPROCAL", "ZERO_POINT_FIRST"):
+        return _in_float_steps(layer, data)
     if layer.rounding:
         rounded = partial(Quantize, Quantization.of(*layer.quantized_output()), output.dtype)
         if layer.rounding != "FLOAT32_EVEN_IN_FLAT_BLOCKS":
@@ -44,6 +46,17 @@ def quantize(layer: Layer) -> Array:
         stored, low, high = _NIBBLES[output.dtype]
         return np.clip(op.quantize(data, *layer.quantized_output(), _channel_axis(output), stored), low, high)
     return op.quantize(data, *layer.quantized_output(), _channel_axis(output), output.dtype)
+
+
+def _in_float_steps(layer: Layer, data: Array) -> Array:
+    """Works out the count of steps in float32, so that only its rounding is left to the operator."""
+    scale, zero_point = layer.quantized_output()
+    reciprocal = 1 / np.float32(scale)
+    if layer.rounding == "ZERO_POINT_FIRST":
+        steps, zero_point = data * reciprocal + np.float32(zero_point), 0
+    else:
+        steps = data * np.float32(np.float16(reciprocal))
+    return Quantize(Quantization.of(1.0, zero_point), layer.output.dtype, "FLOAT32_EVEN")(steps)
 
 
 def _requantize(layer: Layer) -> Array:
