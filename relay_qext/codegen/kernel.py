@@ -1,6 +1,6 @@
 """Operations that come with their own code."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from relay_qext.codegen.builder import Builder, Pointer
@@ -18,6 +18,15 @@ class Kernel(Operation):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         raise NotImplementedError
+
+    @property
+    def leads(self) -> Mapping[int, int]:
+        """The operands, by position, over which the first result may be written if this is their last read.
+
+        Each has its lead: the result must begin at least so many bytes below the operand, or else lie clear of it.
+        The writes then never catch up with the reads.
+        """
+        return {}
 
     def part(self, count: int) -> "Part | None":
         """How to compute one of `count` equal, contiguous parts of the result. None if they are not independent."""
