@@ -1,7 +1,7 @@
 """What the passes and the driver ask of a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, Protocol
@@ -74,6 +74,10 @@ class Backend(ABC):
     @abstractmethod
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
         """The TIR function of a node's kernel. With `threads`, it may share a large layer among a CPU's cores."""
+
+    def leads(self, kernel: Kernel, threads: bool) -> Mapping[int, int]:
+        """Those of the kernel's leads that hold for the function from `emit`. None do if its loops run in parallel."""
+        return {}
 
     def emit_foreign(self, operator: Foreign) -> Any:
         """The TIR function of a stock operator that the graph has no primitive for."""

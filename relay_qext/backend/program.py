@@ -48,3 +48,4 @@ class Program:
     failures: tuple[str, ...] = ()
     work_limit: Slot | None = None
     arithmetic: str = DEFAULT_ARITHMETIC
+    peak_layer: str = ""  # the origin of the step that needs the most of the arena

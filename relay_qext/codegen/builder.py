@@ -126,14 +126,18 @@ class Builder:
     def __init__(self, threads: bool = False) -> None:
         self.threads = threads
         self.parameters: list[Any] = []
+        self._overlapping: list[int] = []
         self._frames = [_Frame()]
         self._blocks: list[list[Any]] = [[]]
         self._loop_kind = nodes.ForKind.SERIAL
         # The TIR for the terms of each index that has been lowered, in the order of first use.
         self._lowered: dict[frozenset[tuple[Atom, int]], Any] = {}
 
-    def parameter(self, name: str, dtype: str) -> Pointer:
+    def parameter(self, name: str, dtype: str, may_overlap: bool = False) -> Pointer:
+        """Parameters that `may_overlap` can point into the same bytes."""
         self.parameters.append(statements.pointer_variable(name))
+        if may_overlap:
+            self._overlapping.append(len(self.parameters) - 1)
         return self.pointer(self.parameters[-1], dtype)
 
     def tensor_parameter(self, name: str, size: int) -> Pointer:
@@ -303,8 +307,16 @@ class Builder:
         return statements.sequence(self._frames[0].declarations + self._blocks[0])
 
     def function(self) -> Any:
-        """A private function of the parameters. What it writes must not overlap anything else that it touches."""
-        return statements.private_function(self.parameters, self.body())
+        """A private function of the parameters. What it writes overlaps nothing else, unless both `may_overlap`.
+
+        TVM tells LLVM that accesses through different pointer variables never meet. It excepts only the variables
+        that a function without `noalias` binds ahead of its compute scope, so those parameters are bound there.
+        """
+        parameters, bindings = list(self.parameters), []
+        for index in self._overlapping:
+            parameters[index] = statements.pointer_variable("overlapping")
+            bindings.append(statements.let(self.parameters[index], parameters[index]))
+        return statements.private_function(parameters, self.body(), bindings)
 
     def packed_function(self, name: str) -> Any:
         """A function that TVM's runtime finds by name."""

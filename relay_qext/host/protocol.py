@@ -253,8 +253,11 @@ class Statements(Protocol):
     def assertion(self, condition: Any, message: str) -> Any:
         """Ends a packed function with an error unless the condition holds."""
 
-    def private_function(self, parameters: Sequence[Tir], body: Tir) -> Tir:
-        """A function that returns a status, that LLVM does not inline, and whose pointers do not alias."""
+    def private_function(self, parameters: Sequence[Tir], body: Tir, aliases: Sequence[Tir] = ()) -> Tir:
+        """A function that returns a status, and that LLVM does not inline.
+
+        Its pointers do not alias, except for those that the `let` statements in `aliases` bind.
+        """
 
     def on_cpu(self, body: Tir) -> Tir:
         """The body, marked so that TVM allocates its large temporaries on the CPU."""

@@ -17,6 +17,7 @@ class KernelCall(Operator, name="kernel", canonical=False):
     tuned: bool
     multiply_adds: int
     overwrites_last_operand: bool
+    leads: tuple[tuple[int, int], ...]  # the items of `Kernel.leads`, if the function was written to allow for them
 
     def result_type(self, *operands: TensorType) -> ResultType:
         types = tuple(TensorType(shape, dtype) for shape, dtype in self.results)

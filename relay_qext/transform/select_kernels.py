@@ -58,13 +58,16 @@ class _FunctionWriter:
             if isinstance(kernel, Foreign):
                 function = self.backend.emit_foreign(kernel)
                 description = kernel.name, False, 0, False
+                leads = {}
             elif isinstance(kernel, Kernel):
                 function = self.backend.emit(kernel, node, self.threads)
                 description = kernel.name, kernel.tuned, kernel.multiply_adds, kernel.overwrites_last_operand
+                leads = dict(self.backend.leads(kernel, self.threads))
             else:
                 return None
             results = tuple((result.shape, result.dtype.name) for result in node.results)
-            return as_tuple(KernelCall(self._add(function, kernel.name), results, *description)(*operands))
+            name = self._add(function, kernel.name)
+            return as_tuple(KernelCall(name, results, *description, tuple(leads.items()))(*operands))
 
         return write_module(graph.rewrite(call), self.functions)
 

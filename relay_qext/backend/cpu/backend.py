@@ -1,7 +1,7 @@
 """The back end of `llvm` targets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -46,11 +46,18 @@ class CpuBackend(Backend):
         return select(operation, operands, self.machine)
 
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
-        builder = Builder(threads)
-        operands = [builder.parameter("operand", operand.dtype.name) for operand in node.operands]
-        results = [builder.parameter("result", result.dtype.name) for result in node.results]
+        leads = self.leads(kernel, threads)
+        builder = Builder(threads and not leads)
+        operands = [
+            builder.parameter("operand", operand.dtype.name, may_overlap=index in leads)
+            for index, operand in enumerate(node.operands)
+        ]
+        results = [builder.parameter("result", result.dtype.name, may_overlap=bool(leads)) for result in node.results]
         kernel.emit(builder, operands, results)
         return builder.function()
+
+    def leads(self, kernel: Kernel, threads: bool) -> Mapping[int, int]:
+        return kernel.leads
 
     def emit_foreign(self, operator: Foreign) -> Any:
         return foreign_code.lower(operator.call, operator.module, self.target.tvm_target)

@@ -67,10 +67,11 @@ def assertion(condition: Any, message: str) -> Any:
     return tirx.AssertStmt(condition, tvm.ir.StringImm("RuntimeError"), [tvm.ir.StringImm(message)])
 
 
-def private_function(parameters: Sequence[Any], body: Any) -> Any:
+def private_function(parameters: Sequence[Any], body: Any, aliases: Sequence[Any] = ()) -> Any:
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), body)
-    return tirx.PrimFunc(list(parameters), scope, tvm.ir.PrimType("int32")).with_attr("tirx.noalias", True)
+    function = tirx.PrimFunc(list(parameters), sequence([*aliases, scope]), tvm.ir.PrimType("int32"))
+    return function.with_attr("tirx.noalias", not aliases)
 
 
 def on_cpu(body: Any) -> Any:

@@ -84,10 +84,11 @@ def assertion(condition: Any, message: str) -> Any:
     return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
 
 
-def private_function(parameters: Sequence[Any], body: Any) -> Any:
+def private_function(parameters: Sequence[Any], body: Any, aliases: Sequence[Any] = ()) -> Any:
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tir.AttrStmt(tir.const(0), "compute_scope", tir.StringImm("kernel"), body)
-    return tir.PrimFunc(list(parameters), scope, tvm.ir.PrimType("int32")).with_attr("tir.noalias", True)
+    function = tir.PrimFunc(list(parameters), sequence([*aliases, scope]), tvm.ir.PrimType("int32"))
+    return function.with_attr("tir.noalias", not aliases)
 
 
 def on_cpu(body: Any) -> Any:

@@ -1,30 +1,11 @@
-"""Places blocks of memory in one arena, so that those in use at the same time do not overlap."""
+"""Places blocks of memory in one arena, so that none destroys bytes that another still needs."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.runtime.manifest import ALIGNMENT
-
-_SMALL_BYTES = 512
-
-
-@dataclass(eq=False)
-class Block:
-    """Bytes that are in use from step `first` to step `last`, both included."""
-
-    size: int
-    first: int
-    last: int
-    offset: int = 0
-
-    @property
-    def alignment(self) -> int:
-        """A cache line. A small block, which that would pad too much, takes a power of two that divides its size."""
-        return math.gcd(self.size, ALIGNMENT) if self.size < _SMALL_BYTES else ALIGNMENT
-
+from relay_qext.transform.plan.block import Block, bytes_in_use
+from relay_qext.transform.plan.search import extent, tighten
 
 _ORDERS: tuple[Callable[[Block], tuple[int, ...]], ...] = (
     lambda block: (-block.size, block.first),
@@ -34,19 +15,19 @@ _ORDERS: tuple[Callable[[Block], tuple[int, ...]], ...] = (
 
 
 def plan(blocks: Sequence[Block]) -> int:
-    """Set each block's offset, and return the arena's size. No one order is best for every graph, so try a few."""
-    layouts = []
-    for order in _ORDERS:
-        ordered = sorted(blocks, key=order)
-        layouts.append((*_place(ordered), ordered))
-    size, offsets, ordered = min(layouts, key=lambda layout: layout[0])
-    for block, offset in zip(ordered, offsets, strict=True):
+    """Set each block's offset, and return the arena's size.
+
+    No one order of first fit is best for every graph, so a few are tried. A search then improves on the best of them.
+    """
+    layouts = [_first_fit(sorted(blocks, key=order)) for order in _ORDERS]
+    layout = tighten(min(layouts, key=extent), int(bytes_in_use(blocks).max()))
+    for block, offset in layout.items():
         block.offset = offset
-    return size
+    return extent(layout)
 
 
-def _place(blocks: Sequence[Block]) -> tuple[int, list[int]]:
-    """First fit: put each block into the lowest gap between the earlier blocks that are live at the same time."""
+def _first_fit(blocks: Sequence[Block]) -> dict[Block, int]:
+    """Put each block into the lowest gap between the earlier blocks that are live at the same time."""
     first, last = np.array([block.first for block in blocks]), np.array([block.last for block in blocks])
     starts, ends = np.zeros((2, len(blocks)), np.int64)
     for index, block in enumerate(blocks):
@@ -56,4 +37,4 @@ def _place(blocks: Sequence[Block]) -> tuple[int, list[int]]:
         fits = np.append(gap_starts[:-1] + block.size <= starts[overlapping], True)
         starts[index] = gap_starts[np.argmax(fits)]
         ends[index] = starts[index] + block.size
-    return int(ends.max(initial=1)), starts.tolist()
+    return dict(zip(blocks, starts.tolist(), strict=True))

@@ -14,7 +14,8 @@ from relay_qext.graph import Array, Graph, Node, is_constant, producer
 from relay_qext.runtime.manifest import ARENA, CONSTANTS, Slot, Step
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
-from relay_qext.transform.plan.memory import Block, plan
+from relay_qext.transform.plan.block import Block, bytes_in_use
+from relay_qext.transform.plan.memory import plan
 from relay_qext.transform.plan.schedule import schedule
 
 _MOST_BYTES = 2**31 - 1  # offsets are int32
@@ -69,12 +70,16 @@ class Planner:
 
         steps = tuple(replace(step, arguments=tuple(place.address for place in places)) for step, places in self._steps)
         program = Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
-        program = replace(program, arithmetic=interface.arithmetic)
+        program = replace(program, arithmetic=interface.arithmetic, peak_layer=self._peak_layer())
         if interface.has_status:
             program = replace(program, outputs=output_slots[:-1], status=output_slots[-1], failures=interface.failures)
         if interface.has_work_limit:
             program = replace(program, inputs=input_slots[:-1], work_limit=input_slots[-1])
         return program
+
+    def _peak_layer(self) -> str:
+        loads = bytes_in_use(self._blocks)[: len(self._steps)]
+        return self._steps[int(loads.argmax())][0].description.layer if self._steps else ""
 
     def _packed_constants(self) -> NDArray[np.uint8]:
         packed = np.zeros(max(self._constant_bytes, aligned(1)), np.uint8)
@@ -114,6 +119,8 @@ class Planner:
         results = operands[-1:]
         if not call.overwrites_last_operand:
             results = [destinations.get(id(result)) or self._allocate(_size(result)) for result in node.results]
+            if results[0].block and id(node.results[0]) not in destinations:
+                results[0].block.leads = _leads(operands, dict(call.leads))
         self._places.update(zip(map(id, node.results), results, strict=True))
         step = Step(node.origin, call.kernel, call.tuned, call.multiply_adds)
         self._steps.append((Call(call.function, step), (*operands, *results)))
@@ -162,6 +169,17 @@ class Planner:
         if place.block:
             place.block.last = len(self._steps)
         return place
+
+
+def _leads(operands: Sequence[Place], leads: dict[int, int]) -> dict[Block, int]:
+    """From leads over operands to leads over their blocks. Every operand that lies in a block has its say."""
+    barred = {place.block for index, place in enumerate(operands) if index not in leads}
+    by_block: dict[Block, int] = {}
+    for index, lead in leads.items():
+        place = operands[index]
+        if place.block and place.block not in barred:
+            by_block[place.block] = max(by_block.get(place.block, 0), lead - place.start)
+    return by_block
 
 
 def _size(value: Array) -> int:
