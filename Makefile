@@ -8,7 +8,7 @@ BASE ?= HEAD
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench bench-plugin bench-startup lint clean
+.PHONY: demo test test-relay test-targets test-cuda conformance replay fuzz docs bench bench-plugin bench-startup bench-micro lint clean
 
 # make demo [MODEL=path]
 demo: $(VENV)/.has-verify
@@ -59,6 +59,10 @@ bench-plugin: $(VENV)/.has-bench $(RELAY_VENV)/.ready
 # make bench-startup [MODELS=folder] [ARGS="model names"]: an application's start and calls, beside LiteRT's.
 bench-startup: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.startup --models "$(MODELS)" $(ARGS)
+
+# make bench-micro [MODELS=folder] [ARGS="--core m4 --layers model names"]: instructions and memory, under QEMU.
+bench-micro: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.micro --models "$(MODELS)" $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

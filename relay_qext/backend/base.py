@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.backend.program import Program
+from relay_qext.backend.standalone.library import StandaloneLibrary
 from relay_qext.codegen import Kernel
 from relay_qext.errors import TargetError, UnsupportedError
 from relay_qext.graph import Array, Node, Operation
@@ -48,6 +49,7 @@ class StandaloneRequest:
     name: str  # the prefix of the library's files, functions and macros
     compiler: str | None = None  # the C compiler, for a back end that generates C
     compiler_options: str = ""
+    with_steps: bool = False  # for profiling: an object made by LLVM then also has a function that runs one step
 
 
 class Backend(ABC):
@@ -93,8 +95,8 @@ class Backend(ABC):
 
     def link_standalone(
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
-    ) -> dict[str, bytes]:
-        """The files of a library that needs no runtime, by name."""
+    ) -> StandaloneLibrary:
+        """A library that needs no runtime."""
         raise TargetError(f"a standalone library needs an llvm or c target, not {self.target.kind}")
 
     def link_region(self, program: Program, module: Any) -> tuple[str, Any]:

@@ -13,6 +13,7 @@ from tvm.target import codegen
 
 from relay_qext.errors import TargetError
 from relay_qext.target import this_cpu
+from relay_qext.target.microcontrollers import complete_cortex_m
 
 _X86_SPELLED_ALIKE = (
     "ssse3 popcnt avx avx2 fma f16c bmi2 movbe sse4a gfni avx512f avx512bw avx512dq avx512vl avx512cd avx512vbmi"
@@ -38,6 +39,16 @@ class Target:
     architecture: str
     features: frozenset[str]  # as LLVM names them
     tvm_target: Any  # TVM's own object
+
+    @property
+    def triple(self) -> str:
+        """Of an llvm target."""
+        return str(self.tvm_target.attrs.get("mtriple") or codegen.llvm_get_system_triple())
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """Whether this is a Cortex-M, or a 32-bit RISC-V core without an operating system."""
+        return "mclass" in self.features or (self.architecture == "riscv32" and "linux" not in self.triple)
 
     @property
     def cpu_flags(self) -> tuple[str, ...]:
@@ -76,6 +87,7 @@ def _c_target(options: dict[str, Any]) -> Target:
 
 
 def _llvm_target(options: dict[str, Any]) -> Target:
+    complete_cortex_m(options)
     triple, architecture = _resolve_cpu(options)
     _check_llvm_options(options, triple)
     if "eabi" in triple and triple.count("-") == 2:

@@ -69,7 +69,7 @@ def test_several_models_link_into_one_program():
 def test_all_that_changes_is_in_the_arena(tmp_path, target):
     unpack(tiny_models.accumulator(), tmp_path, "--target", target)
     symbols = {line.split()[-1]: line.split()[-2] for line in execute("nm net.o", tmp_path).splitlines()}
-    assert {name for name, kind in symbols.items() if kind not in "trU"} == {"net_reset", "net_run"}
+    assert {name for name, kind in symbols.items() if kind not in "trU"} == {"net_reset", "net_invoke", "net_run"}
     assert {name for name, kind in symbols.items() if kind == "U"} <= {"memcpy", "memset", "memmove"}
     (tmp_path / "main.c").write_text(TWO_ARENAS)
     execute(f"{STRICT} main.c net.o -pthread -o main", tmp_path)

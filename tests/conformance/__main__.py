@@ -23,6 +23,8 @@ def parse_arguments(argv):
     parser.add_argument("--host", action="append", metavar="LABEL=PYTHON", help="repeatable (default: this Python)")
     parser.add_argument("--seed", type=int, default=0, help="for the cases and the inputs (default: 0)")
     parser.add_argument("--arithmetic", choices=ARITHMETICS, default="reference", help="whose runtime is the oracle")
+    parser.add_argument("--target", help="verify for this target, such as 'llvm -mcpu=cortex-m4' (default: this CPU)")
+    parser.add_argument("--without-cases", action="store_true", help="check the files alone, and no row of the tables")
     parser.add_argument("--jobs", type=int, default=2, help="worker processes (default: 2)")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for one check (default: 1800)")
     arguments = parser.parse_args(argv)
@@ -35,10 +37,11 @@ def parse_arguments(argv):
         if not shutil.which(python):
             parser.error(f"--host {host} names no Python")
         arguments.hosts[label] = os.path.abspath(shutil.which(python))
-    arguments.checks = find_checks(arguments.models, arguments.faults)
-    if arguments.arithmetic != "reference":  # what is refused, and what once went wrong, is the reference's
+    arguments.checks = find_checks(arguments.models, arguments.faults, not arguments.without_cases)
+    if arguments.arithmetic != "reference" or arguments.target:
+        # What is refused, and what once went wrong, is checked for the reference and on this CPU.
         arguments.checks = {
-            name: (f"{kind}_in", subject, arguments.arithmetic)
+            name: (f"{kind}_in", subject, arguments.arithmetic, arguments.target)
             for name, (kind, subject) in arguments.checks.items()
             if kind in ("model", "case")
         }
@@ -48,7 +51,7 @@ def parse_arguments(argv):
     return arguments
 
 
-def find_checks(folder, faults):
+def find_checks(folder, faults, with_cases):
     """By name, the function of `checks` and what it takes."""
     checks = {}
     for kind, prefix in ("model", ""), ("refused_model", "refused/"):
@@ -56,6 +59,8 @@ def find_checks(folder, faults):
             checks[prefix + name] = kind, str(Path(folder, f"{prefix}{name}.tflite").absolute())
     for path in sorted(Path(faults).absolute().glob("*/*.tflite")) if faults else ():
         checks[f"faults/{path.parent.name}/{path.stem}"] = "fault", str(path)
+    if not with_cases:
+        return checks
     checks |= {name: ("case", name) for name in CASES}
     return checks | {f"refused/{name}": ("refused_case", name) for name in REFUSED}
 

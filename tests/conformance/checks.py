@@ -7,8 +7,9 @@ import sys
 import pytest
 
 import relay_qext as qext
+from relay_qext.backend.standalone.emulator import TooLargeError
 from tests.conformance.faults import fault
-from tests.conformance.workers import NO_REFERENCE, RUNTIME_FAULT
+from tests.conformance.workers import NO_REFERENCE, RUNTIME_FAULT, TOO_LARGE
 from tests.support.cases import draw
 from tests.support.exactness import CANONICAL, assert_refused_or_consistent, assert_three_ways, seeded_feeds
 from tests.support.oracle import is_refused
@@ -53,17 +54,19 @@ def refused_case(name, seed):
     return 0, "refused" if error else "runs, no reference"
 
 
-def model_in(path, arithmetic, seed):
-    return _agreement_or_reason(qext.verify(path, seed=seed, runs=INVOCATIONS, arithmetic=arithmetic))
+def model_in(path, arithmetic, target, seed):
+    return _agreement_or_reason(qext.verify(path, target, seed=seed, runs=INVOCATIONS, arithmetic=arithmetic))
 
 
-def case_in(name, arithmetic, seed):
-    """The tuned kernels and then the canonical form, against the arithmetic's runtime."""
+def case_in(name, arithmetic, target, seed):
+    """The tuned kernels and then, unless a target is named, the canonical form, against the arithmetic's runtime."""
     content = draw(name, seed)
     feeds = [list(feed) for feed in seeded_feeds(content, INVOCATIONS, seed + 1)]
     inputs = feeds if feeds[0] else None
-    report = qext.verify(content, inputs=inputs, arithmetic=arithmetic)
-    return _agreement_or_reason(report and qext.verify(content, CANONICAL, inputs=inputs, arithmetic=arithmetic))
+    report = qext.verify(content, target, inputs=inputs, arithmetic=arithmetic)
+    if report and not target:
+        report = qext.verify(content, CANONICAL, inputs=inputs, arithmetic=arithmetic)
+    return _agreement_or_reason(report)
 
 
 def _agreement_or_reason(report):
@@ -88,6 +91,8 @@ def main():
         kind, *arguments = json.loads(line)
         try:
             answer = [*checks[kind](*arguments), None]
+        except TooLargeError:
+            answer = [0, TOO_LARGE, None]
         except (Exception, pytest.fail.Exception) as error:
             answer = [0, "DIFFERS" if isinstance(error, AssertionError) else "ERROR", _described(error)]
         print(json.dumps(answer), file=answers, flush=True)

@@ -13,8 +13,12 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[2]
 
 # Results that are neither agreement nor failure, each with its words in the last line.
-NO_REFERENCE, RUNTIME_FAULT = "no reference", "the runtime's fault"
-APART = {NO_REFERENCE: "the runtime cannot run them", RUNTIME_FAULT: "the runtime has a known fault"}
+NO_REFERENCE, RUNTIME_FAULT, TOO_LARGE = "no reference", "the runtime's fault", "too large"
+APART = {
+    NO_REFERENCE: "the runtime cannot run them",
+    RUNTIME_FAULT: "the runtime has a known fault",
+    TOO_LARGE: "they do not fit the board",
+}
 
 
 class Outcome(NamedTuple):

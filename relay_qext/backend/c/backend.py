@@ -1,5 +1,6 @@
 """The back end of the `c` target: the CPU's link, printed as C. Every operator takes its canonical form."""
 
+from functools import partial
 from typing import Any
 
 from relay_qext.backend.base import Dump, Linked, StandaloneRequest
@@ -7,6 +8,8 @@ from relay_qext.backend.c.functions import print_module
 from relay_qext.backend.cpu import CpuBackend
 from relay_qext.backend.program import Program
 from relay_qext.backend.standalone.c_object import compile_source, write_source
+from relay_qext.backend.standalone.header import write_header
+from relay_qext.backend.standalone.library import StandaloneLibrary
 from relay_qext.codegen import Kernel
 from relay_qext.graph import Node
 from relay_qext.runtime.executor import Executor, NativeExecutor
@@ -34,12 +37,13 @@ class CBackend(CpuBackend):
     def standalone_source(self, functions: Any, dump: Dump) -> str:
         return _print_with_entries_last(functions)
 
-    def standalone_files(
-        self, header: dict[str, bytes], source: str, program: Program, request: StandaloneRequest
-    ) -> dict[str, bytes]:
+    def standalone_library(self, source: str, program: Program, request: StandaloneRequest) -> StandaloneLibrary:
         name, compiler = request.name, find_compiler(request.compiler)
-        files = header | {f"{name}.c": write_source(name, source, program).encode()}
-        return files | {f"{name}.o": compile_source(name, files, compiler, request.compiler_options)}
+        header = partial(write_header, name, self.target.text, program)
+        files = {f"{name}.h": header(None), f"{name}.c": write_source(name, source, program).encode()}
+        content, stack_bytes = compile_source(name, files, program, compiler, request.compiler_options)
+        files |= {f"{name}.h": header(stack_bytes), f"{name}.o": content}
+        return StandaloneLibrary(name, files, program, stack_bytes)
 
 
 def _print_with_entries_last(module: Any) -> str:

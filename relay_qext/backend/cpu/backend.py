@@ -12,6 +12,7 @@ from relay_qext.backend.cpu.machines import machine_for
 from relay_qext.backend.cpu.region import region_entry, region_symbol
 from relay_qext.backend.program import Call, Program
 from relay_qext.backend.standalone.header import write_header
+from relay_qext.backend.standalone.library import StandaloneLibrary
 from relay_qext.backend.standalone.llvm_object import write_object
 from relay_qext.codegen import Builder, Kernel
 from relay_qext.codegen.machine_code import generate_code, object_file
@@ -22,7 +23,7 @@ from relay_qext.host.foreign import Foreign
 from relay_qext.kernel.selection import select
 from relay_qext.runtime.executor import Executor, NativeExecutor
 from relay_qext.runtime.executor.shared_object import UnlinkedCode
-from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION, RUN_FUNCTION
+from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION, RUN_FUNCTION, STEP_FUNCTION
 from relay_qext.target.parsing import Target
 
 _VECTOR_FEATURES = frozenset({"sse2", "neon", "v"})  # of x86, Arm and RISC-V
@@ -78,23 +79,24 @@ class CpuBackend(Backend):
 
     def link_standalone(
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
-    ) -> dict[str, bytes]:
-        functions = link_entries(program, module, {RUN_FUNCTION: whole_run})
+    ) -> StandaloneLibrary:
+        steps = {STEP_FUNCTION: one_step} if request.with_steps else {}
+        functions = link_entries(program, module, {RUN_FUNCTION: whole_run, **steps})
         dump(("tir",), lambda _: str(functions))
         source = self.standalone_source(functions, dump)
         if _RUNTIME_CALL.search(source):
             self._refuse_runtime_calls(program, module)
-        header = {f"{request.name}.h": write_header(request.name, self.target.text, program).encode()}
-        return self.standalone_files(header, source, program, request)
+        return self.standalone_library(source, program, request)
 
     def standalone_source(self, functions: Any, dump: Dump) -> str:
-        """The kernels and the entry as text, in the language from which `standalone_files` makes the object."""
+        """The kernels and the entry as text, in the language from which `standalone_library` makes the object."""
         return str(statements.source_of(self._machine_code(functions, dump), "ll"))
 
-    def standalone_files(
-        self, header: dict[str, bytes], source: str, program: Program, request: StandaloneRequest
-    ) -> dict[str, bytes]:
-        return header | {f"{request.name}.o": write_object(request.name, source, program)}
+    def standalone_library(self, source: str, program: Program, request: StandaloneRequest) -> StandaloneLibrary:
+        name = request.name
+        content, stack_bytes = write_object(name, source, program, self.target)
+        files = {f"{name}.h": write_header(name, self.target.text, program, stack_bytes), f"{name}.o": content}
+        return StandaloneLibrary(name, files, program, stack_bytes)
 
     def _machine_code(self, functions: Any, dump: Dump) -> Any:
         library = generate_code(functions, self.target.tvm_target)

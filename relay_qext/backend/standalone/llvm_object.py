@@ -1,34 +1,49 @@
 """The object file of a standalone library, from the LLVM IR that TVM has generated and optimized.
 
-TIR can say neither that a symbol is local nor that data is constant, so both are settled in the IR's text. Pointers
-are written `i8*`, which every LLVM reads.
+TIR can say neither that a symbol is local nor in which section it lies, so both are settled in the IR's text.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-import numpy as np
 import tvm
 
 from relay_qext.backend.program import Program
-from relay_qext.backend.standalone.header import byte_count
+from relay_qext.backend.standalone import stack
+from relay_qext.backend.standalone.llvm_interface import write_interface
 from relay_qext.host.dialect import statements
 from relay_qext.runtime.files import scratch_folder
-from relay_qext.runtime.manifest import ALIGNMENT, RUN_FUNCTION, Slot
+from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION
+from relay_qext.target.parsing import Target
 
-_DEFINITION = re.compile(r'^define [^@\n]*(@"[^"]+"|@[^(]+)\(.*?^}\n', re.MULTILINE | re.DOTALL)
+_SYMBOL = r'@"[^"]+"|@[\w.$]+'
+_DEFINITION = re.compile(rf"^define [^@\n]*({_SYMBOL})\(.*?^}}\n", re.MULTILINE | re.DOTALL)
 _LINKAGE = re.compile(r"^define (?:(?:private|internal|weak|dso_local|dllexport) )*")
+# Where a definition's attributes end, and its section if it has one.
+_END_OF_ATTRIBUTES = re.compile(r'( section "[^"]*")?((?: align \d+)?(?: !\w+ !\d+)* \{\n)')
 _HALF_HELPERS = {"@__truncsfhf2", "@__extendhfsf2"}
-_COPY = "llvm.memcpy.p0i8.p0i8.i32"
+
+# With this attribute, LLVM states the size of every frame in a warning. TVM offers no other way to learn them.
+_REPORT_FRAME = '"warn-stack-size"="0"'
+_FRAME_REPORT = re.compile(rb"^warning: .*stack frame size \((\d+)\) exceeds limit .*'(.*)'\n", re.MULTILINE)
+_STANDARD_ERROR, _STANDARD_ERROR_LOCK = 2, threading.Lock()
 
 
-def write_object(name: str, code: str, program: Program) -> bytes:
-    text = _made_local(code) + "\n".join(_interface(name, program))
-    with scratch_folder(room=2 * len(text)) as folder:  # for the text, and for the object, which is shorter
+def write_object(name: str, code: str, program: Program, target: Target) -> tuple[bytes, int]:
+    """The object, and an upper bound on its stack."""
+    code = _made_local(code) + write_interface(name, program, has_steps=f"@{STEP_FUNCTION}(" in code)
+    code = _DEFINITION.sub(lambda match: _with_attributes(match[0], f"nounwind {_REPORT_FRAME}"), code)
+    with scratch_folder(room=2 * len(code)) as folder:  # for the text, and for the object, which is shorter
         source, result = folder / "library.ll", folder / "library.o"
-        source.write_text(text)
-        statements.write_object(tvm.runtime.load_module(str(source)), result)
-        return result.read_bytes()
+        source.write_text(code)
+        with _reported_frames(folder / "warnings") as frames:
+            statements.write_object(tvm.runtime.load_module(str(source)), result)
+        content = result.read_bytes()
+    return content, _own_stack(code, frames, target) + stack.allowance(content, target.is_microcontroller)
 
 
 def _made_local(code: str) -> str:
@@ -39,60 +54,40 @@ def _made_local(code: str) -> str:
     """
     definitions = {match[1]: match[0] for match in _DEFINITION.finditer(code)}
     bodies = "".join(text.partition("\n")[2] for symbol, text in definitions.items() if symbol not in _HALF_HELPERS)
-    used = {f"@{RUN_FUNCTION}", *re.findall(r'@"[^"]+"|@[\w.$]+', bodies)}
+    used = {f"@{RUN_FUNCTION}", f"@{STEP_FUNCTION}", *re.findall(_SYMBOL, bodies)}
     if re.search(r"\bhalf\b", bodies):
         used |= _HALF_HELPERS
     return _DEFINITION.sub(lambda match: _LINKAGE.sub("define internal ", match[0]) if match[1] in used else "", code)
 
 
-def _interface(name: str, program: Program) -> Iterator[str]:
-    """The IR of the constants and of the two functions that the header declares."""
-    constants = program.constants
-    array = f"[{constants.size} x i8]"
-    escapes = np.array([f"\\{byte:02X}" for byte in range(256)], "S3")[constants].tobytes().decode()
-    base = f"  %constants = bitcast {array}* @{name}_constants to i8*"
-    yield f'@{name}_constants = internal constant {array} c"{escapes}", align {ALIGNMENT}'
-    yield f"declare void @{_COPY}(i8*, i8*, i32, i1)"
-
-    yield f"define void @{name}_reset(i8* %arena) nounwind {{"
-    yield base
-    for index, slot in enumerate(program.states):
-        yield f"  %state{index} = getelementptr i8, i8* %arena, i32 {slot.offset}"
-        yield f"  %initial{index} = getelementptr i8, i8* %constants, i32 {slot.initial_offset}"
-        yield _copy(f"%state{index}", f"%initial{index}", slot)
-    yield "  ret void\n}"
-
-    yield f"define i32 @{name}_run(i8* %arena, i8** %inputs, i8** %outputs) nounwind {{"
-    yield "  %address = ptrtoint i8* %arena to i32"
-    yield f"  %excess = and i32 %address, {ALIGNMENT - 1}"
-    yield "  %misaligned = icmp ne i32 %excess, 0"
-    yield "  %absent = icmp eq i8* %arena, null"
-    yield "  %unusable = or i1 %misaligned, %absent"
-    yield "  br i1 %unusable, label %refuse, label %run"
-    yield "refuse:\n  ret i32 1\nrun:"
-    yield base
-    yield from _transfers("inputs", program.inputs)
-    yield f"  %status = call i32 @{RUN_FUNCTION}(i8* %arena, i8* %constants)"
-    if program.status:
-        yield f"  %failure.bytes = getelementptr i8, i8* %arena, i32 {program.status.offset}"
-        yield "  %failure.word = bitcast i8* %failure.bytes to i32*"
-        yield "  %failure = load i32, i32* %failure.word"
-        yield "  %failed = icmp ne i32 %failure, 0"
-        yield "  br i1 %failed, label %fail, label %succeed"
-        yield "fail:\n  ret i32 %failure\nsucceed:"
-    yield from _transfers("outputs", program.outputs)
-    yield "  ret i32 %status\n}\n"
+def _with_attributes(definition: str, attributes: str) -> str:
+    return _END_OF_ATTRIBUTES.sub(lambda end: f" {attributes}{end[2]}", definition, count=1)
 
 
-def _transfers(table: str, slots: Sequence[Slot]) -> Iterator[str]:
-    """Copies between the arena and the caller's buffers. `table` is the parameter `inputs` or `outputs`."""
-    for index, slot in enumerate(slots):
-        entry, theirs, ours = (f"%{table}{index}.{part}" for part in ("entry", "theirs", "ours"))
-        yield f"  {entry} = getelementptr i8*, i8** %{table}, i32 {index}"
-        yield f"  {theirs} = load i8*, i8** {entry}"
-        yield f"  {ours} = getelementptr i8, i8* %arena, i32 {slot.offset}"
-        yield _copy(ours, theirs, slot) if table == "inputs" else _copy(theirs, ours, slot)
+@contextmanager
+def _reported_frames(log: Path) -> Iterator[dict[str, int]]:
+    """Yields a dictionary, which receives the frames that LLVM reports in the block. Other output is passed on."""
+    frames: dict[str, int] = {}
+    with _STANDARD_ERROR_LOCK, log.open("wb") as file, open(os.dup(_STANDARD_ERROR), "wb") as original:
+        os.dup2(file.fileno(), _STANDARD_ERROR)
+        try:
+            yield frames
+        finally:
+            os.dup2(original.fileno(), _STANDARD_ERROR)
+            printed = log.read_bytes()
+            frames |= {function.decode(): int(size) for size, function in _FRAME_REPORT.findall(printed)}
+            original.write(_FRAME_REPORT.sub(b"", printed))
 
 
-def _copy(destination: str, source: str, slot: Slot) -> str:
-    return f"  call void @{_COPY}(i8* {destination}, i8* {source}, i32 {byte_count(slot.tensor)}, i1 false)"
+def _own_stack(code: str, reported: dict[str, int], target: Target) -> int:
+    """A function without a frame is not reported. One that realigns the stack may lose that much more."""
+    assert reported, "the entry calls other functions, so LLVM must have reported its frame"
+    bodies = {match[1]: match[0].partition("\n")[2] for match in _DEFINITION.finditer(code)}
+    frames, callees = {}, {}
+    for symbol, body in bodies.items():
+        alignment = max(map(int, re.findall(r"= alloca .*?align (\d+)", body)), default=0)
+        slack = alignment if target.is_microcontroller else alignment + stack.HOSTED_FRAME_SLACK
+        frames[symbol] = reported.get(symbol.strip('@"'), 0) + slack
+        implicit = _HALF_HELPERS if symbol not in _HALF_HELPERS else ()
+        callees[symbol] = bodies.keys() & {*re.findall(_SYMBOL, body), *implicit}
+    return stack.deepest_chain(frames, callees)

@@ -5,12 +5,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+from relay_qext.backend import backend_for
+from relay_qext.backend.standalone.emulator import CrashError, board_for
 from relay_qext.driver.compiler import CompileOptions, compile_with
+from relay_qext.driver.standalone import compile_for_board
 from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, check_sampling, given_invocations
 from relay_qext.driver.verify.judging import Judge, Place
 from relay_qext.driver.verify.mismatch import find_mismatch
 from relay_qext.driver.verify.oracle import NoReferenceError, StoppedError
-from relay_qext.driver.verify.report import Report
+from relay_qext.driver.verify.report import Difference, Report
 from relay_qext.driver.verify.runtimes import oracle_for
 from relay_qext.driver.verify.scope import Answer, Scope, Subject, build_scope, find_writers
 from relay_qext.driver.verify.signatures import options_by_signature
@@ -44,7 +47,7 @@ def verify(
 
     Without `inputs`, it makes `runs` invocations in a row from `seed`. `inputs` is one invocation (an array, a dict by
     name, or a list with an array for each input) or a list of several. A model with state repeats a single one.
-    Every signature is checked, unless `signature` picks one.
+    Every signature is checked, unless `signature` picks one. For a microcontroller, the standalone object runs in QEMU.
     """
     options = CompileOptions(target=target, shape_dict=shape_dict, signature=signature, arithmetic=arithmetic)
     return prepare_check(source, options, inputs=inputs, seed=seed, runs=runs).run()
@@ -88,7 +91,11 @@ class Check:
                 inexact_tensors=report.inexact_tensors + sum(tolerance > 0 for tolerance in tolerances),
                 notes=(*report.notes, *_notes(signature)),
             )
-            difference = judge.judge_layers(scope) or judge.judge_ordinary(scope, signature.ordinary, signature.answers)
+            try:
+                difference = judge.judge_layers(scope)
+                difference = difference or judge.judge_ordinary(scope, signature.ordinary, signature.answers)
+            except CrashError as crash:
+                difference = Difference.of_stop(crash.run, str(crash))
             if difference:
                 return replace(report, difference=replace(difference, signature=signature.key), no_reference=None)
         return report
@@ -102,10 +109,15 @@ def prepare_check(
     oracle.require()
     file = read_model(source)
     selected = options_by_signature(file, options)
+    board = board_for(backend_for(options.target).target) if runs_here else None
+
+    def compile_file(options: CompileOptions) -> Model:
+        return Model(compile_for_board(file.content, options, board)) if board else compile_with(file.content, options)
+
     ordinaries = []
     for each in selected:
         with located(f"signature {each.signature!r}") if len(selected) > 1 else nullcontext():
-            ordinaries.append(compile_with(file.content, each))
+            ordinaries.append(compile_file(each))
         if runs_here:
             ordinaries[-1].executor.check_runs_here()
     given = _share_out(inputs, ordinaries, runs)
@@ -116,13 +128,14 @@ def prepare_check(
         runs=len(next(filter(None, given), range(runs))),
         signatures=tuple(file.signatures) if len(selected) > 1 else (),
         other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
+        notes=(f"the standalone object ran on {board}, within its arena and stack",) if board else (),
         arithmetic=options.file_arithmetic.name,
     )
     signatures = []
     for each, ordinary, invocations in zip(selected, ordinaries, given, strict=True):
 
         def build(exposure: Exposure, options: CompileOptions = each) -> Model:
-            return compile_with(file.content, replace(options, inner_tensors=exposure))
+            return compile_file(replace(options, inner_tensors=exposure))
 
         subject, key = Subject(file, each, oracle, build), each.signature if len(selected) > 1 else None
         if inputs is not None and invocations is None:
