@@ -62,6 +62,15 @@ class Pointer:
         self.builder.append(statements.llvm_statement("llvm.memcpy", arguments))
         return Value(value, self.dtype)
 
+    def copy_to(self, target: "Pointer", count: int) -> None:
+        """Copy a few elements at any alignment, with the widest load and store that the processor has for that."""
+        if count == 1:
+            target.store(self.load())
+            return
+        size, is_volatile = integer(count * size_of(self.dtype)), nodes.const(False, "bool")
+        arguments = [target.address(), self.address(), size, is_volatile]
+        self.builder.append(statements.llvm_statement("llvm.memcpy", arguments))
+
     def gather(self, offsets: Value) -> Value:
         """A vector of the elements at these int32 offsets, one for each lane."""
         positions = offsets + self.builder.value(self.offset).broadcast(offsets.lanes)
@@ -208,6 +217,12 @@ class Builder:
     def index(self, value: Value, limit: int) -> Index:
         """An index computed at run time, which the caller knows to lie in [0, limit)."""
         return Index(0, {Unknown(self.bind(value.astype("int32")).expression, limit): 1})
+
+    def opaque(self, index: Offset, label: Pointer) -> Index:
+        """The same index, of which LLVM's optimizer knows nothing. It costs no instruction. `label` is any address."""
+        arguments = [self.value(index).expression, label.address(), label.address(), integer(0)]
+        hidden = Value(statements.llvm_intrinsic("int32", "llvm.annotation", arguments), "int32")
+        return self.index(hidden, Index.of(index).bounds()[1] + 1)
 
     def value(self, index: Offset) -> Value:
         """An index as an int32 value."""

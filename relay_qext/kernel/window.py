@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from relay_qext.graph import Pair, window_positions
 
 
@@ -27,3 +30,19 @@ class Window:
     def span(self, axis: int, outputs: int) -> int:
         """How many rows (axis 0) or columns (axis 1) of padded data are read by `outputs` adjacent outputs."""
         return (outputs - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilation[axis] + 1
+
+    def lead(self, tiles: NDArray[np.int64], element_bytes: int, pixel_bytes: int, is_copied: bool = False) -> int:
+        """How far below the data the result must begin, if a kernel computes these [tile, output pixel] in turn.
+
+        A tile's last byte must lie below all that is still to be read. That includes the tile's own windows, unless
+        each `is_copied` before the tile writes.
+        """
+        batch, height, width, depth = self.data_shape
+        image, row, column = np.unravel_index(tiles, (batch, *self.positions))
+        top = np.maximum(row * self.strides[0] - self.padding[0], 0)
+        left = np.maximum(column * self.strides[1] - self.padding[1], 0)
+        firsts = (((image * height + top) * width + left) * depth * element_bytes).min(1)
+        unread = np.minimum.accumulate(firsts[::-1])[::-1]
+        if is_copied:
+            unread = np.append(unread[1:], np.prod(self.data_shape) * element_bytes)
+        return int(np.max((tiles.max(1) + 1) * pixel_bytes - unread, initial=0))

@@ -8,7 +8,7 @@ from typing import Any
 
 from relay_qext.backend.base import Backend, Capability, Dump, Linked, StandaloneRequest
 from relay_qext.backend.cpu.entries import link_entries, one_step, whole_run
-from relay_qext.backend.cpu.machines import machine_for
+from relay_qext.backend.cpu.machines import SELECTORS, machine_for
 from relay_qext.backend.cpu.region import region_entry, region_symbol
 from relay_qext.backend.program import Call, Program
 from relay_qext.backend.standalone.header import write_header
@@ -20,7 +20,6 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.graph import Array, Node, Operation
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
-from relay_qext.kernel.selection import select
 from relay_qext.runtime.executor import Executor, NativeExecutor
 from relay_qext.runtime.executor.shared_object import UnlinkedCode
 from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION, RUN_FUNCTION, STEP_FUNCTION
@@ -44,7 +43,7 @@ class CpuBackend(Backend):
             self.links_regions = True
 
     def select_kernel(self, operation: Operation, operands: Sequence[Array]) -> Array:
-        return select(operation, operands, self.machine)
+        return SELECTORS[type(self.machine)](operation, operands, self.machine)
 
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
         leads = self.leads(kernel, threads)

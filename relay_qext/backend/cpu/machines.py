@@ -1,7 +1,16 @@
 """The CPUs that have tuned kernels."""
 
+from collections.abc import Callable
+from typing import Any
+
+from relay_qext.kernel import selection
 from relay_qext.kernel.isa import arm, x86
 from relay_qext.kernel.machine import Machine
+from relay_qext.kernel.microcontroller import selection as microcontroller_selection
+from relay_qext.kernel.microcontroller.core import RISCV32, THUMB1, THUMB2
+from relay_qext.kernel.microcontroller.dsp import DSP
+from relay_qext.kernel.microcontroller.helium import HELIUM
+from relay_qext.kernel.microcontroller.selection import Microcontroller
 from relay_qext.target.parsing import Target
 
 _AVX2 = frozenset({"avx2", "fma"})
@@ -16,7 +25,18 @@ MACHINES = (
     Machine(arm.NEON_I8MM, frozenset({"aarch64", "dotprod", "i8mm"})),
     Machine(arm.NEON_DOTPROD, frozenset({"aarch64", "dotprod"})),
     Machine(arm.NEON, frozenset({"aarch64", "neon"})),
+    Microcontroller(HELIUM, frozenset({"mclass", "mve"})),
+    Microcontroller(DSP, frozenset({"mclass", "dsp"})),
+    Microcontroller(THUMB2, frozenset({"mclass", "thumb2"})),
+    Microcontroller(THUMB1, frozenset({"mclass"})),
+    Microcontroller(RISCV32, frozenset({"riscv32"})),
 )
+
+# The rules that match operators to kernels, for each kind of machine.
+SELECTORS: dict[type[Machine], Callable[..., Any]] = {
+    Machine: selection.select,
+    Microcontroller: microcontroller_selection.select,
+}
 
 
 def machine_for(target: Target) -> Machine | None:

@@ -109,6 +109,14 @@ class InstructionSet:
         """The int32 nearest to a float32 within its range, with ties to even."""
         return intrinsic("rint", "float32", value.lanes, value).astype("int32")
 
+    def divide(self, dividend: Value, divisor: Value) -> Value:
+        """Int32 lanes over one positive int32, truncated. Dividends lie within 2^24, and quotients within 2^8.
+
+        Within those bounds, a float32 quotient cannot round up to the next integer.
+        """
+        divisors = divisor.astype("float32").broadcast(dividend.lanes)
+        return dividend.astype("float32").combine("Div", divisors).astype("int32")
+
     def with_sign(self, builder: Builder, magnitude: Value, sign: Value) -> Value:
         """The magnitude, negated where `sign` is negative. Where `sign` is 0 the magnitude must be too."""
         magnitude = builder.bind(magnitude)

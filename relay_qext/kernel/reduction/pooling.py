@@ -93,8 +93,7 @@ class MaxPool(_Pool):
 class AveragePool(_Pool):
     """Divides by the number of positions inside the data."""
 
-    # With sums below 2^24 and quotients below 2^8, a float32 quotient cannot round up to the next integer.
-    MOST_POSITIONS = 2**15
+    MOST_POSITIONS = 2**15  # which keeps the sums within what `divide` takes
 
     def __init__(self, machine: Machine, window: Window, stage: OutputStage) -> None:
         super().__init__("average pool", machine, window)
@@ -105,9 +104,9 @@ class AveragePool(_Pool):
 
     def finish(self, builder: Builder, totals: list[Value], size: Value, target: Pointer) -> None:
         lanes, size = self.machine.lanes, builder.bind(size.maximum(1))
-        half, divisor = (size >> 1).broadcast(lanes), size.astype("float32").broadcast(lanes)
-        rounded = [(total < 0).select(total - half, total + half).astype("float32") for total in totals]
-        averages = [dividend.combine("Div", divisor).astype("int32") for dividend in rounded]
+        half = (size >> 1).broadcast(lanes)
+        rounded = [(total < 0).select(total - half, total + half) for total in totals]
+        averages = [self.machine.instructions.divide(dividend, size) for dividend in rounded]
         target.store(narrow_to_stage(builder, self.machine.instructions, averages, self.stage).pick(range(self.count)))
 
 

@@ -1,0 +1,83 @@
+"""What a microcontroller's kernels need of its instruction set. The methods here suit any scalar core."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.codegen import Builder, Pointer, Value, join
+from relay_qext.kernel.isa import Dot, InstructionSet
+from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
+from relay_qext.kernel.microcontroller.taps import Taps
+from relay_qext.quant.fixed_point import limits
+
+
+@dataclass(frozen=True)
+class Core(InstructionSet):
+    copied_bytes: int = 1  # the most that one load and one store move, at any alignment
+    has_long_multiply: bool = True  # 32 by 32 bits to 64
+    is_native: bool = True  # if not, a subclass spells its instructions in plain TIR
+
+    def twin(self) -> "Core":
+        return replace(self, is_native=False)
+
+    def products(self, factors: Factors) -> Products:
+        """The inner loop of a convolution or a dense layer."""
+        return ScalarProducts(factors, self.registers)
+
+    def taps(self, weight_offset: int) -> Taps:
+        """The inner loop of a depthwise convolution."""
+        return Taps(self.lanes, self.registers, weight_offset)
+
+    def high_half(self, builder: Builder, value: Value, factor: Value, rounding: int = 0) -> Value:
+        """(value * factor + rounding) >> 32, for a factor that is not negative and a rounding of 0 or 2^31."""
+        if self.has_long_multiply:
+            return ((value.astype("int64") * factor.astype("int64") + rounding) >> 32).astype("int32")
+        # Long multiplication in halves of 16 bits, of which only the value's upper one is signed.
+        value, factor = builder.bind(value), builder.bind(factor)
+        upper, lower = builder.bind(value >> 16), builder.bind(value.view("uint32") & 0xFFFF)
+        upper_factor, lower_factor = builder.bind(factor >> 16), builder.bind(factor & 0xFFFF)
+        middle = builder.bind(upper * lower_factor + (lower * lower_factor.view("uint32") >> 16).view("int32"))
+        carried = (middle & 0xFFFF).view("uint32") + lower * upper_factor.view("uint32") + (rounding >> 16)
+        return upper * upper_factor + (middle >> 16) + (carried >> 16).view("int32")
+
+    def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
+        """`left` must lie within 2^30, so that it can be doubled."""
+        return self.high_half(builder, left + left, right, 2**31)
+
+    def shift_parameters(self, shift: NDArray[Any], zero_point: int) -> tuple[list[NDArray[Any]], int]:
+        """What `shift_right` takes for each shift of at least 1, and the part of the zero point that it leaves out.
+
+        The zero point joins the half that is added before the shift, if that leaves 2^30 for the value.
+        """
+        half = 1 << (shift - 1)
+        if (np.abs(half + (zero_point << shift)) < 2**30).all():
+            return [half + (zero_point << shift), shift], 0
+        return [half, shift], zero_point
+
+    def shift_right(self, builder: Builder, value: Value, parameters: Sequence[Value]) -> Value:
+        """A shift with ties up."""
+        addend, shift = parameters
+        return (value + addend) >> shift
+
+    def saturate(self, builder: Builder, value: Value, low: int, high: int, dtype: str, reach: int = 2**31) -> Value:
+        """Clamp int32 lanes, and convert them. `reach` bounds their magnitude."""
+        return value.clamp(low, high).astype(dtype)
+
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+        return join([self.saturate(builder, vector + zero_point, *limits(dtype), dtype) for vector in vectors])
+
+    def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
+        return (table + builder.index(indices.view("uint8"), 256)).load()
+
+    def divide(self, dividend: Value, divisor: Value) -> Value:
+        return dividend.combine("Div", divisor.broadcast(dividend.lanes))
+
+
+NO_DOT = Dot(depth=1, data_dtype="int16", weight_dtype="int16", instructions=1)
+
+THUMB1 = Core("thumb1", lanes=1, registers=8, word_dot=NO_DOT, narrowed_vectors=1, has_long_multiply=False)
+THUMB2 = Core("thumb2", lanes=1, registers=14, word_dot=NO_DOT, narrowed_vectors=1, copied_bytes=4)
+RISCV32 = Core("riscv32", lanes=1, registers=27, word_dot=NO_DOT, narrowed_vectors=1)
