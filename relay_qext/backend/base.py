@@ -28,6 +28,7 @@ class Capability(Flag):
 
     TUNED_KERNELS = auto()  # `select_kernel` takes some operators
     VECTOR_UNIT = auto()  # a CPU with vector registers, and caches in front of its memory
+    SMALL_CORE = auto()  # a microcontroller: 32-bit registers, little flash, and perhaps no floating-point unit
 
 
 class Dump(Protocol):

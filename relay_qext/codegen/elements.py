@@ -233,6 +233,15 @@ class Elements:
         return SCALAR_FUNCTIONS[operation.function](*values)
 
     @_element.register
+    def _compound(self, operation: graph.Compound, operands: Sequence[Array], position: Position) -> Value:
+        inner = Elements(self.builder, {})
+        for parameter, operand in zip(operation.body.inputs, operands, strict=True):
+            inner._known[id(parameter), ()] = self._broadcast(operand, position)
+        for node in operation.body.nodes():  # in order, so that nothing recurses
+            inner.at(node.results[0], ())
+        return inner.at(operation.body.outputs[0], ())
+
+    @_element.register
     def _cast(self, operation: graph.Cast, operands: Sequence[Array], position: Position) -> Value:
         return self.at(operands[0], position).astype(operation.dtype)
 

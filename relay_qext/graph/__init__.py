@@ -15,7 +15,7 @@ from relay_qext.graph.core import (
     originating,
     producer,
 )
-from relay_qext.graph.elementwise import Cast, Elementwise, Reinterpret, broadcast_shape
+from relay_qext.graph.elementwise import Cast, Compound, Elementwise, Reinterpret, broadcast_shape
 from relay_qext.graph.movement import (
     Broadcast,
     Concatenate,
@@ -24,6 +24,7 @@ from relay_qext.graph.movement import (
     Scatter,
     Slice,
     Take,
+    TakeSample,
     Transpose,
     normalize_axis,
     row_major_strides,
@@ -47,6 +48,7 @@ __all__ = [
     "Branch",
     "Broadcast",
     "Cast",
+    "Compound",
     "Concatenate",
     "Control",
     "Convolution",
@@ -66,6 +68,7 @@ __all__ = [
     "Scatter",
     "Slice",
     "Take",
+    "TakeSample",
     "Tensor",
     "TensorType",
     "Transpose",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from relay_qext.errors import OperatorError
-from relay_qext.graph.core import NUMPY_RULES, Array, Operation, Tensor, TensorType, numpy_rule
+from relay_qext.graph.core import NUMPY_RULES, Array, Graph, Operation, Tensor, TensorType, numpy_rule
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "minimum", "maximum")
@@ -41,6 +41,22 @@ class Elementwise(Operation):
         if self.function in ("minimum", "maximum"):  # generated code gives the second operand if either is NaN
             return np.where((np.less if self.function == "minimum" else np.greater)(*operands), *operands)
         return getattr(np, self.function)(*operands)
+
+
+@dataclass(frozen=True)
+class Compound(Elementwise):
+    """A function of scalars, given as a graph. However long that is, nothing within it is stored.
+
+    Only a build's own rewrites make these, so the hosts need no stock operator for them.
+    """
+
+    body: Graph
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(broadcast_shape(*(operand.shape for operand in operands)), self.body.outputs[0].dtype.name)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.body.apply(operands)[0]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Primitives that move elements without changing them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,13 @@ class Take(Operation):
 
     def evaluate(self, source: Array, indices: Array) -> Array:
         return np.take(source, indices, self.axis, mode="clip")
+
+
+@dataclass(frozen=True)
+class TakeSample(Take):
+    """Reads a large table of a formula's results. A target with little memory may apply the formula instead."""
+
+    formula: Callable[[Array], Array] = field(repr=False)  # from indices to entries
 
 
 @dataclass(frozen=True)

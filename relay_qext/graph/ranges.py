@@ -1,5 +1,6 @@
 """Bounds on the values of an integer or bool tensor, from the operations that lead to it."""
 
+import math
 import operator
 from collections.abc import Callable
 from itertools import product
@@ -10,7 +11,7 @@ import numpy as np
 from relay_qext.graph.core import Array, Node, Tensor, as_tuple, is_constant
 from relay_qext.graph.elementwise import Cast, Elementwise
 from relay_qext.graph.movement import Broadcast, Concatenate, Reshape, Slice, Take, Transpose
-from relay_qext.graph.reduction import Reduce, WindowMaximum
+from relay_qext.graph.reduction import Convolution, MatrixProduct, Reduce, WindowMaximum
 from relay_qext.graph.registered import RegisteredOperation
 
 _DEEPEST_SEARCH = 40  # nodes; a tensor further back may hold any value of its type
@@ -24,7 +25,7 @@ class Range(NamedTuple):
 
 
 def value_range(value: Array) -> Range:
-    return _Search().range_of(value, _DEEPEST_SEARCH)
+    return ValueRanges().of(value)
 
 
 def _at_corners(function: Callable[[int, int], int]) -> Callable[[Range, Range], Range]:
@@ -58,6 +59,22 @@ def _bitwise_and(left: Range, right: Range) -> Range | None:
     return Range(0, min(masks)) if masks else None
 
 
+def _bitwise_or(left: Range, right: Range) -> Range | None:
+    return Range(0, (1 << max(left.high, right.high).bit_length()) - 1) if min(left.low, right.low) >= 0 else None
+
+
+def _shift(function: Callable[[int, int], int]) -> Callable[[Range, Range], Range | None]:
+    return lambda left, right: _at_corners(function)(left, right) if right.low >= 0 and right.high < 64 else None
+
+
+def _absolute(operand: Range) -> Range:
+    return Range(max(operand.low, -operand.high, 0), max(-operand.low, operand.high))
+
+
+def _sum_of(count: int, term: Range) -> Range:
+    return Range(count * term.low, count * term.high)
+
+
 _RULES: dict[str, Callable[..., Range | None]] = {
     "add": _at_corners(operator.add),
     "subtract": _at_corners(operator.sub),
@@ -75,15 +92,25 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "bitwise_and": _bitwise_and,
+    "bitwise_or": _bitwise_or,
+    "left_shift": _shift(operator.lshift),
+    "right_shift": _shift(operator.rshift),
+    "absolute": _absolute,
 }
 _KEEPS_VALUES = Reshape | Transpose | Slice | Broadcast | Take | WindowMaximum | Cast  # of the first operand
 
 
-class _Search:
-    """Walks back from one tensor, and looks through a registered operation at its canonical form."""
+class ValueRanges:
+    """Walks back from a tensor, and looks through a registered operation at its canonical form.
+
+    It remembers what it has found. So if tensors are asked about in the order of their making, no search is cut short.
+    """
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[Array, Range]] = {}  # by `id`, which the tensor beside it keeps in use
+
+    def of(self, value: Array) -> Range:
+        return self.range_of(value, _DEEPEST_SEARCH)
 
     def range_of(self, value: Array, depth: int) -> Range:
         if id(value) not in self._known:
@@ -110,6 +137,11 @@ class _Search:
             return _RULES[operation.function](*ranges)
         if isinstance(operation, Concatenate):
             return _union(*ranges)
+        if isinstance(operation, MatrixProduct | Convolution):
+            depth_axes = node.operands[1].shape[-1 if isinstance(operation, MatrixProduct) else 1 :]
+            return _sum_of(math.prod(depth_axes), _at_corners(operator.mul)(*ranges))
+        if isinstance(operation, Reduce) and operation.function == "add":
+            return _sum_of(node.operands[0].size // value.size, next(ranges))
         is_extreme = isinstance(operation, Reduce) and operation.function in ("minimum", "maximum")
         return next(ranges) if isinstance(operation, _KEEPS_VALUES) or (is_extreme and node.operands[0].size) else None
 

@@ -82,8 +82,15 @@ def round_small_ties_even(value: Array) -> Array:
 
 
 def bit_length(value: Array, most: int = 32) -> Array:
-    """`int.bit_length` of each element, which must not be negative. The result is at most `most`."""
-    return np.sum(value[..., None] >= 1 << np.arange(most, dtype=np.int64), axis=-1)
+    """`int.bit_length` of each element, which must not be negative. The result is at most `most`.
+
+    Each step of the search halves the number of bits that remain.
+    """
+    value, length = widen(value), np.int64(0)
+    for power in reversed(range((most - 1).bit_length())):
+        shift = widen(value >= 1 << (1 << power)) << power
+        value, length = value >> shift, length + shift
+    return np.minimum(length + widen(value > 0), most)
 
 
 def every_value(dtype: str | np.dtype) -> Array:

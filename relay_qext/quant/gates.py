@@ -1,13 +1,14 @@
-"""The 16-bit functions inside integer LSTMs, each as one table by magnitude.
+"""The 16-bit functions inside integer LSTMs.
 
 `sigmoid` and `tanh` differ from the int16 LOGISTIC and TANH operators, and the "interpolating" two equal them.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
-from relay_qext.graph import Array, take
+from relay_qext.graph import Array, TakeSample
 from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, shift_ties_up, widen
 from relay_qext.quant.rescale import rescale, round_twice
 from relay_qext.quant.squashing import interpolated_sigmoid, interpolated_tanh
@@ -16,33 +17,30 @@ from relay_qext.quant.transcendental import inverse_square_root, sigmoid_of_magn
 GATE_INTEGER_BITS = 3
 ONE = 32767  # as a fraction of 15 bits
 
-_MAGNITUDES = np.arange(32769, dtype=np.int64)
+_OfMagnitude = Callable[..., Array]  # takes a magnitude, its integer bits, and the width without the sign
 
 
 def sigmoid(value: Array) -> Array:
     """A fraction of 15 bits, from a 16-bit value with three integer bits. Both are held in int32."""
-    of_magnitude = take(_sigmoid_table(), np.absolute(value)).astype(np.int32)
+    of_magnitude = _sampled(sigmoid_of_magnitude, GATE_INTEGER_BITS, np.absolute(value))
     return np.where(value < 0, ONE - of_magnitude, of_magnitude)
 
 
 def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
     """A fraction of 15 bits, from a 16-bit value with up to six integer bits. Both are held in int32."""
-    of_magnitude = take(_tanh_table(integer_bits), np.absolute(value)).astype(np.int32)
+    of_magnitude = _sampled(tanh_of_magnitude, integer_bits, np.absolute(value))
     return np.where(value < 0, -of_magnitude, of_magnitude)
 
 
 def interpolating_sigmoid(value: Array) -> Array:
     """As `sigmoid`. It is symmetric about one half exactly."""
-    of_magnitude = take(_interpolated_sigmoid_table(), np.absolute(value)).astype(np.int32)
-    return np.where(value < 0, 32768 - of_magnitude, of_magnitude)
+    return interpolated_sigmoid(3 * value)
 
 
 def interpolating_tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
     """As `tanh`. A value with fewer than three integer bits is first rounded to the steps of the interpolation."""
     shift = integer_bits - GATE_INTEGER_BITS
-    value = shift_ties_up(3 * value, -shift) if shift < 0 else value
-    of_magnitude = take(_interpolated_tanh_table(shift), np.absolute(value)).astype(np.int32)
-    return np.where(value < 0, -of_magnitude, of_magnitude)
+    return interpolated_tanh(shift_ties_up(3 * value, -shift) if shift < 0 else value * (3 << shift))
 
 
 def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: float) -> Array:
@@ -60,28 +58,13 @@ def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: flo
     return saturate(rescale(weighted, 4096 * weight_scale), 15).astype(np.int32)
 
 
-@cache
-def _sigmoid_table() -> Array:
-    return _without_flat_tail(sigmoid_of_magnitude(_MAGNITUDES, GATE_INTEGER_BITS, 15))
+def _sampled(function: _OfMagnitude, integer_bits: int, magnitude: Array) -> Array:
+    formula = partial(function, integer_bits=integer_bits, bits=15)
+    return TakeSample(0, formula)(_table(function, integer_bits), magnitude).astype(np.int32)
 
 
 @cache
-def _tanh_table(integer_bits: int) -> Array:
-    return _without_flat_tail(tanh_of_magnitude(_MAGNITUDES, integer_bits, 15))
-
-
-@cache
-def _interpolated_sigmoid_table() -> Array:
-    return _without_flat_tail(interpolated_sigmoid(3 * _MAGNITUDES))
-
-
-@cache
-def _interpolated_tanh_table(shift: int) -> Array:
-    """For magnitudes in steps of 2^(shift - 12). With a negative shift, they are in the interpolation's own steps."""
-    arguments = np.arange((3 << (15 + shift)) + 1) if shift < 0 else _MAGNITUDES * (3 << shift)
-    return _without_flat_tail(interpolated_tanh(arguments))
-
-
-def _without_flat_tail(table: Array) -> Array:
-    """Cut the repeats of the last entry. `take` clamps its index, so reading past the end still gives that entry."""
+def _table(function: _OfMagnitude, integer_bits: int) -> Array:
+    """The repeats of the last entry are cut. An index is clamped, so reading past the end still gives that entry."""
+    table = function(np.arange(32769, dtype=np.int64), integer_bits, 15)
     return table[: np.flatnonzero(table != table[-1])[-1] + 2].astype(np.int16)

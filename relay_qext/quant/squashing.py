@@ -14,14 +14,12 @@ _INTEGER_BITS = 4  # of a fixed-point argument
 
 def interpolated_sigmoid(argument: Array) -> Array:
     """A fraction of 15 bits, from x in steps of 1/12288. Both are held in int32."""
-    of_magnitude = _interpolate(argument, 9, 32767 << 10)
-    return np.where(argument >= 0, of_magnitude + 512, (2**25 + 511) - of_magnitude) >> 10
+    return _interpolate(argument, 9, 32767 << 10, 512, 2**25 + 511) >> 10
 
 
 def interpolated_tanh(argument: Array) -> Array:
-    """As `interpolated_sigmoid`, and from its table, since tanh(x) = 2 * sigmoid(2x) - 1."""
-    of_magnitude = _interpolate(argument, 8, 65535 << 8) - 2**23
-    return np.where(argument >= 0, of_magnitude + 128, 127 - of_magnitude) >> 8
+    """As `interpolated_sigmoid`, and from its samples, since tanh(x) = 2 * sigmoid(2x) - 1."""
+    return _interpolate(argument, 8, 65535 << 8, 128 - 2**23, 127 + 2**23) >> 8
 
 
 def fixed_point_sigmoid(steps: Array, scale: float) -> Array:
@@ -47,14 +45,20 @@ def _fixed_point_argument(steps: Array, scale: float) -> Array:
     return np.where(np.abs(steps) < radius, round_twice(steps, multiplier), np.sign(steps) * np.int64(2**31 - 1))
 
 
-def _interpolate(argument: Array, bits: int, limit: int) -> Array:
-    """sigmoid(|argument| / (24 * 2^bits)) with 16 + bits fraction bits, and `limit` beyond the table."""
-    magnitude = np.maximum(argument, -argument)
+def _interpolate(argument: Array, bits: int, limit: int, positive_base: int, negative_base: int) -> Array:
+    """positive_base + p, or for a negative argument negative_base - p.
+
+    p is sigmoid(|argument| / (24 * 2^bits)) with 16 + bits fraction bits, and `limit` beyond the samples. It is a line
+    c + s * |argument| in each interval. Taking 1 from a negative argument gives v = -1 - |argument|, so that intervals
+    of both signs are found by one shift, and there the result is the line (negative_base - c + s) + s * v.
+    """
     samples = _sigmoid_samples()
-    starts = np.append(samples[:-1] << bits, np.int32(limit))
-    slopes = np.append(np.diff(samples), np.int32(0))
-    index = magnitude >> bits  # `take` clamps it to the last entry
-    return take(starts, index) + take(slopes, index) * (magnitude & ((1 << bits) - 1))
+    slopes = np.append(np.diff(samples), 0).astype(np.int32)
+    intercepts = np.append(samples[:-1] << bits, np.int32(limit)) - slopes * (np.arange(256, dtype=np.int32) << bits)
+    intercepts = np.concatenate([(negative_base - intercepts + slopes)[::-1], positive_base + intercepts])
+    position = argument + (argument >> 31)
+    interval = (position >> bits) + 256  # `take` clamps it
+    return take(intercepts, interval) + take(np.concatenate([slopes[::-1], slopes]), interval) * position
 
 
 def _sigmoid_samples() -> Array:

@@ -7,12 +7,14 @@ from unittest import mock
 import numpy as np
 
 import relay_qext as qext
+from relay_qext.backend import Capability
 from relay_qext.backend.cpu.machines import MACHINES
 from relay_qext.target.parsing import parse_target
 from tests.support.guard_pages import guarded
 from tests.support.oracle import random_inputs, run_reference
 
 CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
+SMALL_TARGET = "llvm -mtriple=thumbv7em-none-eabihf -mcpu=cortex-m4"
 FLOAT_TOLERANCE = 1e-4
 EVERY_SET_NAME = [machine.name for machine in MACHINES]
 SET_NAMES = ["avx512-vnni", "avx512", "avx2"]  # enough for what does not depend on a tile's shape
@@ -92,6 +94,12 @@ def compile_for_set(content, name, arithmetic="reference"):
     tuned_for = replace(machine(name), instructions=instructions)
     with mock.patch("relay_qext.backend.cpu.backend.machine_for", return_value=tuned_for):
         return qext.compile(content, arithmetic=arithmetic)
+
+
+def compile_as_for_small_core(source, arithmetic="reference"):
+    """A model for this machine, from canonical forms and the rewrites that a microcontroller takes."""
+    with mock.patch("relay_qext.backend.cpu.backend.CpuBackend.capabilities", Capability.SMALL_CORE):
+        return qext.compile(source, CANONICAL, arithmetic=arithmetic)
 
 
 def kernel_names(model):

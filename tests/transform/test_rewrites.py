@@ -7,14 +7,21 @@ import pytest
 import tvm
 
 import relay_qext as qext
+from relay_qext.backend import Capability
 from relay_qext.graph import Convolution, Graph, TensorType
 from relay_qext.graph.parser import parse_graph
 from relay_qext.graph.printer import print_graph
 from relay_qext.host.writer import write_module
+from relay_qext.op.recurrent.basic_lstm import BasicLstmCell
 from relay_qext.quant.parameters import Quantization
 from relay_qext.transform import REWRITES, apply_rewrites
+from tests.support.exactness import SMALL_TARGET, compile_as_for_small_core
 
 TARGET = "llvm -mcpu=cascadelake"
+
+
+def target_for(name):
+    return SMALL_TARGET if Capability.SMALL_CORE in REWRITES[name].needs else TARGET
 
 
 def printed(function, shape, dtype="int8"):
@@ -60,6 +67,9 @@ def graph(x: float32[512, 128]):
     largest = Reduce(function='maximum', axes=(1,))(grown)
     return Elementwise(function='subtract')(grown, largest)
 """
+SQUARE_ROOT = printed(lambda x: qext.op.sqrt(x, 0.05, 0, 0.001, 0), (64,), "int16")
+REQUANTIZE = printed(lambda x: qext.op.requantize(x, 0.05, 0, 0.03, 0), (64,), "int16")
+GATES = printed(lambda x: BasicLstmCell()(x * 999, x[:, :8])[0], (2, 32), "int16")
 
 # For each rewrite: a graph, the rewrites that make its input, and a pattern that only its output matches.
 CASES = {
@@ -83,6 +93,9 @@ CASES = {
         "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
     ),
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
+    "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
+    "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
+    "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),
     "RunInStrips": (CENTRED_ROWS, [], r"kernel\('strips of canonical'\)"),
 }
 
@@ -90,8 +103,8 @@ CASES = {
 @pytest.mark.parametrize("name", REWRITES)
 def test_a_rewrite_runs_alone_on_a_printed_graph(name):
     text, before, pattern = CASES[name]
-    assert not re.search(pattern, apply_rewrites(text, before, TARGET, most_values=0))
-    assert re.search(pattern, apply_rewrites(text, [*before, name], TARGET, most_values=0))
+    assert not re.search(pattern, apply_rewrites(text, before, target_for(name), most_values=0))
+    assert re.search(pattern, apply_rewrites(text, [*before, name], target_for(name), most_values=0))
 
 
 @pytest.mark.parametrize("name", REWRITES)
@@ -105,8 +118,9 @@ def test_switching_a_rewrite_off_changes_the_code_and_not_the_result(name):
     code, results = [], []
     for disabled in also_off, [*also_off, f"qext.{name}"]:
         with tvm.transform.PassContext(opt_level=3, disabled_pass=disabled):
-            code.append(str(qext.transform.SelectKernels(TARGET)(module)))
-            results.append(qext.compile(module).run(x)[0])
+            code.append(str(qext.transform.SelectKernels(target_for(name))(module)))
+            build = compile_as_for_small_core if target_for(name) == SMALL_TARGET else qext.compile
+            results.append(build(module).run(x)[0])
     assert code[0] != code[1]
     np.testing.assert_array_equal(*results, strict=True)
 

@@ -26,6 +26,7 @@ from relay_qext.runtime.manifest import MODEL_FUNCTION, MODEL_STEP_FUNCTION, RUN
 from relay_qext.target.parsing import Target
 
 _VECTOR_FEATURES = frozenset({"sse2", "neon", "v"})  # of x86, Arm and RISC-V
+_SMALL_ARCHITECTURES = ("thumb", "armv6m", "armv7m", "armv7em", "armv8m", "armv8.1m", "riscv32")
 _RUNTIME_CALL = re.compile(r"TVMBackend(AllocWorkspace|ParallelLaunch)|= malloc\(")
 
 
@@ -37,6 +38,8 @@ class CpuBackend(Backend):
         super().__init__(target)
         if target.features & _VECTOR_FEATURES:
             self.capabilities |= Capability.VECTOR_UNIT
+        elif target.architecture.startswith(_SMALL_ARCHITECTURES):
+            self.capabilities |= Capability.SMALL_CORE
         if machine := machine_for(target):
             self.machine = machine
             self.capabilities |= Capability.TUNED_KERNELS

@@ -13,7 +13,10 @@ from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
+from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
+from relay_qext.transform.rewrite.large_tables import compute_large_tables
+from relay_qext.transform.rewrite.narrowing import narrow_integers
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from relay_qext.transform.rewrite.strips import run_in_strips
 from relay_qext.transform.rewrite.tabulation import tabulate
@@ -38,6 +41,7 @@ class Rewrite:
 
 
 _NOTHING, _KERNELS, _VECTORS = Capability(0), Capability.TUNED_KERNELS, Capability.VECTOR_UNIT
+_SMALL = Capability.SMALL_CORE
 
 # fmt: off
 REWRITES = {rewrite.name: rewrite for rewrite in (
@@ -49,6 +53,9 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("FuseEpilogues", Stage.PRIMITIVES, _KERNELS, fuse),
     Rewrite("JoinBottlenecks", Stage.PRIMITIVES, _KERNELS | _VECTORS, join_bottlenecks),
     Rewrite("TileTransposes", Stage.PRIMITIVES, _KERNELS | _VECTORS, transpose_in_tiles),
+    Rewrite("ComputeLargeTables", Stage.PRIMITIVES, _SMALL, compute_large_tables),
+    Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
+    Rewrite("NarrowIntegers", Stage.PRIMITIVES, _SMALL, narrow_integers),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
 )}
 # fmt: on
