@@ -46,6 +46,10 @@ class Target:
         return str(self.tvm_target.attrs.get("mtriple") or codegen.llvm_get_system_triple())
 
     @property
+    def has_elf_objects(self) -> bool:
+        return not re.search("apple|darwin|windows|wasm", self.triple)
+
+    @property
     def is_microcontroller(self) -> bool:
         """Whether this is a Cortex-M, or a 32-bit RISC-V core without an operating system."""
         return "mclass" in self.features or (self.architecture == "riscv32" and "linux" not in self.triple)

@@ -13,6 +13,7 @@ from relay_qext.backend.cpu.region import region_entry, region_symbol
 from relay_qext.backend.program import Call, Program
 from relay_qext.backend.standalone.header import write_header
 from relay_qext.backend.standalone.library import StandaloneLibrary
+from relay_qext.backend.standalone.llvm_messages import intercepted
 from relay_qext.backend.standalone.llvm_object import write_object
 from relay_qext.codegen import Builder, Kernel
 from relay_qext.codegen.machine_code import generate_code, object_file
@@ -28,6 +29,8 @@ from relay_qext.target.parsing import Target
 _VECTOR_FEATURES = frozenset({"sse2", "neon", "v"})  # of x86, Arm and RISC-V
 _SMALL_ARCHITECTURES = ("thumb", "armv6m", "armv7m", "armv7em", "armv8m", "armv8.1m", "riscv32")
 _RUNTIME_CALL = re.compile(r"TVMBackend(AllocWorkspace|ParallelLaunch)|= malloc\(")
+# TVM warns of this for Thumb and RISC-V. It uses the width only to align buffers.
+_UNKNOWN_VECTOR_WIDTH = r".*Set native vector bits to be .*"
 
 
 class CpuBackend(Backend):
@@ -92,7 +95,8 @@ class CpuBackend(Backend):
 
     def standalone_source(self, functions: Any, dump: Dump) -> str:
         """The kernels and the entry as text, in the language from which `standalone_library` makes the object."""
-        return str(statements.source_of(self._machine_code(functions, dump), "ll"))
+        with intercepted(_UNKNOWN_VECTOR_WIDTH):
+            return str(statements.source_of(self._machine_code(functions, dump), "ll"))
 
     def standalone_library(self, source: str, program: Program, request: StandaloneRequest) -> StandaloneLibrary:
         name = request.name

@@ -1,5 +1,6 @@
 """The source of a standalone library for the `c` target, and the object that a C compiler makes of it."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import ALIGNMENT, RUN_FUNCTION
 
 _FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections", "-fstack-usage")
+_BARE_METAL = re.compile(r"-none-eabi|^riscv32.*-elf|^riscv64-unknown-elf")
 
 
 def write_source(name: str, code: str, program: Program) -> str:
@@ -43,20 +45,22 @@ def compile_source(
     name: str, files: dict[str, bytes], program: Program, compiler: list[str], options: str | Sequence[str]
 ) -> tuple[bytes, int | None]:
     """The object, and an upper bound on its stack. With link-time optimization there are no frames yet, so no bound."""
+    command = [*compiler, *_FLAGS, *split_options(options)]
     with scratch_folder() as folder:
         for file, content in files.items():
             (folder / file).write_bytes(content)
         source, result = folder / f"{name}.c", folder / f"{name}.o"
-        command = [*compiler, *_FLAGS, *split_options(options), "-c", str(source), "-o", str(result)]
-        run_compiler(command, f"compile {source.name}")
+        run_compiler([*command, "-c", str(source), "-o", str(result)], f"compile {source.name}")
         content, usage = result.read_bytes(), result.with_suffix(".su")
         frames = usage.read_text().splitlines() if usage.exists() else []
     if not frames:
         return content, None
-    return content, _own_stack(frames, program) + stack.allowance(content, is_microcontroller=False)
+    is_bare = bool(_BARE_METAL.search(run_compiler([*command, "-dumpmachine"], "name its target")))
+    slack = ALIGNMENT if is_bare else stack.HOSTED_FRAME_SLACK
+    return content, _own_stack(frames, program, slack) + stack.allowance(content, is_bare)
 
 
-def _own_stack(frames: list[str], program: Program) -> int:
+def _own_stack(frames: list[str], program: Program, slack: int) -> int:
     """No kernel calls another, so a chain of calls holds at most one of them, and each other function at most once.
 
     A line of `frames` is `file:line:column:function`, a tab and the size. GCC may split off a `function.part`.
@@ -64,7 +68,7 @@ def _own_stack(frames: list[str], program: Program) -> int:
     sizes: Counter[str] = Counter()
     for line in frames:
         place, size, _ = line.rsplit("\t", 2)
-        sizes[place.rpartition(":")[2].partition(".")[0]] += int(size) + stack.HOSTED_FRAME_SLACK
+        sizes[place.rpartition(":")[2].partition(".")[0]] += int(size) + slack
     kernels = {f"tir_{step.function}" for step in program.steps if isinstance(step, Call)}
     largest_kernel = max((sizes.pop(kernel, 0) for kernel in kernels), default=0)
     return largest_kernel + sizes.total()

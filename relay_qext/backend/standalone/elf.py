@@ -30,7 +30,7 @@ class ElfFile:
         self._content = content
         self._class, self._byte_order = content[4], "<" if content[5] == 1 else ">"
         start, stride, count, names = struct.unpack_from(self._byte_order + _HEADERS[self._class], content)
-        self._places = range(start, start + count * stride, stride)
+        self._stride, self._places = stride, range(start, start + count * stride, stride)
         layout = self._byte_order + _SECTIONS[self._class]
         self._sections = [_Section(*struct.unpack_from(layout, content, place)) for place in self._places]
         self._names = self._sections[names]
@@ -50,6 +50,14 @@ class ElfFile:
             for name, section in struct.iter_unpack(layout, self._content[table.offset : table.offset + table.size])
             if name and not section
         )
+
+    def without_section(self, name: str) -> bytes:
+        """A header of zeros is one that linkers skip, so no section's number changes."""
+        content = bytearray(self._content)
+        for place, section in zip(self._places, self._sections, strict=True):
+            if self._string(self._names, section.name) == name:
+                content[place : place + self._stride] = bytes(self._stride)
+        return bytes(content)
 
     def _string(self, table: _Section, offset: int) -> str:
         start = table.offset + offset

@@ -14,13 +14,15 @@ from relay_qext.runtime.manifest import ALIGNMENT, RUN_FUNCTION, STEP_FUNCTION, 
 _COPY = "llvm.memcpy.p0i8.p0i8.i32"
 
 
+def write_constants(name: str, program: Program) -> str:
+    escapes = np.array([f"\\{byte:02X}" for byte in range(256)], "S3")[program.constants].tobytes().decode()
+    return f'@{name}_constants = internal constant [{program.constants.size} x i8] c"{escapes}", align {ALIGNMENT}'
+
+
 def write_interface(name: str, program: Program, has_steps: bool) -> str:
     """With `has_steps` there is also `<name>_step(arena, &index)`, which runs one step, for profiling."""
-    array = f"[{program.constants.size} x i8]"
-    escapes = np.array([f"\\{byte:02X}" for byte in range(256)], "S3")[program.constants].tobytes().decode()
-    constants = f"bitcast ({array}* @{name}_constants to i8*)"
+    constants = f"bitcast ([{program.constants.size} x i8]* @{name}_constants to i8*)"
     lines = [
-        f'@{name}_constants = internal constant {array} c"{escapes}", align {ALIGNMENT}',
         f"declare void @{_COPY}(i8*, i8*, i32, i1)",
         *_reset(name, program, constants),
         *_invoke(name, program, constants),

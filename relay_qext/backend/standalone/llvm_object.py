@@ -3,91 +3,88 @@
 TIR can say neither that a symbol is local nor in which section it lies, so both are settled in the IR's text.
 """
 
-import os
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import tvm
 
 from relay_qext.backend.program import Program
-from relay_qext.backend.standalone import stack
-from relay_qext.backend.standalone.llvm_interface import write_interface
+from relay_qext.backend.standalone import bare_metal, llvm_text, stack
+from relay_qext.backend.standalone.llvm_interface import write_constants, write_interface
+from relay_qext.backend.standalone.llvm_messages import intercepted
 from relay_qext.host.dialect import statements
 from relay_qext.runtime.files import scratch_folder
 from relay_qext.runtime.manifest import RUN_FUNCTION, STEP_FUNCTION
 from relay_qext.target.parsing import Target
 
-_SYMBOL = r'@"[^"]+"|@[\w.$]+'
-_DEFINITION = re.compile(rf"^define [^@\n]*({_SYMBOL})\(.*?^}}\n", re.MULTILINE | re.DOTALL)
-_LINKAGE = re.compile(r"^define (?:(?:private|internal|weak|dso_local|dllexport) )*")
-# Where a definition's attributes end, and its section if it has one.
-_END_OF_ATTRIBUTES = re.compile(r'( section "[^"]*")?((?: align \d+)?(?: !\w+ !\d+)* \{\n)')
-_HALF_HELPERS = {"@__truncsfhf2", "@__extendhfsf2"}
+# LLVM itself emits the calls of these, so the IR shows none.
+_HALF_HELPERS = {"__truncsfhf2", "__extendhfsf2"}
+_IMPLICIT_CALLEES = {*_HALF_HELPERS, "memmove"}
 
-# With this attribute, LLVM states the size of every frame in a warning. TVM offers no other way to learn them.
-_REPORT_FRAME = '"warn-stack-size"="0"'
-_FRAME_REPORT = re.compile(rb"^warning: .*stack frame size \((\d+)\) exceeds limit .*'(.*)'\n", re.MULTILINE)
-_STANDARD_ERROR, _STANDARD_ERROR_LOCK = 2, threading.Lock()
+# `nounwind` keeps the C++ unwinder out of the user's program. With the other attribute, LLVM states the size of every
+# frame in a warning; TVM offers no other way to learn them.
+_ATTRIBUTES = 'nounwind "warn-stack-size"="0"'
+_FRAME_REPORT = r"warning: .*stack frame size \((\d+)\) exceeds limit .*'(.*)'"
 
 
 def write_object(name: str, code: str, program: Program, target: Target) -> tuple[bytes, int]:
     """The object, and an upper bound on its stack."""
-    code = _made_local(code) + write_interface(name, program, has_steps=f"@{STEP_FUNCTION}(" in code)
-    code = _DEFINITION.sub(lambda match: _with_attributes(match[0], f"nounwind {_REPORT_FRAME}"), code)
-    with scratch_folder(room=2 * len(code)) as folder:  # for the text, and for the object, which is shorter
-        source, result = folder / "library.ll", folder / "library.o"
-        source.write_text(code)
-        with _reported_frames(folder / "warnings") as frames:
-            statements.write_object(tvm.runtime.load_module(str(source)), result)
-        content = result.read_bytes()
+    code = _made_local(code)
+    code += write_interface(name, program, has_steps=f"@{STEP_FUNCTION}(" in code)
+    if target.is_microcontroller:
+        code = bare_metal.for_microcontroller(code, target)
+    code = llvm_text.edit_definitions(code, lambda _, text: llvm_text.with_attributes(text, _ATTRIBUTES))
+    constants = write_constants(name, program)
+    if target.has_elf_objects:
+        code = llvm_text.edit_definitions(code, lambda function, text: _in_own_section(name, function, text))
+        constants += f', section ".rodata.{name}_constants"'
+
+    may_suit_any_abi = "mclass" in target.features
+    content, frames = _generate(f"{code}{constants}\n{bare_metal.ANY_FLOAT_ABI if may_suit_any_abi else ''}")
+    if may_suit_any_abi and bare_metal.depends_on_float_abi(content):  # only the object shows that
+        content, frames = _generate(f"{code}{constants}\n")
+    if target.is_microcontroller:
+        content = bare_metal.without_stack_note(content)
     return content, _own_stack(code, frames, target) + stack.allowance(content, target.is_microcontroller)
 
 
 def _made_local(code: str) -> str:
     """Give every function internal linkage, and drop those that nothing calls, such as inlined kernels.
 
-    LLVM itself emits calls to TVM's float16 helpers, so they stay if the code uses `half`. They are made internal
-    too, or they would replace the C compiler's own helpers in the user's program.
+    TVM's float16 helpers stay if the code uses `half`. They are made internal too, or they would replace the C
+    compiler's own helpers in the user's program.
     """
-    definitions = {match[1]: match[0] for match in _DEFINITION.finditer(code)}
-    bodies = "".join(text.partition("\n")[2] for symbol, text in definitions.items() if symbol not in _HALF_HELPERS)
-    used = {f"@{RUN_FUNCTION}", f"@{STEP_FUNCTION}", *re.findall(_SYMBOL, bodies)}
+    bodies = "".join(body for function, body in llvm_text.bodies(code).items() if function not in _HALF_HELPERS)
+    used = {RUN_FUNCTION, STEP_FUNCTION, *llvm_text.symbols_in(bodies)}
     if re.search(r"\bhalf\b", bodies):
         used |= _HALF_HELPERS
-    return _DEFINITION.sub(lambda match: _LINKAGE.sub("define internal ", match[0]) if match[1] in used else "", code)
+    return llvm_text.edit_definitions(code, lambda name, text: llvm_text.made_internal(text) if name in used else "")
 
 
-def _with_attributes(definition: str, attributes: str) -> str:
-    return _END_OF_ATTRIBUTES.sub(lambda end: f" {attributes}{end[2]}", definition, count=1)
+def _in_own_section(library: str, function: str, definition: str) -> str:
+    """So that `--gc-sections` drops what the program does not call. The kernels are needed all or none."""
+    part = f"{library}_kernels" if definition.startswith("define internal") else function
+    return llvm_text.in_section(definition, f".text.{part}")
 
 
-@contextmanager
-def _reported_frames(log: Path) -> Iterator[dict[str, int]]:
-    """Yields a dictionary, which receives the frames that LLVM reports in the block. Other output is passed on."""
-    frames: dict[str, int] = {}
-    with _STANDARD_ERROR_LOCK, log.open("wb") as file, open(os.dup(_STANDARD_ERROR), "wb") as original:
-        os.dup2(file.fileno(), _STANDARD_ERROR)
-        try:
-            yield frames
-        finally:
-            os.dup2(original.fileno(), _STANDARD_ERROR)
-            printed = log.read_bytes()
-            frames |= {function.decode(): int(size) for size, function in _FRAME_REPORT.findall(printed)}
-            original.write(_FRAME_REPORT.sub(b"", printed))
+def _generate(code: str) -> tuple[bytes, dict[str, int]]:
+    """The object, and the size of the frame of each function that has one."""
+    with scratch_folder(room=2 * len(code)) as folder:  # for the text, and for the object, which is shorter
+        source, result = folder / "library.ll", folder / "library.o"
+        source.write_text(code)
+        with intercepted(_FRAME_REPORT) as reports:
+            statements.write_object(tvm.runtime.load_module(str(source)), result)
+        assert reports, "the entry calls other functions, so LLVM must have reported its frame"
+        return result.read_bytes(), {report[2]: int(report[1]) for report in reports}
 
 
 def _own_stack(code: str, reported: dict[str, int], target: Target) -> int:
-    """A function without a frame is not reported. One that realigns the stack may lose that much more."""
-    assert reported, "the entry calls other functions, so LLVM must have reported its frame"
-    bodies = {match[1]: match[0].partition("\n")[2] for match in _DEFINITION.finditer(code)}
+    """A function that realigns the stack for its buffers may lose that much more than its frame."""
+    bodies = llvm_text.bodies(code)
     frames, callees = {}, {}
-    for symbol, body in bodies.items():
+    for function, body in bodies.items():
         alignment = max(map(int, re.findall(r"= alloca .*?align (\d+)", body)), default=0)
         slack = alignment if target.is_microcontroller else alignment + stack.HOSTED_FRAME_SLACK
-        frames[symbol] = reported.get(symbol.strip('@"'), 0) + slack
-        implicit = _HALF_HELPERS if symbol not in _HALF_HELPERS else ()
-        callees[symbol] = bodies.keys() & {*re.findall(_SYMBOL, body), *implicit}
+        frames[function] = reported.get(function, 0) + slack
+        called = () if function in _IMPLICIT_CALLEES else (*llvm_text.symbols_in(body), *_IMPLICIT_CALLEES)
+        callees[function] = bodies.keys() & called
     return stack.deepest_chain(frames, callees)

@@ -4,11 +4,15 @@ import argparse
 import difflib
 import os
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relay_qext.driver.cli import executors, flags
-from relay_qext.driver.cli.terminal import print_note, progress_line
+from relay_qext.driver.cli.terminal import print_note, print_result, progress_line
 from relay_qext.errors import ArchiveError, Error, UnsupportedError
+from relay_qext.graph.names import printable
+
+if TYPE_CHECKING:
+    from relay_qext.backend.standalone.library import StandaloneLibrary
 
 SUMMARY = "compile a TFLite model into an archive"
 
@@ -87,6 +91,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.runtime.files import write_atomically
 
     # A compile can take a minute, so first find the mistakes that would only show at its end.
+    if not is_standalone and backend_for(target).target.is_microcontroller:
+        raise UnsupportedError("a microcontroller cannot load an archive; add -f standalone for a header and an object")
     if arguments.cross_compiler or (backend_for(target).needs_c_compiler and not is_standalone):
         find_compiler(arguments.cross_compiler)
     _check_destination(arguments.output, path)
@@ -120,7 +126,18 @@ def execute(arguments: argparse.Namespace) -> int:
     for dump_format, text in dumps.items():
         with write_atomically(f"{arguments.output}.{dump_format}") as file:
             file.write(text.encode())
+    if is_standalone:
+        writes_to_standard_output = os.path.realpath(arguments.output) == os.path.realpath("/dev/stdout")
+        for line in _footprint(library):
+            (print_note if writes_to_standard_output else print_result)(line)
     return 0
+
+
+def _footprint(library: "StandaloneLibrary") -> list[str]:
+    peak = library.program.peak_layer
+    lines = [f"flash: {library.flash_bytes:,} bytes"]
+    lines += [f"arena: {library.arena_bytes:,} bytes" + (f", at its peak in {printable(peak)}" if peak else "")]
+    return lines + ([] if library.stack_bytes is None else [f"stack: at most {library.stack_bytes:,} bytes"])
 
 
 def _take_swallowed_file(arguments: argparse.Namespace) -> str:

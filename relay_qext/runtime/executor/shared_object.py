@@ -81,8 +81,8 @@ def split_options(options: str | Sequence[str] | None) -> list[str]:
     return _split(options) if isinstance(options, str) else list(options or ())
 
 
-def run_compiler(command: list[str], job: str) -> None:
-    """`job` completes the error message "<compiler> could not ..."."""
+def run_compiler(command: list[str], job: str) -> str:
+    """Returns what it prints. `job` completes the error message "<compiler> could not ..."."""
     import subprocess  # slow to import, and loading a linked model does not need it
 
     try:
@@ -92,6 +92,7 @@ def run_compiler(command: list[str], job: str) -> None:
     if result.returncode:
         complaint = (result.stderr or result.stdout).strip().splitlines()[:_QUOTED_LINES]
         raise TargetError("\n".join([f"{command[0]} could not {job}", *complaint]))
+    return result.stdout
 
 
 def _split(words: str) -> list[str]:
