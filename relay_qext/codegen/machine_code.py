@@ -11,7 +11,7 @@ from relay_qext.runtime.files import scratch_folder
 
 def generate_code(module: Any, target: Any) -> Any:
     """Hand flat TIR to the code generator, through only the passes that it cannot do without."""
-    module = statements.ready_for_code_generation(module)
+    module = _with_common_aliasing(statements.ready_for_code_generation(module))
     transform = statements.nodes.transform
     for step in (
         transform.BindTarget(target.with_host(target)),
@@ -21,6 +21,14 @@ def generate_code(module: Any, target: Any) -> Any:
     ):
         module = step(module)
     return tvm.get_global_func("target.build.llvm")(module, target)
+
+
+def _with_common_aliasing(module: Any) -> Any:
+    """TVM applies one function's `noalias` to the whole module. So if one has overlapping pointers, none may say it."""
+    key, functions = statements.NO_ALIAS, dict(module.functions.items())
+    if all(function.attrs.get(key, True) for function in functions.values()):
+        return module
+    return tvm.IRModule({name: function.with_attr(key, False) for name, function in functions.items()})
 
 
 def object_file(library: Any) -> bytes:

@@ -216,6 +216,8 @@ class Qnn(Protocol):
 class Statements(Protocol):
     """Builds TIR statements and functions, and generates code from them."""
 
+    NO_ALIAS: str  # the attribute of a function whose pointers do not alias
+
     @property
     def nodes(self) -> Any:
         """TVM's module of TIR nodes, for those that both hosts construct alike."""

@@ -95,11 +95,17 @@ def test_layers_that_trail_their_operands_need_little_more_than_their_tensors(in
     assert size <= most
 
 
-def test_llvm_is_not_told_that_overlapping_parameters_are_distinct():
+@pytest.mark.parametrize("caller", ["a", "z"])
+def test_llvm_is_not_told_that_overlapping_parameters_are_distinct(caller):
     builder = Builder()
     operand, result = (builder.parameter(name, "int8", may_overlap=True) for name in ("operand", "result"))
     result.store(operand.load() + 1)
     (result + 1).store(operand.load())  # which the first store may have changed
-    function = builder.function().with_attr({"global_symbol": "twice", "calling_conv": 1})
-    library = generate_code(tvm.IRModule({"twice": function}), parse_target("llvm").tvm_target)
-    assert len(re.findall(r"= load i8", statements.source_of(library, "ll"))) == 2
+    entry, twice = Builder(), tvm.ir.GlobalVar("twice")
+    entry.append(statements.call(twice, [entry.parameter(name, "int8").address() for name in ("first", "second")]))
+    functions = {
+        twice: builder.function(),
+        caller: entry.function().with_attr({"global_symbol": caller, "calling_conv": 1}),
+    }
+    library = generate_code(tvm.IRModule(functions), parse_target("llvm").tvm_target)
+    assert re.search(r'!"tvm-alias"', statements.source_of(library, "ll"))

@@ -14,6 +14,8 @@ nodes = tirx
 structural_hash = tvm_ffi.structural_hash
 structural_equal = tvm_ffi.structural_equal
 
+NO_ALIAS = "tirx.noalias"
+
 _UNBOUNDED = 2**31 - 1  # the length declared for a buffer whose real length is unknown
 _CPU_DEVICE_TYPE = 1  # DLPack's kDLCPU
 
@@ -71,7 +73,7 @@ def private_function(parameters: Sequence[Any], body: Any, aliases: Sequence[Any
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), body)
     function = tirx.PrimFunc(list(parameters), sequence([*aliases, scope]), tvm.ir.PrimType("int32"))
-    return function.with_attr("tirx.noalias", not aliases)
+    return function.with_attr(NO_ALIAS, not aliases)
 
 
 def on_cpu(body: Any) -> Any:

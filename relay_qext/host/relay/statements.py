@@ -17,6 +17,8 @@ from relay_qext.graph import TensorType
 nodes = tir
 structural_hash = tvm.ir.structural_hash
 
+NO_ALIAS = "tir.noalias"
+
 _UNBOUNDED = 2**31 - 1  # the length declared for a buffer whose real length is unknown
 _CPU_DEVICE_TYPE = 1  # DLPack's kDLCPU
 _C_PACKED_FUNCTION = 1  # the calling convention of a function that MakePackedAPI leaves alone
@@ -88,7 +90,7 @@ def private_function(parameters: Sequence[Any], body: Any, aliases: Sequence[Any
     """The compute scope is what keeps LLVM from inlining the body, and tells it that the pointers do not alias."""
     scope = tir.AttrStmt(tir.const(0), "compute_scope", tir.StringImm("kernel"), body)
     function = tir.PrimFunc(list(parameters), sequence([*aliases, scope]), tvm.ir.PrimType("int32"))
-    return function.with_attr("tir.noalias", not aliases)
+    return function.with_attr(NO_ALIAS, not aliases)
 
 
 def on_cpu(body: Any) -> Any:
