@@ -5,18 +5,9 @@ from tvm.target import codegen
 
 from tests.support.cases import draw
 from tests.support.cross import Platform
+from tests.support.documentation import ROOT
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
 
-# The vector table, and the FPU switched on before the C library starts.
-_CORTEX_M_START = """
-extern void _start(void);
-static void on_reset(void) {
-    *(volatile unsigned *)0xE000ED88 |= 0xF << 20;
-    __asm__ volatile("dsb; isb");
-    _start();
-}
-__attribute__((section(".vectors"), used)) void *const vectors[] = {(void *)0x20400000, (void *)on_reset};
-"""
 STRICT_C = (
     "cc -std=c11 -O2 -march=native -ffp-contract=fast -Wall -Wextra -Wpedantic -Werror "
     "-fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"
@@ -28,7 +19,7 @@ def _cortex_m(cpu, unit, board):
         f"llvm -mtriple=thumbv7em-none-eabihf -mcpu={cpu}",
         f"arm-none-eabi-gcc -mcpu={cpu} -mfloat-abi=hard -mfpu={unit}",
         f"qemu-system-arm -M {board} -display none -serial none -monitor none -semihosting -kernel",
-        _CORTEX_M_START,
+        (ROOT / "examples/firmware/startup.c").read_text(),
         "--specs=rdimon.specs -Wl,--section-start=.vectors=0",
     )
 

@@ -76,6 +76,43 @@ def test_all_that_changes_is_in_the_arena(tmp_path, target):
     execute("./main", tmp_path)
 
 
+# Runs the model in place on a stack of its own, and prints the outputs and how much of that stack has changed.
+IN_PLACE = """
+#include <stdio.h>
+#include <string.h>
+#include <ucontext.h>
+#include "net.h"
+static _Alignas(64) char arena[NET_ARENA_BYTES], stack[1 << 20];
+static int status;
+static void invoke(void) { status = net_invoke(arena); }
+int main(void) {
+    ucontext_t caller, callee;
+    size_t untouched = 0;
+    if (!fread(arena + NET_INPUT_0_OFFSET, NET_INPUT_0_BYTES, 1, fopen("input", "rb")) || getcontext(&callee)) return 1;
+    callee.uc_stack = (stack_t){.ss_sp = memset(stack, 'x', sizeof stack), .ss_size = sizeof stack};
+    callee.uc_link = &caller;
+    makecontext(&callee, invoke, 0);
+    swapcontext(&caller, &callee);
+    while (stack[untouched] == 'x') untouched++;
+    printf("%zu %d", sizeof stack - untouched, NET_STACK_BYTES);
+    for (int i = 0; i < NET_OUTPUT_0_SIZE; i++) printf(" %d", (NET_OUTPUT_0_TYPE)arena[NET_OUTPUT_0_OFFSET + i]);
+    return status || net_invoke(arena + 8) != 1;
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["llvm -mcpu=native", "c"])
+def test_invoke_works_in_the_arena_and_within_its_stack(tmp_path, target):
+    content, image = tiny_models.convolution(), tiny_models.noise((1, 5, 4, 3))
+    unpack(content, tmp_path, "--target", target)
+    image.tofile(tmp_path / "input")
+    (tmp_path / "main.c").write_text(IN_PLACE)
+    execute("cc main.c net.o -lm -o main", tmp_path)
+    used, bound, *outputs = map(int, execute("./main", tmp_path).split())
+    assert outputs == tiny_models.expected(content, image)[0].ravel().tolist()
+    assert 0 < used <= bound
+
+
 def test_the_header_describes_each_tensor(tmp_path):
     x = Tensor("int16", (2, 3), 1 / 3, name='a "b"\\??/\né')
     unpack(serialize(Op("QUANTIZE", [x], Tensor("int8", (2, 3), 0.7, -5))), tmp_path)

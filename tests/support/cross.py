@@ -5,6 +5,7 @@ results = arm.run(content, feeds)        # a list of outputs for each feed
 arm.assert_exact({"name": content})      # many models in one program, against the interpreter
 """
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,9 +16,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from relay_qext.backend.standalone.emulator import board_for
 from relay_qext.backend.standalone.header import byte_count
 from relay_qext.driver.compiler import CompileOptions
 from relay_qext.driver.standalone import compile_standalone
+from relay_qext.errors import TargetError
+from relay_qext.target.parsing import parse_target
 from tests.support.exactness import assert_same, seeded_feeds
 from tests.support.oracle import run_reference
 
@@ -111,6 +115,18 @@ class Platform:
             except AssertionError as error:
                 wrong[name] = str(error)
         assert not wrong, f"{list(wrong)} differ on {self.target}: {next(iter(wrong.values()))}"
+
+
+def required_board(target):
+    """Skips the test if a tool is missing, or if this TVM's LLVM lacks the target's architecture."""
+    try:
+        board = board_for(parse_target(target))
+        board.require()
+    except TargetError as error:
+        if not re.search("on the PATH|cannot generate code", str(error)):
+            raise
+        pytest.skip(str(error))
+    return board
 
 
 def execute(command, folder):
