@@ -45,7 +45,7 @@ def test_shell_examples_run(example, folder, capsys):
     for program, *words in commands(example):
         if program == "tvmc":
             status, complaint = main(words), capsys.readouterr().err
-            if re.search("needs pyopencl|cannot open an OpenCL device", complaint):
+            if re.search("needs pyopencl|cannot open an OpenCL device|running on an emulated", complaint):
                 pytest.skip(complaint)
             assert status == 0, complaint
         else:  # make would set up an environment and run these tests again

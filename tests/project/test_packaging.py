@@ -35,7 +35,7 @@ def test_the_wheel_holds_the_whole_package(wheel):
     sources = {
         path.relative_to(CHECKOUT).as_posix()
         for path in CHECKOUT.glob("relay_qext/**/*")
-        if path.suffix in (".py", ".cuh", ".c", ".h")
+        if path.suffix in (".py", ".cuh", ".c", ".h", ".ll")
     }
     with zipfile.ZipFile(wheel) as contents:
         assert {name for name in contents.namelist() if ".dist-info/" not in name} == {*sources, "relay_qext/py.typed"}
