@@ -17,6 +17,7 @@ LIMITS = {
     "MAX_CONSTANT_BYTES": "Bytes in all constants, once expanded, and again in all that are computed from them",
     "MAX_TENSOR_BYTES": "Bytes in one tensor",
     "MAX_BROADCAST_CONSTANT": "Elements in a constant that is computed by broadcasting smaller ones",
+    "MAX_COMPRESSED_VALUES": "Elements in a compressed constant",
     "MAX_RANK": "Dimensions of a tensor",
     "MAX_TENSORS": "Tensors",
     "MAX_OPERATORS": "Operators",
@@ -64,10 +65,23 @@ may hold any of them.
 | Operand | A blockwise, int2, uint4 or float8 tensor, for an operator that has no kernel for it |
 | Any table but those of signatures and metadata | A field newer than the schema |
 
-A file whose weights are compressed for TFLite Micro (`COMPRESSION_METADATA`) is refused whole.
-
 A file gives each free dimension the size 1. If a layer does not fit that, as when a filter is longer than its input,
 the error names the input that needs `--input-shapes`.
+
+## TFLite Micro's own operators
+
+`CIRCULAR_BUFFER`, `TFLM_DECODE` and the `Signal` operators exist only in TFLite Micro, so a file with one of them
+[takes its arithmetic by default](arithmetic.md#which-arithmetic). Their integer forms use no floating point.
+
+What an operator keeps between runs, such as a framer's samples or the noise of a spectral subtraction, is part of the
+model's state, and `reset` clears it. Values that TFLite Micro leaves unwritten start as 0.
+
+A circular buffer with a `cycles_max` above 1 lets the layers after it run only once in that many runs. TFLite Micro
+ends the other runs early, with a status of its own. Here they succeed and take as long as any other: later layers keep
+their state, and their outputs repeat. Without options, `cycles_max` is 1 for 5, 13 or 25 slots, and otherwise 2.
+
+Compressed constants are expanded when the file is converted, both those of `TFLM_DECODE` and those that
+`COMPRESSION_METADATA` lists.
 
 ## Blockwise weights
 

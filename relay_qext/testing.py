@@ -9,7 +9,7 @@ from relay_qext.frontend.reader.source import ModelSource
 __all__ = ["assert_matches"]
 
 
-def assert_matches(source: ModelSource, target: Any = None, *, arithmetic: str = "reference", **options: Any) -> Report:
+def assert_matches(source: ModelSource, target: Any = None, *, arithmetic: str | None = None, **options: Any) -> Report:
     """Fail unless the compiled model equals the runtime of `arithmetic`, naming the first layer that differs.
 
     `options` are those of `verify`. A model that the runtime cannot run fails too, since nothing was compared.
@@ -18,5 +18,5 @@ def assert_matches(source: ModelSource, target: Any = None, *, arithmetic: str =
     report = verify(source, target, arithmetic=arithmetic, **options)
     if not report.ok:
         name = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
-        raise AssertionError(f"{name} does not match the arithmetic {arithmetic!r}: {report}")
+        raise AssertionError(f"{name} does not match the arithmetic {report.arithmetic!r}: {report}")
     return report

@@ -10,7 +10,7 @@ from relay_qext import transform
 from relay_qext.backend import backend_for
 from relay_qext.driver.disabled_passes import check_required_passes
 from relay_qext.errors import InputError
-from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic, arithmetic_named
+from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_for, arithmetic_named
 from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
@@ -34,11 +34,7 @@ class CompileOptions:
     progress: Progress | None = None
     dump: Callable[[str, str], None] | None = None  # called with one of `dump_formats`, and the code in it
     dump_formats: tuple[str, ...] = ()
-    arithmetic: str | None = None  # by default the reference for a file, and for an IRModule its own
-
-    @property
-    def file_arithmetic(self) -> Arithmetic:
-        return REFERENCE if self.arithmetic is None else arithmetic_named(self.arithmetic)
+    arithmetic: str | None = None  # by default what `arithmetic_for` gives a file, and for an IRModule its own
 
     def offer_code(self, languages: Sequence[str], text: Callable[[str], str]) -> None:
         """Dump `text(language)` for each of `languages` that is among the `dump_formats`."""
@@ -64,8 +60,9 @@ def compile(
     """Compile a TFLite model, as a path or bytes, or an IRModule of the host. The default target is this CPU.
 
     `shape_dict` gives inputs new shapes, and `signature` selects a subgraph by its signature's key.
-    `arithmetic` says whose bytes to give: "reference", the default, "xnnpack" or "micro". An IRModule keeps the one
-    that it was converted with. `num_threads` is as for `load`.
+    `arithmetic` says whose bytes to give: "reference", "xnnpack" or "micro". The default is "reference", or "micro" for
+    a file that only TFLite Micro runs. An IRModule keeps the one that it was converted with. `num_threads` is as for
+    `load`.
     """
     threads = checked_thread_count(num_threads)
     model = compile_with(source, CompileOptions(target, shape_dict, signature, arithmetic=arithmetic))
@@ -102,12 +99,12 @@ def prepare_module(source: Any, options: CompileOptions) -> Module:
 def _as_module(source: Any, options: CompileOptions) -> Module:
     if not isinstance(source, tvm.IRModule):
         model = read_model(source)
-        shapes, arithmetic = options.shape_dict, options.file_arithmetic
+        shapes, arithmetic = options.shape_dict, arithmetic_for(model, options.arithmetic)
         return write_module(convert_file(model, shapes, None, options.signature, options.inner_tensors, arithmetic))
     if options.shape_dict or options.signature:
         raise InputError("shape_dict and signature apply to a TFLite file, not to an IRModule")
     if options.arithmetic is not None:
-        _check_arithmetic(source, options.file_arithmetic.name)
+        _check_arithmetic(source, arithmetic_named(options.arithmetic).name)
     return source
 
 

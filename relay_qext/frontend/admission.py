@@ -10,7 +10,6 @@ from relay_qext.frontend.table import BUILTIN_TABLE, Entry, find_entry
 _PROCESSED = {
     "edgetpu-custom-op": "compiled for the Edge TPU",
     "ethos-u": "compiled for Ethos-U",
-    "TFLM_DECODE": "compressed for TFLite Micro",
 }
 # Once read, these look like ordinary int8 or uint8. So a converter gets them only if it asks for them.
 _DISGUISED_FORMATS = ("blockwise", "int2", "uint4", "float8_e4m3fn", "float8_e5m2")

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import InputError, UnsupportedError
 from relay_qext.frontend.admission import check_tensor
-from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic, arithmetic_named
+from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic, arithmetic_for
 from relay_qext.frontend.exposure import ExposingConversion, Exposure
 from relay_qext.frontend.reader import ModelSource, read_model
 from relay_qext.frontend.reader.limits import MAX_TENSOR_BYTES
@@ -30,14 +30,15 @@ def from_tflite(
     dtype_dict: Mapping[str, str] | None = None,
     *,
     signature: str | None = None,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
 ) -> tuple[Module, dict[str, NDArray[Any]]]:
     """Convert a path, bytes or `tflite.Model` into the host's IRModule, with the weights as constants.
 
     State tensors are trailing inputs and outputs of `main`, and the returned dictionary holds their first values.
     `shape_dict` gives inputs new shapes. `dtype_dict` may only repeat the file's types.
     """
-    graph = convert_file(read_model(source), shape_dict, dtype_dict, signature, None, arithmetic_named(arithmetic))
+    model = read_model(source)
+    graph = convert_file(model, shape_dict, dtype_dict, signature, None, arithmetic_for(model, arithmetic))
     interface = Interface.of(graph)
     initial = zip(interface.states, interface.initial_values, strict=True)
     return write_module(nan_safe(graph)), {name_in_module(state.name): value.copy() for state, value in initial}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from relay_qext.backend import backend_for
-from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
+from relay_qext.frontend.arithmetic import arithmetic_named
 from relay_qext.frontend.converter import from_tflite
 from relay_qext.host.dialect import entry_points
 from relay_qext.transform.interface import recorded_output_names
@@ -14,7 +14,7 @@ from relay_qext.transform.partition import partition_for_build
 
 # What `install` replaced: the module, the attribute's name, and its original value.
 _originals: list[tuple[Any, str, Any]] = []
-_arithmetic = REFERENCE
+_arithmetic: str | None = None
 
 
 def install(*, arithmetic: str | None = None) -> None:
@@ -22,11 +22,11 @@ def install(*, arithmetic: str | None = None) -> None:
 
     They keep their signatures and what they return. The stock converter still runs for a call that brings its own
     `op_converter`, and through a name that was bound earlier by `from ... import from_tflite`. A second call changes
-    nothing but the arithmetic, if it names one. That starts as "reference".
+    nothing but the arithmetic, if it names one. Until then, each file gets its default.
     """
     global _arithmetic
     if arithmetic is not None:
-        _arithmetic = arithmetic_named(arithmetic)
+        _arithmetic = arithmetic_named(arithmetic).name
     if _originals:
         return
     converters = entry_points.replacements(_convert, recorded_output_names)
@@ -39,7 +39,7 @@ def install(*, arithmetic: str | None = None) -> None:
 def uninstall() -> None:
     """Undo `install`, if it is in force."""
     global _arithmetic
-    _arithmetic = REFERENCE
+    _arithmetic = None
     while _originals:
         module, name, original = _originals.pop()
         setattr(module, name, original)
@@ -48,13 +48,15 @@ def uninstall() -> None:
 @contextmanager
 def installed(*, arithmetic: str | None = None) -> Iterator[None]:
     """`install` for the length of a `with` block, after which things are as they were."""
+    global _arithmetic
     was_installed, earlier = bool(_originals), _arithmetic
     install(arithmetic=arithmetic)
     try:
         yield
     finally:
         if was_installed:
-            install(arithmetic=earlier.name)
+            install()
+            _arithmetic = earlier
         else:
             uninstall()
 
@@ -68,7 +70,7 @@ def untuned_note(target: str) -> str:
 
 
 def _convert(*arguments: Any, **options: Any) -> Any:
-    return from_tflite(*arguments, **options, arithmetic=_arithmetic.name)
+    return from_tflite(*arguments, **options, arithmetic=_arithmetic)
 
 
 def _warn_if_untuned(target: Any) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
-from relay_qext.frontend.state import State
+from relay_qext.frontend.state import Memory, State
 from relay_qext.graph import Array, is_constant
 from relay_qext.quant.output_stage import ACTIVATIONS
 
@@ -112,6 +112,13 @@ class Layer:
         values = self.context.state.values
         record = self.tensor(index)
         values[record] = value.reshape(values[record].shape)
+
+    def recall(self, role: str, initial: NDArray[Any]) -> Array:
+        """State that the operator keeps for itself: what `remember` last got for this role, or else `initial`."""
+        return self.context.state.memory(Memory(self.record, role), self.output.name, initial)
+
+    def remember(self, role: str, value: Array) -> None:
+        self.context.state.values[Memory(self.record, role)] = value
 
     def note_runtime_fault(self, fault: str) -> None:
         """Say in one sentence what the runtime's kernel gets wrong in this layer, which we compute as declared.

@@ -1,18 +1,26 @@
-"""What a model keeps from one run to the next: variable tensors, and resource variables."""
+"""What a model keeps from one run to the next: variable tensors, resource variables, and operators' memories."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
-from relay_qext.frontend.reader.records import TensorRecord
+from relay_qext.frontend.reader.records import OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType
 
-# A variable tensor, or a resource variable's number.
-Key: TypeAlias = TensorRecord | int
+
+class Memory(NamedTuple):
+    """State that the file has no tensor for."""
+
+    owner: OperatorRecord | TensorRecord
+    role: str
+
+
+# A variable tensor, a resource variable's number, or a memory.
+Key: TypeAlias = TensorRecord | int | Memory
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class State:
         self.declared: dict[Key, Declaration] = {}
         self.resources: list[tuple[str, str]] = []  # container and name; a handle is a position in this list
         self._taken_names = taken_names
+        self.goes_on: Array = None  # a converter sets this if the run may end with its layer
+        # Each point at which a run may end early: whether it goes on, and the values so far.
+        self._exits: list[tuple[Array, dict[Key, Array]]] = []
 
     def variable(self, record: TensorRecord, shape: tuple[int, ...] | None = None) -> Array:
         """A variable tensor's value. Until it is first written, it may take another shape than the file's."""
@@ -46,6 +57,28 @@ class State:
             initial = np.full(record.shape if shape is None else shape, fill).astype(record.dtype)
             self.declare(record, record.name, initial)
         return self.values[record]
+
+    def memory(self, key: Memory, name: str, initial: NDArray[Any]) -> Array:
+        if key not in self.declared:
+            self.declare(key, f"{name}.{key.role}", initial)
+        return self.values.setdefault(key, self.declared[key].tensor)
+
+    def finish_layer(self) -> None:
+        """If the layer has set `goes_on` and that is false, what later ones write to state and outputs is dropped."""
+        if self.goes_on is not None:
+            self._exits.append((self.goes_on, dict(self.values)))
+            self.goes_on = None
+
+    def held(self, output: TensorRecord, value: Array) -> Array:
+        """An output of the model that has just been computed. If the run has ended, it is what it last was, or 0."""
+        if not self._exits:
+            return value
+        key = Memory(output, "held")
+        last = self.memory(key, output.name, np.zeros(value.shape, value.dtype))
+        for goes_on, _ in self._exits:
+            value = np.where(goes_on, value, last)
+        self.values[key] = value
+        return value
 
     def handle(self, container: str, name: str) -> int:
         """The number of a resource variable. It is assigned when the variable is first named."""
@@ -72,7 +105,14 @@ class State:
             before, after = declaration.tensor.type, TensorType.of(self.values[key])
             if before != after:
                 raise UnsupportedError(f"the state {quoted(declaration.tensor.name)} changes from {before} to {after}")
-        return [self.values[key] for key in self.declared]
+        return [self._final_value(key) for key in self.declared]
+
+    def _final_value(self, key: Key) -> Array:
+        value = self.values[key]
+        for goes_on, values in reversed(self._exits):
+            earlier = values.get(key, self.declared[key].tensor)
+            value = value if earlier is value else np.where(goes_on, value, earlier)
+        return value
 
     def _unique_name(self, name: str) -> str:
         while name in self._taken_names or not name:

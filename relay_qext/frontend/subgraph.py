@@ -72,10 +72,12 @@ class Conversion:
             layer = Layer(operator, operands, self)
             with originating(label(operator)):
                 for tensor, result in zip(operator.outputs, self._results(layer), strict=True):
-                    values[tensor] = result
+                    is_output = subgraph is self._main[0] and tensor in subgraph.outputs
+                    values[tensor] = self.state.held(tensor, result) if is_output else result
                     if tensor.is_variable:
                         self.state.variable(tensor)  # declares it, if nothing has read it yet
                         self.state.values[tensor] = result
+            self.state.finish_layer()
             check_limit("the model", self._computed_bytes, "bytes of computed constants", MAX_CONSTANT_BYTES)
         return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from relay_qext.frontend.arithmetic import ARITHMETICS
 from tests.conformance.workers import APART, Worker
-from tests.support.cases import CASES, REFUSED
+from tests.support.cases import CASES, MICRO_CASES, REFUSED
 from tests.support.real_models import FOLDER, model_names
 
 
@@ -45,6 +45,8 @@ def parse_arguments(argv):
             for name, (kind, subject) in arguments.checks.items()
             if kind in ("model", "case")
         }
+    if arguments.arithmetic != "xnnpack":
+        arguments.checks |= find_micro_checks(arguments.models)
     for word in arguments.words:
         if not any(word in name for name in arguments.checks):
             parser.error(f"no model or case has {word!r} in its name")
@@ -63,6 +65,13 @@ def find_checks(folder, faults, with_cases):
         return checks
     checks |= {name: ("case", name) for name in CASES}
     return checks | {f"refused/{name}": ("refused_case", name) for name in REFUSED}
+
+
+def find_micro_checks(folder):
+    """Those for TFLite Micro's own files and operators, for which it is the only oracle."""
+    paths = {name: str(Path(folder, "micro", f"{name}.tflite").absolute()) for name in model_names(folder, "micro")}
+    checks = {f"micro/{name}": ("micro_model", path) for name, path in paths.items()}
+    return checks | {name: ("micro_case", name) for name in MICRO_CASES}
 
 
 def main(argv=None):

@@ -15,6 +15,7 @@ from tests.support.exactness import CANONICAL, assert_refused_or_consistent, ass
 from tests.support.oracle import is_refused
 
 INVOCATIONS = 4
+STREAM_INVOCATIONS = 40  # enough to fill every history
 
 
 def model(path, seed):
@@ -69,6 +70,22 @@ def case_in(name, arithmetic, target, seed):
     return _agreement_or_reason(report)
 
 
+def micro_model(path, seed):
+    """A file that is compiled for an accelerator must be refused."""
+    if any(obstacle.operator == "ethos-u" for obstacle in qext.inspect(path).unsupported):
+        with pytest.raises(qext.UnsupportedError, match="use the original file"):
+            qext.compile(path)
+        return 0, "refused"
+    return _agreement(qext.verify(path, seed=seed, runs=STREAM_INVOCATIONS, arithmetic="micro"))
+
+
+def micro_case(name, seed):
+    content = draw(name, seed)
+    feeds = [list(feed) for feed in seeded_feeds(content, STREAM_INVOCATIONS, seed + 1)]
+    inputs = feeds if feeds[0] else None
+    return _agreement(qext.verify(content, inputs=inputs) and qext.verify(content, CANONICAL, inputs=inputs))
+
+
 def _agreement_or_reason(report):
     if report.no_reference:
         return 0, NO_REFERENCE
@@ -85,7 +102,8 @@ def main():
     # Whatever TVM or the interpreter prints must not get among the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    checks = {check.__name__: check for check in (model, refused_model, case, refused_case, fault, model_in, case_in)}
+    kinds = model, refused_model, case, refused_case, fault, model_in, case_in, micro_model, micro_case
+    checks = {check.__name__: check for check in kinds}
     print("ready", file=answers, flush=True)
     for line in sys.stdin:
         kind, *arguments = json.loads(line)

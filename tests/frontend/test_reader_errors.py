@@ -142,7 +142,6 @@ def test_broken_model(part, fields, cause):
     ("part", "fields", "cause"),
     [
         ("model", {"version": 4}, "schema version 4"),
-        ("model", {"metadata": [schema.MetadataT("COMPRESSION_METADATA", 1)]}, "compressed for TFLite Micro"),
         ("options", {"fusedActivationFunction": 77}, "fused_activation_function has the unknown value 77"),
         ("operator", {"builtinOptionsType": 250}, "options are of the unknown type 250"),
         ("options", {"quantSpec": list(flexbuffers.Dumps({"spec": "future"}))}, "FULLY_CONNECTED.*spec 'future'"),

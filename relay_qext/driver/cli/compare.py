@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.driver.compare.runs import compare_with
     from relay_qext.driver.compiler import CompileOptions
 
-    first, second = map(flags.checked_arithmetic, arguments.arithmetic)
+    first, second = (str(flags.checked_arithmetic(name)) for name in arguments.arithmetic)
     with progress_line() as progress:
         options = CompileOptions(shape_dict=arguments.input_shapes, signature=arguments.signature, progress=progress)
         comparison = compare_with(

@@ -40,13 +40,12 @@ def add_graph_flags(parser: argparse.ArgumentParser, default_signature: str = "t
     parser.add_argument("--signature", metavar="KEY", help=f"the signature to use (default: {default_signature})")
 
 
-def add_arithmetic_flag(parser: argparse.ArgumentParser, default: str | None = "reference") -> None:
+def add_arithmetic_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--arithmetic",
-        default=default,
         metavar="NAME",
-        help="whose bytes to give: reference (LiteRT's reference kernels; the default), xnnpack (LiteRT's default "
-        "interpreter) or micro (TFLite Micro)",
+        help="whose bytes to give: reference (LiteRT's reference kernels), xnnpack (LiteRT's default interpreter) or "
+        "micro (TFLite Micro) (default: reference, or micro for a file that only TFLite Micro runs)",
     )
 
 
@@ -108,12 +107,12 @@ def integer_from_one(text: str) -> int:
     return int(text)
 
 
-def checked_arithmetic(text: str) -> str:
+def checked_arithmetic(text: str | None) -> str | None:
     """The table needs TVM, so this is for a command that has started, and not for the parser."""
     from relay_qext.frontend.arithmetic import arithmetic_named
 
     try:
-        return arithmetic_named(text).name
+        return None if text is None else arithmetic_named(text).name
     except InputError as error:
         raise argparse.ArgumentTypeError(f"--arithmetic: {error}") from None
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dequantize", action="store_true", help="with --tensor: the real values")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="with --tensor: an .npz or .npy (default: made up)")
     flags.add_graph_flags(parser)
-    flags.add_arithmetic_flag(parser, default=None)  # an archive has its own
+    flags.add_arithmetic_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

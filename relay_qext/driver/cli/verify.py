@@ -46,7 +46,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from relay_qext.driver.verify.runtimes import oracle_for
 
     # A missing interpreter or a bad target would fail every model, so report it once, before the first.
-    oracle_for(flags.checked_arithmetic(arguments.arithmetic)).require()
+    if named := flags.checked_arithmetic(arguments.arithmetic):  # otherwise the interpreter depends on the file
+        oracle_for(named).require()
     backend_for(target)
 
     def start(path: str) -> _Outcome:

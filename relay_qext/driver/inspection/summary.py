@@ -9,7 +9,7 @@ from relay_qext.driver.inspection import dot, listing
 from relay_qext.driver.inspection.entries import LayerEntry, Obstacle, SubgraphEntry, TensorEntry
 from relay_qext.driver.inspection.survey import Survey
 from relay_qext.errors import InputError
-from relay_qext.frontend.arithmetic import REFERENCE, arithmetic_named
+from relay_qext.frontend.arithmetic import arithmetic_for, arithmetic_named
 from relay_qext.frontend.converter import Shapes
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.reader.source import ModelSource
@@ -50,19 +50,19 @@ def inspect(
     """Describe a TFLite model, or the archive at a path, without compiling or running it.
 
     `signature` keeps only that subgraph and those that it calls. With `shape_dict`, shapes are inferred again.
-    `arithmetic` shows where that one departs from the reference, which is the default. An archive has its own.
+    `arithmetic` shows where that one departs from the reference, by default as for `compile`. An archive has its own.
     """
-    chosen = REFERENCE if arithmetic is None else arithmetic_named(arithmetic)
     if isinstance(source, str | os.PathLike) and is_archive(source):
         if shape_dict or signature is not None:
             raise InputError("input shapes and a signature apply to a TFLite file, not to an archive")
         manifest = read_archive(source).manifest
-        if arithmetic not in (None, manifest.arithmetic):
+        if arithmetic is not None and arithmetic_named(arithmetic).name != manifest.arithmetic:
             raise InputError(
                 f"the archive was compiled with the arithmetic {manifest.arithmetic!r}, not {arithmetic!r}"
             )
         return _summarize_archive(manifest)
     file = read_model(source)
+    chosen = arithmetic_for(file, arithmetic)
     survey = Survey(file, shape_dict, signature, chosen)
     return Summary(file.signatures, survey.subgraphs, tuple(survey.obstacles), arithmetic=chosen.name)
 

@@ -13,7 +13,7 @@ from relay_qext.driver.inspection.listing import quantization_of, type_of
 from relay_qext.driver.inspection.summary import is_archive
 from relay_qext.driver.verify.inputs import given_invocations, seeded_invocations
 from relay_qext.errors import InputError
-from relay_qext.frontend.arithmetic import Arithmetic, arithmetic_named
+from relay_qext.frontend.arithmetic import Arithmetic, arithmetic_for
 from relay_qext.frontend.converter import Shapes, convert_file, select_subgraph
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
@@ -31,17 +31,17 @@ def format_tensor(
     inputs: Any = None,
     shape_dict: Shapes | None = None,
     signature: str | None = None,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
 ) -> str:
     """A heading, and every value of a TFLite model's tensor, given by its name or as "%index".
 
     A constant is read from the file. Any other tensor is shown after running the model on `inputs`, which are as
     for `verify`, or once on made-up ones. `dequantize` shows scale * (value - zero_point), in float32.
     """
-    chosen = arithmetic_named(arithmetic)
     if is_archive(source):
         raise InputError("an archive keeps no tensors by name; inspect the TFLite file")
     file = read_model(source)
+    chosen = arithmetic_for(file, arithmetic)
     subgraph = select_subgraph(file, signature)
     tensor = _find_tensor(file, subgraph, name)
     if tensor.data is not None:

@@ -8,6 +8,7 @@ from typing import Any
 from relay_qext.backend import backend_for
 from relay_qext.backend.standalone.emulator import CrashError, board_for
 from relay_qext.driver.compiler import CompileOptions, compile_with
+from relay_qext.driver.inspection.survey import Survey
 from relay_qext.driver.standalone import compile_for_board
 from relay_qext.driver.verify.inputs import Invocation, cautious_invocations, check_sampling, given_invocations
 from relay_qext.driver.verify.judging import Judge, Place
@@ -19,6 +20,7 @@ from relay_qext.driver.verify.scope import Answer, Scope, Subject, build_scope, 
 from relay_qext.driver.verify.signatures import options_by_signature
 from relay_qext.driver.verify.tolerance import EXACT
 from relay_qext.errors import InputError
+from relay_qext.frontend.arithmetic import MICRO, arithmetic_for
 from relay_qext.frontend.converter import select_subgraph
 from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
@@ -30,6 +32,7 @@ from relay_qext.runtime import Model
 __all__ = ["Check", "prepare_check", "verify"]
 
 _ONLY_OUTPUTS = "only outputs are compared, because the interpreter computes others once it shows its inner tensors"
+_TRY_MICRO = "; TFLite Micro has a kernel for every layer, so try the arithmetic 'micro'"
 
 
 def verify(
@@ -41,7 +44,7 @@ def verify(
     runs: int = 4,
     shape_dict: Mapping[str, Sequence[int]] | None = None,
     signature: str | None = None,
-    arithmetic: str = "reference",
+    arithmetic: str | None = None,
 ) -> Report:
     """Compare a TFLite model, compiled for `target`, with the runtime of `arithmetic`: outputs, inner tensors, state.
 
@@ -105,9 +108,10 @@ def prepare_check(
     source: ModelSource, options: CompileOptions, *, inputs: Any, seed: int, runs: int, runs_here: bool = True
 ) -> Check:
     check_sampling(seed, runs)
-    oracle = oracle_for(options.file_arithmetic.name)
-    oracle.require()
     file = read_model(source)
+    arithmetic = arithmetic_for(file, options.arithmetic).name
+    oracle = oracle_for(arithmetic)
+    oracle.require()
     selected = options_by_signature(file, options)
     board = board_for(backend_for(options.target).target) if runs_here else None
 
@@ -129,7 +133,7 @@ def prepare_check(
         signatures=tuple(file.signatures) if len(selected) > 1 else (),
         other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
         notes=(f"the standalone object ran on {board}, within its arena and stack",) if board else (),
-        arithmetic=options.file_arithmetic.name,
+        arithmetic=arithmetic,
     )
     signatures = []
     for each, ordinary, invocations in zip(selected, ordinaries, given, strict=True):
@@ -145,7 +149,8 @@ def prepare_check(
             answers = _ask(subject, ordinary, invocations) if invocations else _make_up(subject, ordinary, seed, runs)
             untouched = _ask_untouched(subject, ordinary, answers)
         except NoReferenceError as reason:
-            report = replace(report, no_reference=report.no_reference or f"{_prefix(key)}{reason}")
+            advice = _TRY_MICRO if arithmetic != MICRO.name and _micro_has_all_kernels(subject) else ""
+            report = replace(report, no_reference=report.no_reference or f"{_prefix(key)}{reason}{advice}")
             continue
         if _outputs_differ(subject, answers, untouched):
             answers, report = untouched, replace(report, notes=(*report.notes, _prefix(key) + _ONLY_OUTPUTS))
@@ -155,6 +160,11 @@ def prepare_check(
         answers = [replace(plain, tensors=shown.tensors | plain.tensors) for shown, plain in pairs]
         signatures.append(_SignatureCheck(subject, key, ordinary, answers, scope))
     return Check(report, tuple(signatures))
+
+
+def _micro_has_all_kernels(subject: Subject) -> bool:
+    survey = Survey(subject.file, subject.options.shape_dict, subject.options.signature, MICRO)
+    return all(layer.in_runtime for subgraph in survey.subgraphs for layer in subgraph.layers)
 
 
 def _share_out(inputs: Any, models: list[Model], runs: int) -> list[list[Invocation] | None]:

@@ -11,22 +11,32 @@ import tflite
 
 from relay_qext.frontend.reader.records import SubgraphRecord, TensorRecord
 
-__all__ = ["with_outputs", "with_subgraph_at", "without_memory_plan"]
+__all__ = ["with_inputs", "with_outputs", "with_subgraph_at", "without_memory_plan"]
 
 # Places in the vtables of Model, SubGraph and Metadata.
 _SUBGRAPHS = 8
+_INPUTS = 6
 _OUTPUTS = 8
 _NAME = 4
 
 
+def with_inputs(content: bytes, subgraph: SubgraphRecord, added: Sequence[TensorRecord]) -> bytes:
+    """The subgraph has these inputs after its own."""
+    return _with_list(content, subgraph, _INPUTS, [*subgraph.inputs, *added]) if added else content
+
+
 def with_outputs(content: bytes, subgraph: SubgraphRecord, added: Sequence[TensorRecord]) -> bytes:
     """The subgraph has these outputs after its own."""
+    return _with_list(content, subgraph, _OUTPUTS, [*subgraph.outputs, *added]) if added else content
+
+
+def _with_list(content: bytes, subgraph: SubgraphRecord, field: int, tensors: Sequence[TensorRecord]) -> bytes:
     table = tflite.Model.GetRootAs(content).Subgraphs(subgraph.index)._tab
-    if not added or not table.Offset(_OUTPUTS):
+    if not table.Offset(field):
         return content
-    indices = [tensor.index for tensor in (*subgraph.outputs, *added)]
+    indices = [tensor.index for tensor in tensors]
     copy = bytearray(content + bytes(-len(content) % 4))
-    _redirect(copy, table.Pos + table.Offset(_OUTPUTS), len(copy))
+    _redirect(copy, table.Pos + table.Offset(field), len(copy))
     return bytes(copy) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
 
 

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_ENDED_BY_A_BUFFER = 15  # kTfLiteAbort
+
 
 class LiteRT:
     """One subgraph in an interpreter of its own."""
@@ -65,9 +67,20 @@ class LiteRT:
 
 
 class Micro:
-    """The first subgraph in TFLite Micro, with a place in the arena for each tensor."""
+    """The first subgraph in TFLite Micro, with a place in the arena for each tensor.
 
-    def __init__(self, content: bytes, arena_bytes: int, inputs: list[int], wanted: list[int]) -> None:
+    The file lists the `cleared` tensors after its inputs, which is the only way to set them to 0 before the first run.
+    """
+
+    def __init__(
+        self,
+        content: bytes,
+        arena_bytes: int,
+        inputs: list[int],
+        cleared: list[int],
+        outputs: list[int],
+        wanted: list[int],
+    ) -> None:
         from tflite_micro import runtime
 
         keep_all = runtime.InterpreterConfig.kPreserveAllTensors
@@ -75,7 +88,9 @@ class Micro:
             self._interpreter = runtime.Interpreter.from_bytes(content, None, arena_bytes, keep_all)
         except RuntimeError:
             raise RuntimeError from None  # it has printed the reason
-        self._inputs, self._wanted = inputs, wanted
+        self._inputs, self._outputs, self._wanted = inputs, outputs, wanted
+        for position, index in enumerate(cleared, len(inputs)):
+            self._interpreter.set_input(np.zeros_like(self._read(index)), position)
 
     def invoke(self, inputs: dict[int, NDArray[Any]]) -> tuple[str, Any]:
         for position, index in enumerate(self._inputs):
@@ -88,6 +103,8 @@ class Micro:
             status = self._interpreter.invoke()
         except RuntimeError:
             return "failed", ""
+        if status == _ENDED_BY_A_BUFFER:  # later layers have not run, and the outputs keep their values
+            return "ran", {index: self._read(index) for index in self._outputs}
         if status:
             return "refused", f"TFLite Micro ends the run early, with status {status}"
         return "ran", {index: self._read(index) for index in self._wanted}

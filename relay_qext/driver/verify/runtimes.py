@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.driver.verify.child import start_child
-from relay_qext.driver.verify.copies import with_outputs, with_subgraph_at, without_memory_plan
+from relay_qext.driver.verify.copies import with_inputs, with_outputs, with_subgraph_at, without_memory_plan
 from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, Runner, Tensors
 from relay_qext.errors import Error
 from relay_qext.frontend.arithmetic import arithmetic_named
@@ -87,14 +87,16 @@ class _Micro(_Runtime):
     installation = "TFLite Micro, which is the extra 'micro': pip install tflite-micro==0.dev20261023182759"
 
     def session(self, file: ModelFile, subgraph: SubgraphRecord, wanted: list[TensorRecord]) -> tuple[Any, ...]:
-        content = without_memory_plan(file.content)
+        cleared = _partly_written(subgraph)
+        content = with_inputs(without_memory_plan(file.content), subgraph, cleared)
         if subgraph.index != 0:
             reached = _reached(file, [subgraph.index])
             has_variables = any(tensor.dtype == "resource" for tensor in subgraph.tensors)
             if 0 in reached or (has_variables and _initializers(file, subgraph)):
                 raise NoReferenceError(f"TFLite Micro cannot run subgraph {subgraph.index} without the first")
             content = with_subgraph_at(content, subgraph, set(range(len(file.subgraphs))) - reached)
-        return "Micro", content, _arena_bytes(file), _indices(subgraph.inputs), _indices(wanted)
+        tensors = subgraph.inputs, cleared, subgraph.outputs, wanted
+        return "Micro", content, _arena_bytes(file), *map(_indices, tensors)
 
 
 ORACLES: dict[str, Oracle] = {"reference": _ReferenceKernels(), "xnnpack": _DefaultInterpreter(), "micro": _Micro()}
@@ -135,6 +137,18 @@ def _varying_tensors(subgraph: SubgraphRecord) -> set[TensorRecord]:
             constants.update(operator.outputs)
     results = {tensor for operator in subgraph.operators for tensor in operator.outputs if not tensor.is_variable}
     return results - constants
+
+
+def _partly_written(subgraph: SubgraphRecord) -> list[TensorRecord]:
+    """The results of which TFLite Micro may leave some or all as it finds them. Ours start at 0."""
+    names = "CIRCULAR_BUFFER", "SignalEnergy", "SignalFramer", "SignalStacker"
+    operators = [operator for operator in subgraph.operators if operator.name in names]
+    results = [operator.outputs[0] for operator in operators]
+    if any(operator.name == "CIRCULAR_BUFFER" for operator in operators):  # it may end a run early
+        results += [
+            tensor for operator in subgraph.operators for tensor in operator.outputs if tensor in subgraph.outputs
+        ]
+    return [tensor for tensor in dict.fromkeys(results) if not tensor.is_variable]
 
 
 def _arena_bytes(file: ModelFile) -> int:

@@ -12,6 +12,7 @@ from relay_qext.driver.verify.calls import STEPPED, Arrays, step_through
 from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, Runner, Tensors
 from relay_qext.driver.verify.tolerance import find_tolerances
 from relay_qext.errors import Error
+from relay_qext.frontend.arithmetic import arithmetic_for
 from relay_qext.frontend.converter import trace_conversion
 from relay_qext.frontend.exposure import ExposingConversion, Exposure, feed_name
 from relay_qext.frontend.reader.constants import as_real
@@ -45,9 +46,8 @@ class Subject:
 
     @cached_property
     def conversion(self) -> ExposingConversion:
-        return trace_conversion(
-            self.file, self.options.shape_dict, self.options.signature, self.options.file_arithmetic
-        )
+        arithmetic = arithmetic_for(self.file, self.options.arithmetic)
+        return trace_conversion(self.file, self.options.shape_dict, self.options.signature, arithmetic)
 
     @cached_property
     def chained_tolerances(self) -> dict[TensorRecord, float]:

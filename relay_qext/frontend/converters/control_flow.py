@@ -8,8 +8,8 @@ from relay_qext.errors import Error, ModelError, UnsupportedError
 from relay_qext.frontend.layer import Context, Layer
 from relay_qext.frontend.reader.limits import check_limit
 from relay_qext.frontend.reader.validation import called_subgraphs
-from relay_qext.frontend.state import Key
-from relay_qext.frontend.table import converts
+from relay_qext.frontend.state import Key, Memory
+from relay_qext.frontend.table import Converter, converts
 from relay_qext.graph import Array, branch, is_constant, while_loop
 
 _MOST_BRANCHES = 32  # of a CASE, each of which is nested in the one before
@@ -22,7 +22,24 @@ class _LoopSubgraphs(NamedTuple):
     body: int
 
 
+def _carrying_memories(convert: Converter) -> Converter:
+    """An operator's memory is not known until it has been converted. So convert again, if any has turned up."""
+
+    def converted(layer: Layer) -> Array:
+        state = layer.context.state
+        known, before = set(state.declared), dict(state.values)
+        results = convert(layer)
+        added = {key: declaration.tensor for key, declaration in state.declared.items() if key not in known}
+        if not any(isinstance(key, Memory) for key in added):
+            return results
+        state.values = before | added
+        return convert(layer)
+
+    return converted
+
+
 @converts("IF", note="both branches give the same shapes")
+@_carrying_memories
 def conditional(layer: Layer) -> Array:
     return _first_that_holds(
         layer, layer.inputs[:1], [layer.options[f"{side}_subgraph_index"] for side in ("then", "else")]
@@ -30,6 +47,7 @@ def conditional(layer: Layer) -> Array:
 
 
 @converts("STABLEHLO_CASE", types="int32", note="all branches give the same shapes")
+@_carrying_memories
 def case(layer: Layer) -> Array:
     """An index outside the list of branches chooses the last."""
     index, branches = layer.inputs[0], layer.options["branch_subgraph_indices"]
@@ -40,6 +58,7 @@ def case(layer: Layer) -> Array:
 
 
 @converts("WHILE", inputs=0, note="unrolled if shapes depend on the round; the number of rounds must then be constant")
+@_carrying_memories
 def loop(layer: Layer) -> Array:
     """Convert it as a loop. If that fails, try unrolling it, and if that fails too, report the loop's failure."""
     context = layer.context
@@ -145,6 +164,8 @@ def _changed_state(context: Context, indices: Sequence[int]) -> list[Key]:
             if tensor.is_variable and tensor not in subgraph.inputs:
                 context.state.variable(tensor)
                 keys[tensor] = None
+        memories = [key for key in context.state.values if isinstance(key, Memory)]
+        keys |= dict.fromkeys(key for key in memories if key.owner in subgraph.operators)
         for operator in subgraph.operators:
             if operator.builtin == "ASSIGN_VARIABLE":  # its handle is not known yet, so it may write any resource
                 keys |= dict.fromkeys(key for key in context.state.values if isinstance(key, int))

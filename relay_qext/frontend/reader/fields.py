@@ -3,6 +3,7 @@
 Fields are numbered from 0 in the schema's order, and a new one is always added at the end.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,13 @@ def vector_field(table: Table, field: int, flags: Any) -> NDArray[Any]:
     """Likewise a vector, which is empty if absent."""
     offset = table.Offset(_slot(field))
     return np.asarray(table.GetVectorAsNumpy(flags, offset) if offset else ())
+
+
+def table_vector_field(table: Table, field: int) -> Iterator[Table]:
+    """Likewise the tables in a vector."""
+    if offset := table.Offset(_slot(field)):
+        for index in range(table.VectorLen(offset)):
+            yield Table(table.Bytes, table.Indirect(table.Vector(offset) + 4 * index))
 
 
 def _slot(field: int) -> int:

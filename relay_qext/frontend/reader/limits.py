@@ -10,6 +10,7 @@ MAX_FILE_BYTES = 2**31
 MAX_CONSTANT_BYTES = 2**31
 MAX_TENSOR_BYTES = 2**30
 MAX_BROADCAST_CONSTANT = 2**26  # elements; computing each takes several temporaries of eight bytes
+MAX_COMPRESSED_VALUES = 2**24
 MAX_RANK = 16
 MAX_TENSORS = 200_000
 MAX_OPERATORS = 50_000

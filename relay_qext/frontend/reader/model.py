@@ -8,6 +8,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.frontend.reader.compression import TableEntry, read_compression_metadata
 from relay_qext.frontend.reader.fields import check_known_fields, scalar_field
 from relay_qext.frontend.reader.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
 from relay_qext.frontend.reader.options import read_builtin_options, read_custom_options
@@ -50,23 +51,24 @@ class _ModelReader:
             raise UnsupportedError(f"the model has schema version {self._model.Version()}, not {_SCHEMA_VERSION}")
         with located("the model"):
             check_known_fields(self._model._tab, "Model")
-        self._check_metadata()
+        compressed = dict(enumerate(self._compressed_constants()))
         tables = self._subgraph_tables()
         subgraphs = []
         for index, table in enumerate(tables):
             with located(f"subgraph {index}") if len(tables) > 1 else nullcontext():
-                subgraphs.append(self._subgraph(table, index))
+                subgraphs.append(self._subgraph(table, index, compressed.get(index, {})))
         check_calls(subgraphs)
-        return ModelFile(tuple(subgraphs), self._signatures(), self._content)
+        return ModelFile(tuple(subgraphs), self._signatures(), self._content, any(compressed.values()))
 
-    def _check_metadata(self) -> None:
+    def _compressed_constants(self) -> list[dict[int, TableEntry]]:
         """Metadata changes no result, except for TFLite Micro's, which makes buffers hold indices into tables."""
         self._check_count("metadata entries", self._model.MetadataLength(), MAX_TENSORS)
         for index in range(self._model.MetadataLength()):
-            if self._budget.text(self._model.Metadata(index).Name()) == _COMPRESSION:
-                raise UnsupportedError(
-                    f"the model's weights are compressed for TFLite Micro ({_COMPRESSION}); use the original file"
-                )
+            entry = self._model.Metadata(index)
+            if self._budget.text(entry.Name()) == _COMPRESSION:
+                with located(_COMPRESSION):
+                    return read_compression_metadata(self._tensors.buffer(entry.Buffer()).tobytes(), self._budget)
+        return []
 
     def _subgraph_tables(self) -> list[tflite.SubGraph]:
         """The subgraphs, once their sizes are known to be within the limits."""
@@ -95,14 +97,14 @@ class _ModelReader:
             signatures.setdefault(key, table.SubgraphIndex())
         return signatures
 
-    def _subgraph(self, table: tflite.SubGraph, index: int) -> SubgraphRecord:
+    def _subgraph(self, table: tflite.SubGraph, index: int, compressed: dict[int, TableEntry]) -> SubgraphRecord:
         operator_tables = [table.Operators(position) for position in range(table.OperatorsLength())]
         input_indices = self._budget.vector(table.InputsAsNumpy())
         computed = set(input_indices)
         for operator in operator_tables:
             computed.update(self._budget.vector(operator.OutputsAsNumpy()))
             computed.update(self._budget.vector(operator.IntermediatesAsNumpy()))
-        tensors = self._tensors.read_all(table, computed)
+        tensors = self._tensors.read_all(table, computed, compressed)
 
         with located("the inputs"):
             inputs = _tensors_at(tensors, input_indices)

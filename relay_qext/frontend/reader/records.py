@@ -82,3 +82,4 @@ class ModelFile:
     subgraphs: tuple[SubgraphRecord, ...]
     signatures: dict[str, int]
     content: bytes = field(repr=False)
+    is_compressed: bool = False  # whether its metadata lists constants that are compressed for TFLite Micro

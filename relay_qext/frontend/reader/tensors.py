@@ -1,6 +1,6 @@
 """Read and check the tensors of one subgraph."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, OperatorError, UnsupportedError
 from relay_qext.frontend.reader.blocks import blockwise_details, read_blocks
+from relay_qext.frontend.reader.compression import TableEntry, expand_listed
 from relay_qext.frontend.reader.constants import array_bytes, decode_constant
 from relay_qext.frontend.reader.fields import check_known_fields, scalar_field
 from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget, check_limit
@@ -30,15 +31,19 @@ class TensorReader:
         self._content = np.frombuffer(content, np.uint8)
         self._budget = budget
 
-    def read_all(self, subgraph: tflite.SubGraph, computed: Set[int]) -> tuple[TensorRecord, ...]:
+    def read_all(
+        self, subgraph: tflite.SubGraph, computed: Set[int], compressed: Mapping[int, TableEntry]
+    ) -> tuple[TensorRecord, ...]:
         """`computed` holds the indices of the tensors that get their values when the model runs."""
         tables = [subgraph.Tensors(index) for index in range(subgraph.TensorsLength())]
         names = _distinct_names([self._budget.text(table.Name()) for table in tables])
+        for index in compressed:
+            check_index("compressed tensor", index, len(tables))
         records = []
         for index, (table, name) in enumerate(zip(tables, names, strict=True)):
             with located(f"tensor {index} ({quoted(name)})"):
                 try:
-                    records.append(self._read(table, index, name, index in computed))
+                    records.append(self._read(table, index, name, index in computed, compressed.get(index)))
                 except UnsupportedError as error:
                     records.append(
                         TensorRecord(index, name, (), (), "unknown", None, None, False, unsupported=str(error))
@@ -55,7 +60,9 @@ class TensorReader:
         except UnsupportedError as error:
             return replace(record, unsupported=str(error))
 
-    def _read(self, table: tflite.Tensor, index: int, name: str, is_computed: bool) -> TensorRecord:
+    def _read(
+        self, table: tflite.Tensor, index: int, name: str, is_computed: bool, entry: TableEntry | None
+    ) -> TensorRecord:
         check_known_fields(table._tab, "Tensor")
         dtype = dtype_name(table.Type())
         shape = self._budget.vector(table.ShapeAsNumpy())
@@ -70,18 +77,24 @@ class TensorReader:
 
         if scalar_field(table._tab, _EXTERNAL_BUFFER, Uint32Flags):
             raise UnsupportedError("its data is in a separate file; convert the model with its weights inside it")
-        stored = self._buffer(table.Buffer())
+        stored = self.buffer(table.Buffer())
         is_variable = bool(table.IsVariable())
         if is_variable and stored.size:
             raise ModelError("it is both a variable and a constant")
+        quantization = self._quantization(table.Quantization(), shape)
+        if entry:
+            self._budget.spend_constant_bytes(array_bytes(dtype, shape))
+            record = TensorRecord(index, name, shape, signature, dtype, quantization, None, is_variable)
+            values = expand_listed(stored, self.buffer(entry.buffer), entry.bits, record)
+            values.flags.writeable = False
+            return replace(record, data=values)
         sparsity = table.Sparsity()
         # An empty constant, or a sparse one of only zeros, has no bytes. It is recognized by nothing writing it.
         stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable
         data = decode_constant(stored, dtype, shape, sparsity, self._budget) if stored.size or stores_nothing else None
-        quantization = self._quantization(table.Quantization(), shape)
         return TensorRecord(index, name, shape, signature, dtype, quantization, data, is_variable, sparsity is not None)
 
-    def _buffer(self, index: int) -> NDArray[np.uint8]:
+    def buffer(self, index: int) -> NDArray[np.uint8]:
         if index == 0:  # Reserved for tensors without data, whatever it holds.
             return _NO_BYTES
         check_index("buffer", index, self._model.BuffersLength())

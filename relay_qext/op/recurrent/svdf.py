@@ -28,6 +28,7 @@ class Svdf(Operator, name="svdf", arity=5):
     time_scale: float
     state_scale: float
     state_zero_point: int = 0
+    wraps: bool = False  # whether a feature wraps round, and does not saturate again, when it gets that zero point
 
     def result_type(self, *operands: TensorType) -> tuple[TensorType, ...]:
         shapes = operand_shapes(operands, self.rank)
@@ -45,7 +46,8 @@ class Svdf(Operator, name="svdf", arity=5):
         multiply = rescaled_product(feature_weights, self.input.zero_point, self.feature_scale, dtype)
         features = multiply(data, input_scale=self.input.scale, output_scale=self.state_scale)
         if self.state_zero_point:  # it is added after the features have saturated
-            features = OutputStage(dtype, self.state_zero_point, *limits(dtype))(features.astype(np.int32))
+            features = features.astype(np.int32) + self.state_zero_point
+            features = (features if self.wraps else np.clip(features, *limits(dtype))).astype(dtype)
             bias = bias - self.state_zero_point * np.sum(time_weights.reshape(bias.size, -1), 1, np.int32)
         sums, state = filter_over_time(features, time_weights, state, self.rank)
         rescaled = rescale(sums + bias, self.state_scale * self.time_scale / self.output.scale)

@@ -1,7 +1,8 @@
 """Small models with random shapes and scales, one module per operator family.
 
 Each module has a table `CASES`, and may have a table `REFUSED` of models on which the interpreter raises or
-aborts. A table maps a name to a function from a NumPy generator to a model: an operator, a list of them, a Graph,
+aborts. `MICRO_CASES` holds those that only TFLite Micro runs.
+A table maps a name to a function from a NumPy generator to a model: an operator, a list of them, a Graph,
 or a tuple of subgraphs. The tables are collected here under the keys "module__name".
 
 The builders behind the tables take `source`, which is a type name or an earlier layer's output, and draw
@@ -39,16 +40,17 @@ def _collect(table_name):
 
 CASES = _collect("CASES")
 REFUSED = _collect("REFUSED")
+MICRO_CASES = _collect("MICRO_CASES")
 
 
 @cache
 def draw(name, seed=0):
-    """The file of a case, drawn again while its output is flat or saturated. A refused case is never run."""
-    make = REFUSED[name] if name in REFUSED else CASES[name]
+    """The file of a case, drawn again while its output is flat or saturated. Only those of `CASES` are run."""
+    make = (CASES | MICRO_CASES | REFUSED)[name]
     for attempt in range(_ATTEMPTS):
         model = make(np.random.default_rng([seed, zlib.crc32(name.encode()), attempt]))
         content = serialize(*model) if isinstance(model, tuple) else serialize(model)
-        if name in REFUSED or _is_lively(content):
+        if name in REFUSED or name in MICRO_CASES or _is_lively(content):
             return content
     raise RuntimeError(f"{name} gave a flat or saturated output in each of {_ATTEMPTS} draws")
 

@@ -41,15 +41,18 @@ def strided(x, begin, end, strides, **masks):
 
 
 def joins(rng, dtype):
+    """These declare their outputs' shapes, which TFLite Micro takes on trust."""
     x = tensor(rng, dtype, (4, 3, 6))
     y = x.like()
+    packed = {0: (3, 4, 3, 6), 2: (4, 3, 3, 6), -1: (4, 3, 6, 3)}
+    parts = [x.like((4, 3, size)) for size in (1, 3, 2)]
     return [
-        *(Op("PACK", [x, y, x], x.like(), {"values_count": 3, "axis": axis}) for axis in (0, 2, -1)),
+        *(Op("PACK", [x, y, x], x.like(shape), {"values_count": 3, "axis": axis}) for axis, shape in packed.items()),
         Op("CONCATENATION", [x], x.like(), {"axis": 1}),
-        Op("CONCATENATION", [x, filled(rng, x, (4, 3, 2)), y], x.like(), {"axis": -1}),
-        layer("UNPACK", x, outputs=3, num=3, axis=-2),
-        Op("SPLIT", [constant(-1), x], [x.like(), x.like()], {"num_splits": 2}),
-        layer("SPLIT_V", x, [1, -1, 2], 2, outputs=3, num_splits=3),
+        Op("CONCATENATION", [x, filled(rng, x, (4, 3, 2)), y], x.like((4, 3, 14)), {"axis": -1}),
+        Op("UNPACK", [x], [x.like((4, 6)) for _ in range(3)], {"num": 3, "axis": -2}),
+        Op("SPLIT", [constant(-1), x], [x.like((4, 3, 3)) for _ in range(2)], {"num_splits": 2}),
+        Op("SPLIT_V", [x, constant([1, -1, 2]), constant(2)], parts, {"num_splits": 3}),
     ]
 
 

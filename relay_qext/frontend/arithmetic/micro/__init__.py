@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from relay_qext.frontend.arithmetic.micro.coverage import has_kernel
+from relay_qext.frontend.arithmetic.micro.coverage import dtype_of, has_kernel
 from relay_qext.frontend.arithmetic.micro.faults import fault
 from relay_qext.frontend.arithmetic.table import Arithmetic, Rule
 
@@ -35,6 +35,7 @@ _ROUNDINGS: dict[str, Rule] = {
     "ELU": _for("int8", "EXP_LESS_ONE"),
     "HARD_SWISH": _for("int8", "FLOAT64_RATIOS"),
     "SOFTMAX": _for("int16", "FLOAT32_TABLES"),
+    "SVDF": lambda layer: "WRAPPING" if dtype_of(layer, 2) == "int8" else None,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _for("int8 int16", "INTERPOLATED"),
 }
 

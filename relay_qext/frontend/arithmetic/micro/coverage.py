@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord
 from relay_qext.op.recurrent.interpolating_lstm import SLOTS, TYPES
 
 if TYPE_CHECKING:
@@ -45,10 +46,38 @@ _QUANTIZE_OUTPUTS = {
 }
 _MOST_JOINED = 10
 
+_SIGNAL_OPERATORS = (
+    "Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction FilterBankSquareRoot Framer "
+    "Irfft OverlapAdd PCAN Rfft Stacker Window"
+)
+_OWN_OPERATORS = {"CIRCULAR_BUFFER", "TFLM_DECODE", *(f"Signal{name}" for name in _SIGNAL_OPERATORS.split())}
+# Builtin operators that LiteRT cannot run if these inputs have these types.
+_OWN_TYPES = {
+    "ADD_N": {0: "int8"},
+    "CUMSUM": {0: "int8"},
+    "SQUARED_DIFFERENCE": {0: "int16"},
+    "SVDF": {0: "int8", 2: "int8"},
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": {0: "int16"},
+}
+
+
+def runs_only_in_micro(model: ModelFile) -> bool:
+    """Whether the file has an operator that no other runtime has, or compressed constants."""
+    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+    return model.is_compressed or any(map(_is_own, operators))
+
+
+def _is_own(operator: OperatorRecord) -> bool:
+    if operator.is_custom:
+        return operator.name in _OWN_OPERATORS
+    types = {index: tensor.dtype for index, tensor in enumerate(operator.inputs) if tensor}
+    return operator.name in _OWN_TYPES and _OWN_TYPES[operator.name].items() <= types.items()
+
 
 def has_kernel(layer: "Layer") -> bool:
     if layer.record.is_custom:
-        return layer.name == "TFLite_Detection_PostProcess" and dtype_of(layer, 0) == "float32"
+        detects = layer.name == "TFLite_Detection_PostProcess" and dtype_of(layer, 0) == "float32"
+        return detects or layer.name in _OWN_OPERATORS
     types = _DATA_TYPES.get(layer.name)
     if types is None or (types and dtype_of(layer, _DATA_INPUTS.get(layer.name, 0)) not in types):
         return False

@@ -20,6 +20,13 @@ _CHAINED = ("ADD", "SUB", "MUL", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH", "
 _SIDES = ("height", "width")
 
 
+def pointwise_fault(layer: Layer) -> str | None:
+    is_pool = layer.record.builtin in ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+    if is_pool and any(0 in output.shape[1:3] for output in layer.record.outputs):
+        return "the runtime gives a pool one window where the filter is larger than the input"
+    return None
+
+
 def _sum_of_two(layer: Layer) -> str | None:
     if _takes_data(layer, inputs=2) and all(2**-10 <= _ratio(layer, index) < 2**8 for index in range(2)):
         return "SHARED_SHIFT"

@@ -73,9 +73,8 @@ def svdf(layer: Layer) -> Array:
         source, target = read_quantization(*layer.quantized(0)), read_quantization(*layer.quantized_output())
         feature_scale, time_scale, state_scale = (weight_scale(layer, index) for index in (1, 2, 4))
         zero_point = layer.quantized(4)[1] if state.dtype == np.int8 else 0
-        if zero_point:
-            layer.note_runtime_fault("the runtime adds the state's zero point after saturating, and wraps round")
-        operator = svdf_rules.Svdf(rank, source, target, feature_scale, time_scale, state_scale, zero_point)
+        wraps = layer.rounding == "WRAPPING"
+        operator = svdf_rules.Svdf(rank, source, target, feature_scale, time_scale, state_scale, zero_point, wraps)
         output, state = operator(*layer.inputs[:3], bias, state)
     else:
         time_weights = dequantized(*float_weights(layer, [2]))

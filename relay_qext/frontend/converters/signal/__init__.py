@@ -1,0 +1,1 @@
+"""The custom operators with which TFLite Micro processes a stream of samples."""
