@@ -25,12 +25,12 @@ def complete_cortex_m(options: dict[str, Any]) -> None:
     """
     architecture = _ARCHITECTURES.get(str(options.get("mcpu")))
     triple = str(options.get("mtriple", "arm-none-eabi"))
-    if architecture is None or not re.match(r"(arm|thumb)(v[\w.]+)?(-|$)", triple):
+    if architecture is None or "linux" in triple or not re.match(r"(arm|thumb)(v[\w.]+)?(-|$)", triple):
         return
     float_abi = options.pop("mfloat-abi", "hard" if triple.endswith("hf") else "softfp")
     if float_abi not in _ENVIRONMENTS:
         raise TargetError(f"unknown -mfloat-abi={float_abi}; use one of {', '.join(_ENVIRONMENTS)}")
     options["mtriple"] = f"{architecture}-unknown-none-{_ENVIRONMENTS[float_abi]}"
-    if float_abi == "soft":
-        # Helium's integer instructions use the FPU's registers, so there only its arithmetic is taken away.
-        options["mattr"] = [*options.get("mattr", []), "-vfp2sp" if architecture == _HELIUM_ARCHITECTURE else "-fpregs"]
+    # Helium needs the FPU's registers, and LLVM cannot compile float code for it without the FPU's arithmetic.
+    if float_abi == "soft" and architecture != _HELIUM_ARCHITECTURE:
+        options["mattr"] = [*options.get("mattr", []), "-fpregs"]

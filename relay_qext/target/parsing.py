@@ -51,8 +51,8 @@ class Target:
 
     @property
     def is_microcontroller(self) -> bool:
-        """Whether this is a Cortex-M, or a 32-bit RISC-V core without an operating system."""
-        return "mclass" in self.features or (self.architecture == "riscv32" and "linux" not in self.triple)
+        """Whether this is a Cortex-M or a 32-bit RISC-V core, without an operating system."""
+        return ("mclass" in self.features or self.architecture == "riscv32") and "linux" not in self.triple
 
     @property
     def cpu_flags(self) -> tuple[str, ...]:

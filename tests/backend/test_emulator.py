@@ -1,5 +1,6 @@
 """`verify` for a microcontroller, and the emulated board's own checks."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import relay_qext as qext
 from benchmarks import micro
 from relay_qext.backend import backend_for
 from relay_qext.backend.standalone.emulator import CrashError, EmulatedExecutor, TooLargeError
+from relay_qext.backend.standalone.stack import allowance
 from relay_qext.driver.cli import main
 from relay_qext.driver.compiler import CompileOptions
 from relay_qext.driver.standalone import compile_standalone
@@ -24,6 +26,8 @@ CORES = micro.CORES | {"m23": "llvm -mcpu=cortex-m23"}
 M4 = CORES["m4"]
 USUAL_CORES = CORES if EXHAUSTIVE else ("m0", "m4", "m55", "rv32")
 IMPOSTOR = """
+#include <math.h>
+#include <string.h>
 void net_reset(void *arena) {}
 int net_invoke(volatile char *arena) { %s; return 0; }
 int net_run(void *arena, const void *const inputs[], void *const outputs[]) { return net_invoke(arena); }
@@ -35,7 +39,7 @@ def impostor(target, statements, folder):
     board, backend = required_board(target), backend_for(target)
     (folder / "net.c").write_text(IMPOSTOR % statements)
     flags = f"{board.compiler_flags} {board.toolchain.abi_flags(backend.target)}"
-    execute(f"{board.toolchain.compiler} {flags} -O1 -c net.c", folder)
+    execute(f"{board.toolchain.compiler} {flags} -O1 -fstack-usage -c net.c", folder)
     library = compile_standalone(tiny_models.pair(), "net", CompileOptions(target))
     library = replace(library, files={"net.o": (folder / "net.o").read_bytes()}, stack_bytes=256)
     return EmulatedExecutor(backend.describe(library.program), library, backend.target, board)
@@ -104,6 +108,25 @@ def test_a_loop_of_two_instructions_is_counted(tmp_path, core):
     assert 0 <= impostor(CORES[core], statements, tmp_path).new_workspace().execute() - 1_000_000 < 40
 
 
+DEEPEST_ROUTINES = {
+    "memory": "volatile int n = 31; memcpy((char *)arena + 1, (char *)arena + 32, n); memset((char *)arena + 1, 0, n)",
+    "helpers": "volatile long long n = -1234567890123456789, d = 98765432101; volatile double x = n;"
+    "volatile float f = n; d = n / d + n % d; n = x / d * 0.3; n = f * 0.7f",
+    "libm": "volatile double x = 1e300; volatile float f = 1e30f; f = sinf(f) + cosf(f); x = pow(sin(x) + 2, f)",
+}
+
+
+@pytest.mark.parametrize("routines", DEEPEST_ROUTINES)
+@pytest.mark.parametrize("core", USUAL_CORES if EXHAUSTIVE else ["m0"])
+def test_library_routines_stay_within_their_allowance(tmp_path, core, routines):
+    executor = impostor(CORES[core], DEEPEST_ROUTINES[routines], tmp_path)
+    executor.library = replace(executor.library, stack_bytes=None)
+    workspace = executor.new_workspace()
+    workspace.execute()
+    own_frame = int(re.search(r"net_invoke\t(\d+)", (tmp_path / "net.su").read_text())[1])
+    assert workspace.used_stack_bytes - own_frame <= allowance(executor.library.object_file, is_microcontroller=True)
+
+
 def test_a_model_that_does_not_fit_is_refused():
     board, backend = required_board(M4), backend_for(M4)
     library = compile_standalone(tiny_models.pair(), "net", CompileOptions(M4))
@@ -136,7 +159,7 @@ def test_the_benchmarks_layers_add_up_to_its_total(chain_path, capsys):
         ("-mcpu=cortex-m4 -mfloat-abi=soft", "thumbv7em-unknown-none-eabi", False),
         ("-mtriple=thumbv7em-none-eabihf -mcpu=cortex-m7", "thumbv7em-unknown-none-eabihf", True),
         ("-mtriple=arm-none-eabi -mcpu=cortex-m55", "thumbv8.1m.main-unknown-none-eabi", True),
-        ("-mcpu=cortex-m55 -mfloat-abi=soft", "thumbv8.1m.main-unknown-none-eabi", False),
+        ("-mcpu=cortex-m55 -mfloat-abi=soft", "thumbv8.1m.main-unknown-none-eabi", True),
     ],
 )
 def test_a_cores_name_is_enough(typed, triple, has_fpu):

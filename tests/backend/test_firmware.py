@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import relay_qext as qext
 from relay_qext.backend import backend_for
 from relay_qext.backend.standalone import bare_metal
 from relay_qext.backend.standalone.emulator import EmulatedExecutor
@@ -114,6 +115,14 @@ def test_a_model_that_calls_libm_keeps_its_float_abi(tmp_path, float_abi, tags):
     require("arm-none-eabi-readelf")
     write_library(tmp_path, draw("elementwise__roots_and_log_float32"), "net", f"{M4} -mfloat-abi={float_abi}")
     assert re.findall("Tag_ABI_VFP_args: (.*)", execute("arm-none-eabi-readelf -A net.o", tmp_path)) == tags
+
+
+def test_the_hard_abi_without_an_fpu_is_refused_where_it_matters(tmp_path):
+    write_library(tmp_path, tiny_models.pair(), "net", "llvm -mtriple=thumbv7em-none-eabihf")
+    with pytest.raises(qext.Error, match="hard float ABI but no FPU"):
+        write_library(
+            tmp_path, draw("elementwise__roots_and_log_float32"), "net", "llvm -mtriple=thumbv7em-none-eabihf"
+        )
 
 
 def test_our_memmove_moves_in_both_directions(tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from relay_qext.backend.standalone import llvm_text
 from relay_qext.backend.standalone.elf import ElfFile
+from relay_qext.errors import TargetError
 from relay_qext.target.parsing import Target
 
 # Tag_ABI_VFP_args says "compatible with both": the object passes no floats to code outside it.
@@ -32,6 +33,15 @@ def for_microcontroller(code: str, target: Target) -> str:
 def without_stack_note(object_file: bytes) -> bytes:
     """GNU ld warns if only some objects say that the stack holds no code, and a bare-metal toolchain's own do not."""
     return ElfFile(object_file).without_section(".note.GNU-stack")
+
+
+def check_float_abi(target: Target) -> None:
+    """For code that calls libm. Without an FPU, LLVM would declare the hard ABI and then not follow it."""
+    if target.triple.endswith("hf") and "fpregs" not in target.features:
+        raise TargetError(
+            f"the model passes floats to libm, and {target.text!r} has the hard float ABI but no FPU; "
+            "name a core that has one with -mcpu, or use the soft ABI"
+        )
 
 
 def depends_on_float_abi(object_file: bytes) -> bool:

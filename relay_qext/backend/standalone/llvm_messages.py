@@ -11,7 +11,7 @@ from relay_qext.runtime.files import scratch_folder
 
 _STANDARD_ERROR, _LOCK = 2, threading.Lock()
 # LLVM ends the process on a fatal error. This script outlives it, and shows the reason unless it is sent a line.
-_SHOW_LAST_WORDS = 'read line || tail "$0" >&2'
+_SHOW_LAST_WORDS = 'read line || grep -v "^warning: " "$0" >&2'
 
 
 @contextmanager

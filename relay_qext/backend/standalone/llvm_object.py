@@ -41,6 +41,7 @@ def write_object(name: str, code: str, program: Program, target: Target) -> tupl
     may_suit_any_abi = "mclass" in target.features
     content, frames = _generate(f"{code}{constants}\n{bare_metal.ANY_FLOAT_ABI if may_suit_any_abi else ''}")
     if may_suit_any_abi and bare_metal.depends_on_float_abi(content):  # only the object shows that
+        bare_metal.check_float_abi(target)
         content, frames = _generate(f"{code}{constants}\n")
     if target.is_microcontroller:
         content = bare_metal.without_stack_note(content)

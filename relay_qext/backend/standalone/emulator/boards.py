@@ -24,7 +24,8 @@ def _arm_flags(target: Target) -> str:
 
 
 def _riscv_flags(target: Target) -> str:
-    abi = str(target.tvm_target.attrs.get("mabi", "ilp32"))
+    suffix = next((extension for extension in "edf" if extension in target.features), "")  # as LLVM chooses
+    abi = str(target.tvm_target.attrs.get("mabi", f"ilp32{suffix}"))
     extensions = {"ilp32f": "imafc", "ilp32d": "imafdc", "ilp32e": "emac"}.get(abi, "imac")
     return f"--specs=picolibc.specs -misa-spec=2.2 -march=rv32{extensions} -mabi={abi}"
 
