@@ -81,7 +81,9 @@ ends the other runs early, with a status of its own. Here they succeed and take 
 their state, and their outputs repeat. Without options, `cycles_max` is 1 for 5, 13 or 25 slots, and otherwise 2.
 
 Compressed constants are expanded when the file is converted, both those of `TFLM_DECODE` and those that
-`COMPRESSION_METADATA` lists.
+`COMPRESSION_METADATA` lists. For a microcontroller, the integer weights of a FULLY_CONNECTED or an ungrouped CONV_2D
+are then stored as indices into tables again, where that saves flash. The layer expands them into the arena as it runs,
+4 KiB or one block of channels at a time.
 
 ## Blockwise weights
 

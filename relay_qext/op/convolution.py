@@ -133,11 +133,12 @@ def conv2d(
     activation: str | None = None,
     rounding: str | None = None,
     accumulator: str | None = None,
+    compressed: bool = False,
 ) -> Expression:
     """A convolution whose padding stands for real zeros, with one kernel scale or one per output channel.
 
     The result is the int32 sum. With `output_scale` it is requantized to the data's type, by default rounding DOUBLE,
-    or WIDE from a 64-bit accumulator.
+    or WIDE from a 64-bit accumulator. `compressed` is as for `dense`.
     """
     window = read_window(
         kernel_size, channels, strides, padding, dilation, groups, data_layout, kernel_layout, out_layout
@@ -151,7 +152,7 @@ def conv2d(
         rounding,
         accumulator,
     )
-    return Conv2D(*(shared + window))(data, kernel, NO_BIAS if bias is None else bias)
+    return Conv2D(*(shared + window), compressed=bool(compressed))(data, kernel, NO_BIAS if bias is None else bias)
 
 
 def read_window(

@@ -3,7 +3,7 @@
 A prime marks a centred value: x' is x less its zero point.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -40,8 +40,13 @@ class Linear(Operator):
     activation: str | None
     rounding: str | None
     accumulator: str | None
+    # Whether the weights take few values, and a target with little flash should store them as indices.
+    compressed: bool = field(default=False, kw_only=True)
 
     default_roundings: ClassVar[dict[str, str]] = {"int32": "DOUBLE", "int64": "WIDE"}
+
+    def to_attributes(self) -> Attributes:
+        return {name: value for name, value in super().to_attributes().items() if name != "compressed" or value}
 
     @classmethod
     def from_attributes(cls, attributes: Attributes) -> Self:

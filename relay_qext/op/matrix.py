@@ -54,10 +54,12 @@ def dense(
     activation: str | None = None,
     rounding: str | None = None,
     accumulator: str | None = None,
+    compressed: bool = False,
 ) -> Expression:
     """[..., depth] by [units, depth], with one weight scale or one per unit.
 
     The result is the int32 sum. With `output_scale` it is requantized to the data's type, by default rounding FLOAT.
+    With `compressed`, a microcontroller keeps weights that take few values as indices into tables.
     """
     shared = read_linear(
         (input_scale, input_zero_point),
@@ -68,7 +70,8 @@ def dense(
         rounding,
         accumulator,
     )
-    return Dense(*shared, None if units is None else int(units))(data, weight, NO_BIAS if bias is None else bias)
+    layer = Dense(*shared, None if units is None else int(units), compressed=bool(compressed))
+    return layer(data, weight, NO_BIAS if bias is None else bias)
 
 
 def product_shape(left: TensorType, right: TensorType) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import struct
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 
 import tflite
 from flatbuffers.number_types import Int32Flags
@@ -22,6 +23,7 @@ _SCHEMA_VERSION = 3
 _OMITTED = -1  # the tensor index of an optional input that is left out
 _BUILTIN_CODE = 3  # the field of OperatorCode that holds the 32-bit code
 _COMPRESSION = "COMPRESSION_METADATA"
+_DECODER = "TFLM_DECODE"
 
 
 def read_model(source: ModelSource) -> ModelFile:
@@ -58,7 +60,7 @@ class _ModelReader:
             with located(f"subgraph {index}") if len(tables) > 1 else nullcontext():
                 subgraphs.append(self._subgraph(table, index, compressed.get(index, {})))
         check_calls(subgraphs)
-        return ModelFile(tuple(subgraphs), self._signatures(), self._content, any(compressed.values()))
+        return ModelFile(tuple(subgraphs), self._signatures(), self._content)
 
     def _compressed_constants(self) -> list[dict[int, TableEntry]]:
         """Metadata changes no result, except for TFLite Micro's, which makes buffers hold indices into tables."""
@@ -105,6 +107,8 @@ class _ModelReader:
             computed.update(self._budget.vector(operator.OutputsAsNumpy()))
             computed.update(self._budget.vector(operator.IntermediatesAsNumpy()))
         tensors = self._tensors.read_all(table, computed, compressed)
+        decoded = {index for operator in operator_tables for index in self._decoded(operator)}
+        tensors = tuple(replace(each, is_compressed=True) if each.index in decoded else each for each in tensors)
 
         with located("the inputs"):
             inputs = _tensors_at(tensors, input_indices)
@@ -120,6 +124,16 @@ class _ModelReader:
             subgraph = replace(subgraph, unsupported=str(error))
         check_data_flow(subgraph)
         return subgraph
+
+    def _decoded(self, table: tflite.Operator) -> tuple[int, ...]:
+        """The indices of the tensors that an operator expands from compressed constants."""
+        return self._budget.vector(table.OutputsAsNumpy()) if table.OpcodeIndex() in self._decoder_codes else ()
+
+    @cached_property
+    def _decoder_codes(self) -> set[int]:
+        self._check_count("operator codes", self._model.OperatorCodesLength(), MAX_OPERATORS)
+        codes = map(self._model.OperatorCodes, range(self._model.OperatorCodesLength()))
+        return {index for index, code in enumerate(codes) if self._budget.text(code.CustomCode()) == _DECODER}
 
     def _operator(
         self, table: tflite.Operator, index: int, tensors: tuple[TensorRecord, ...], computed: set[int]

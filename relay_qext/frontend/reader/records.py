@@ -39,6 +39,7 @@ class TensorRecord:
     is_sparse: bool = False  # whether the file stores it sparsely; `data` is dense either way
     blocks: BlockQuantization | None = None  # in place of `quantization`
     unsupported: str = ""  # why it cannot be used. That stops only a conversion that reaches it.
+    is_compressed: bool = False  # for TFLite Micro. Either `data` is already expanded, or a DECODE operator gives it
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,4 +83,3 @@ class ModelFile:
     subgraphs: tuple[SubgraphRecord, ...]
     signatures: dict[str, int]
     content: bytes = field(repr=False)
-    is_compressed: bool = False  # whether its metadata lists constants that are compressed for TFLite Micro

@@ -87,7 +87,7 @@ class TensorReader:
             record = TensorRecord(index, name, shape, signature, dtype, quantization, None, is_variable)
             values = expand_listed(stored, self.buffer(entry.buffer), entry.bits, record)
             values.flags.writeable = False
-            return replace(record, data=values)
+            return replace(record, data=values, is_compressed=True)
         sparsity = table.Sparsity()
         # An empty constant, or a sparse one of only zeros, has no bytes. It is recognized by nothing writing it.
         stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable

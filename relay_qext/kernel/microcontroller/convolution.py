@@ -50,17 +50,21 @@ class TiledProduct(Kernel):
         self.interleaves = self.tile.pixels > 1
 
     def apply(self, data: Array) -> Array:
-        filters, depth = self.filters, self.products.depth
         channels = np.arange(self.groups)[:, None, None] * self.channels + tile_members(
             self.channels, self.tile.channels
         )
+        table = self.filters.table(channels, self.products.data_offset(self.tile))
+        return as_tuple(self(data, self.packed_weights(channels), table))[0]
+
+    def packed_weights(self, channels: Array) -> Array:
+        """[block, step, ...], where the last axis of `channels` holds the members of a block."""
+        filters, depth = self.filters, self.products.depth
         elements = tile_members(self.depth, depth)
         is_new = np.zeros(elements.size, bool)
         is_new[np.unique(elements, return_index=True)[1]] = True
         rows = filters.weights.reshape(-1, self.depth)[channels.reshape(-1, self.tile.channels)]
         weights = filters.as_bytes(rows[..., elements.ravel()] * is_new).reshape(*rows.shape[:2], self.steps, depth)
-        packed = self.products.pack(weights.swapaxes(1, 2), self.tile)
-        return as_tuple(self(data, packed, filters.table(channels, self.products.data_offset(self.tile))))[0]
+        return self.products.pack(weights.swapaxes(1, 2), self.tile)
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         """The result, and then as scratch: one window, and the tile's interleaved windows."""

@@ -22,6 +22,7 @@ class Factors:
     weight_offset: int  # a weight is its stored byte plus this
     largest_sum: int  # bounds the magnitude of any sum of products
     has_least_byte: bool  # whether any stored weight is -128
+    keeps_bytes: bool = False  # whether packing may only reorder the weights
 
 
 class Tile(NamedTuple):

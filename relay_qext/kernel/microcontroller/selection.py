@@ -24,6 +24,7 @@ from relay_qext.kernel.convolution.choice import absorb_padding, as_image, has_c
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.microcontroller.addition import integer_formula
+from relay_qext.kernel.microcontroller.compression import CompressedProduct
 from relay_qext.kernel.microcontroller.convolution import TiledProduct
 from relay_qext.kernel.microcontroller.core import Core
 from relay_qext.kernel.microcontroller.depthwise import TiledDepthwise
@@ -64,7 +65,7 @@ def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Microcont
     image = as_image(layer, operands)
     weights = centred(image.weights, layer.kernel, "int64")
     filters = ByteFilters.of_layer(machine.instructions, layer, image.data.dtype.name, weights, operands[2])
-    return filters and image.restore(_convolve(image.kind, image.data, image.window, filters))
+    return filters and image.restore(_convolve(image.kind, image.data, image.window, filters, layer.compressed))
 
 
 @select.register
@@ -104,10 +105,14 @@ def _addition(layer: Additive, operands: Sequence[Array], machine: Microcontroll
     return formula and Pairwise(machine, formula, result, *blocks)(left, right)
 
 
-def _convolve(kind: str, data: Array, window: Window, filters: ByteFilters) -> Array:
+def _convolve(kind: str, data: Array, window: Window, filters: ByteFilters, compressed: bool = False) -> Array:
     count, *_, depth = filters.weights.shape
     if depth == 1 and count == data.shape[3] > 1 and not filters.is_wide:
         return TiledDepthwise(window, filters, data.dtype.name).apply(data)
+    if compressed and depth == data.shape[3]:
+        kernel = CompressedProduct(kind, window, filters, data.dtype.name)
+        if kernel.saves_flash:
+            return kernel.apply(data)
     return TiledProduct(kind, window, filters, data.dtype.name).apply(data)
 
 

@@ -63,8 +63,10 @@ _OWN_TYPES = {
 
 def runs_only_in_micro(model: ModelFile) -> bool:
     """Whether the file has an operator that no other runtime has, or compressed constants."""
-    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
-    return model.is_compressed or any(map(_is_own, operators))
+    return any(
+        any(map(_is_own, subgraph.operators)) or any(tensor.is_compressed for tensor in subgraph.tensors)
+        for subgraph in model.subgraphs
+    )
 
 
 def _is_own(operator: OperatorRecord) -> bool:

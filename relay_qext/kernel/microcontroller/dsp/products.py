@@ -28,7 +28,7 @@ class PairedProducts(Products):
         """Whether the odd channel's weights go unwidened. Its sum is then known only modulo 2^24."""
         factors = self.factors
         is_exact = factors.largest_sum < 2**23 and not factors.weight_offset and not factors.has_least_byte
-        return is_exact and factors.depth >= _FEWEST_MIXED_STEPS * self.depth
+        return is_exact and not factors.keeps_bytes and factors.depth >= _FEWEST_MIXED_STEPS * self.depth
 
     @property
     def depth(self) -> int:
