@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,20 @@ import pytest
 
 import relay_qext as qext
 from relay_qext.backend import backend_for
-from relay_qext.backend.standalone import bare_metal
+from relay_qext.backend.standalone import llvm_text
+from relay_qext.backend.standalone.elf import ElfFile
 from relay_qext.backend.standalone.emulator import EmulatedExecutor
+from relay_qext.backend.standalone.llvm_object import write_object
 from relay_qext.driver.cli import main
 from relay_qext.driver.compiler import CompileOptions
 from relay_qext.driver.standalone import compile_standalone
+from relay_qext.runtime.manifest import RUN_FUNCTION
 from tests.support import tiny_models
 from tests.support.cases import draw
 from tests.support.cross import execute, required_board
 from tests.support.documentation import ROOT
 from tests.support.micro_oracle import run_micro
+from tests.support.model_builder import Op, Tensor, serialize
 
 M4 = "llvm -mcpu=cortex-m4"
 # Of the two models, only `first` is used unless BOTH is defined. There is no C library but these two routines.
@@ -49,6 +54,20 @@ int _start(void) {
 #ifdef __cplusplus
 }
 #endif
+"""
+SHIFTING_ENTRY = """define i32 @qext_run(ptr %arena, ptr %constants) {
+  %word = load i32, ptr %arena
+  %to.offset = and i32 %word, 255
+  %second = lshr i32 %word, 8
+  %from.offset = and i32 %second, 255
+  %third = lshr i32 %word, 16
+  %size = and i32 %third, 255
+  %to = getelementptr i8, ptr %arena, i32 %to.offset
+  %from = getelementptr i8, ptr %arena, i32 %from.offset
+  call void @llvm.memmove.p0.p0.i32(ptr %to, ptr %from, i32 %size, i1 false)
+  ret i32 0
+}
+declare void @llvm.memmove.p0.p0.i32(ptr, ptr, i32, i1)
 """
 STRICT = "-Wall -Wextra -Werror -O1 -ffreestanding -nostdlib -Wl,--gc-sections,--fatal-warnings"
 COMPILERS = (
@@ -125,17 +144,27 @@ def test_the_hard_abi_without_an_fpu_is_refused_where_it_matters(tmp_path):
         )
 
 
-def test_our_memmove_moves_in_both_directions(tmp_path):
-    require("clang")
-    routine = Path(bare_metal.__file__).with_name("memmove.ll").read_text()
-    (tmp_path / "move.ll").write_text(routine.replace("internal i8* @memmove", "i8* @move"))
-    execute("clang -shared move.ll -o move.so", tmp_path)
-    move = np.ctypeslib.load_library("move.so", tmp_path).move
-    for to, source, size in np.ndindex(7, 7, 14):
-        actual, expected = np.arange(24, dtype=np.uint8), np.arange(24, dtype=np.uint8)
-        expected[to : to + size] = actual[source : source + size]
-        move(actual[to:].ctypes, actual[source:].ctypes, size)
-        assert actual.tolist() == expected.tolist()
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4"])
+def test_an_object_brings_its_own_memmove(core):
+    """The entry of a small model is replaced by one that shifts bytes of the arena, as its first three bytes say."""
+    board, backend, dumps = required_board(f"llvm -mcpu={core}"), backend_for(f"llvm -mcpu={core}"), {}
+    content = serialize(Op("NEG", [Tensor("int32", (8,))], Tensor("int32", (8,))))
+    options = CompileOptions(backend.target, dump=dumps.__setitem__, dump_formats=("ll",))
+    library = compile_standalone(content, "net", options)
+    code = llvm_text.edit_definitions(dumps["ll"], lambda name, _: SHIFTING_ENTRY if name == RUN_FUNCTION else "")
+    object_file, stack_bytes = write_object("net", code, library.program, backend.target)
+    assert ElfFile(object_file).undefined_symbols <= {"memcpy"}
+
+    library = replace(library, files={"net.o": object_file}, stack_bytes=stack_bytes)
+    manifest = replace(backend.describe(library.program), outputs=library.program.inputs)
+    workspace = EmulatedExecutor(manifest, library, backend.target, board).new_workspace()
+    for to, source, size in (3, 4, 27), (6, 3, 23), (9, 8, 3), (5, 7, 0):
+        before = np.uint8([to, source, size, *range(100, 129)])
+        expected = before.copy()
+        expected[to : to + size] = before[source : source + size]
+        workspace.store([before.view(np.int32)])
+        workspace.execute()
+        assert workspace.outputs[0].tobytes() == expected.tobytes()
 
 
 def test_compile_prints_flash_arena_and_stack(chain_path, tmp_path, capfd):
