@@ -96,6 +96,8 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "left_shift": _shift(operator.lshift),
     "right_shift": _shift(operator.rshift),
     "absolute": _absolute,
+    "multiply_high": _at_corners(lambda left, right: (left * right + 2**30) >> 31),
+    "rounding_shift": _at_corners(lambda value, shift: (value + (1 << shift >> 1)) >> shift),
 }
 _KEEPS_VALUES = Reshape | Transpose | Slice | Broadcast | Take | WindowMaximum | Cast  # of the first operand
 

@@ -165,12 +165,13 @@ class Softmax(Operator, name="softmax"):
         _, exponents, in_range = exponent_table(self.beta * self.input.scale)
         table = exponential(exponents, 5, 31) * in_range
         total = np.sum(take(shift_ties_away(table, 12), distance), -1, keepdims=True)
-        length = bit_length(total, 48)
+        # The row's maximum alone gives 2^19. Bounds such as this one let a 32-bit core skip the 64-bit steps.
+        length = np.maximum(bit_length(total, 19 + distance.shape[-1].bit_length()), 20)
         normalized = (total << np.maximum(32 - length, 0)) >> np.maximum(length - 32, 0)
-        reciprocal = saturate(2 * twice_reciprocal(normalized - 2**31, 31), 31)
+        reciprocal = np.clip(2 * twice_reciprocal(np.clip(normalized - 2**31, 0, 2**31 - 1), 31), 0, 2**31 - 1)
         low, high = limits(dtype)
         shift = length + 11 - 8 * np.dtype(dtype).itemsize
-        share = shift_ties_up(shift_ties_up(reciprocal * take(table, distance), 31), shift)
+        share = shift_ties_up(shift_ties_up(reciprocal * take(table, distance), 31) >> np.minimum(shift - 1, 31), 1)
         return np.minimum(share + low, high).astype(dtype)
 
     def _from_int16(self, distance: Array) -> Array:
@@ -179,7 +180,7 @@ class Softmax(Operator, name="softmax"):
         exponentials, reciprocals = _float32_tables() if self.rounding == "FLOAT32_TABLES" else _float64_tables()
         powers = interpolate(exponentials, exponent)
         total = np.sum(powers, -1, keepdims=True)
-        length = bit_length(total, 31)
+        length = np.maximum(bit_length(total, 31), 1)
         normalized = saturate(shift_ties_up(total << (31 - length), 14) - 98304, 15)
         reciprocal = interpolate(reciprocals, normalized)
         return np.clip(shift_ties_up(widen(powers) * reciprocal, length - 1), 0, 32767).astype(np.int16)

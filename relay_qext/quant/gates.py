@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -12,7 +12,12 @@ from relay_qext.graph import Array, TakeSample
 from relay_qext.quant.fixed_point import divide_truncating, saturate, shift_ties_away, shift_ties_up, widen
 from relay_qext.quant.rescale import rescale, round_twice
 from relay_qext.quant.squashing import interpolated_sigmoid, interpolated_tanh
-from relay_qext.quant.transcendental import inverse_square_root, sigmoid_of_magnitude, tanh_of_magnitude
+from relay_qext.quant.transcendental import (
+    inverse_square_root,
+    short_reciprocal_of_exponential,
+    sigmoid_of_magnitude,
+    tanh_of_magnitude,
+)
 
 GATE_INTEGER_BITS = 3
 ONE = 32767  # as a fraction of 15 bits
@@ -22,13 +27,23 @@ _OfMagnitude = Callable[..., Array]  # takes a magnitude, its integer bits, and 
 
 def sigmoid(value: Array) -> Array:
     """A fraction of 15 bits, from a 16-bit value with three integer bits. Both are held in int32."""
-    of_magnitude = _sampled(sigmoid_of_magnitude, GATE_INTEGER_BITS, np.absolute(value))
+    table = _table(sigmoid_of_magnitude, GATE_INTEGER_BITS)
+
+    def formula(magnitude: Array) -> Array:
+        return _computed(table, magnitude, GATE_INTEGER_BITS, lambda reciprocal: 2 * reciprocal)
+
+    of_magnitude = TakeSample(0, formula)(table, np.absolute(value)).astype(np.int32)
     return np.where(value < 0, ONE - of_magnitude, of_magnitude)
 
 
 def tanh(value: Array, integer_bits: int = GATE_INTEGER_BITS) -> Array:
     """A fraction of 15 bits, from a 16-bit value with up to six integer bits. Both are held in int32."""
-    of_magnitude = _sampled(tanh_of_magnitude, integer_bits, np.absolute(value))
+    table = _table(tanh_of_magnitude, integer_bits)
+
+    def formula(magnitude: Array) -> Array:
+        return _computed(table, magnitude, integer_bits + 1, lambda reciprocal: 4 * (reciprocal - 2**13))
+
+    of_magnitude = TakeSample(0, formula)(table, np.absolute(value)).astype(np.int32)
     return np.where(value < 0, -of_magnitude, of_magnitude)
 
 
@@ -58,9 +73,11 @@ def normalize_layer(value: Array, weights: Array, bias: Array, weight_scale: flo
     return saturate(rescale(weighted, 4096 * weight_scale), 15).astype(np.int32)
 
 
-def _sampled(function: _OfMagnitude, integer_bits: int, magnitude: Array) -> Array:
-    formula = partial(function, integer_bits=integer_bits, bits=15)
-    return TakeSample(0, formula)(_table(function, integer_bits), magnitude).astype(np.int32)
+def _computed(table: Array, magnitude: Array, integer_bits: int, finish: Callable[[Array], Array]) -> Array:
+    """A table's entry, as `finish` of 2 / (1 + exp(-magnitude)), where the magnitude has `integer_bits`."""
+    largest = len(table) - 1
+    reciprocal = short_reciprocal_of_exponential(np.minimum(magnitude, largest), integer_bits, largest)
+    return np.where(magnitude == 0, int(table[0]), saturate(finish(reciprocal), 15))
 
 
 @cache

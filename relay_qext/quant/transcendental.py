@@ -72,6 +72,28 @@ def tanh_of_magnitude(magnitude: Array, integer_bits: int, bits: int) -> Array:
     return np.where(magnitude == 0, 0, saturate(4 * (plus_one - (1 << (bits - 2))), bits))
 
 
+def short_reciprocal_of_exponential(magnitude: Array, integer_bits: int, largest: int) -> Array:
+    """`twice_reciprocal(exponential(-magnitude))` for 15 bits, in few int32 steps. `magnitude` is 1 to `largest`.
+
+    A table holds the polynomial's values over the first quarter. For these operands no step saturates.
+    """
+
+    def times(left: Array, right: Array) -> Array:
+        return shift_ties_up(left * right, 15)
+
+    quarter_bits, steps = 13 - integer_bits, magnitude - 1
+    first_quarter = exponential(-np.arange(1, 2**quarter_bits + 1), integer_bits, 15).astype(np.int16)
+    power = take(first_quarter, steps & (2**quarter_bits - 1)).astype(np.int32)
+    for bit in range(quarter_bits, (largest - 1).bit_length()):
+        factor = _fraction(math.exp(-(2.0 ** (bit - quarter_bits - 2))), 15)
+        power = np.where((steps & (1 << bit)) != 0, times(power, factor), power)
+    half = (power >> 1) + 2**14
+    estimate = times(half, _fraction(-8 / 17, 15)) + _fraction(12 / 17, 15)
+    for _ in range(3):
+        estimate = estimate + 4 * times(estimate, 2**13 - times(half, estimate))
+    return estimate
+
+
 def inverse_square_root(value: Array) -> Multiplier:
     """1 / sqrt(value), for an int64 value from 0 to 2^31 - 1. For 0 and 1 the result is just under 1.
 

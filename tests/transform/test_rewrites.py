@@ -46,6 +46,11 @@ def tanh(x):
     return qext.op.tanh(x, 0.05, 0, 1 / 128, 0)
 
 
+def two_gates(x):
+    sums = qext.op.dense(x, weights(128, 8), 0, 0, 0.5, np.repeat([0.01, 0.03], 64), output_scale=0.5)
+    return np.maximum(sums[:, :64], sums[:, 64:])
+
+
 def quantized_float_convolution(x):
     return qext.op.quantize(Convolution((1, 1), (1, 1))(x, np.ones((2, 1, 1, 4), "float32")), 0.5, 0)
 
@@ -93,6 +98,8 @@ CASES = {
         "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
     ),
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
+    "DeferGateRescaling": (printed(two_gates, (1, 8)), [], r"Dense\(.*# int32\[1, 128\]"),
+    "TuneNests": (REQUANTIZE, ["NarrowIntegers"], r"kernel\('canonical dsp'\)"),
     "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
     "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),

@@ -1,6 +1,7 @@
 """The rewrites for microcontrollers: they leave no float in an integer model, and change no result."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ from relay_qext.backend import backend_for
 from relay_qext.frontend.arithmetic import ARITHMETICS
 from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import read_model
-from relay_qext.graph import Control, Graph, TensorType
+from relay_qext.graph import Control, Graph, TensorType, is_constant
 from relay_qext.graph.ranges import value_range
+from relay_qext.quant import gates
+from relay_qext.quant.fixed_point import limits
+from relay_qext.quant.rescale import rescale
 from relay_qext.quant.soft_float import SOFT_FLOATS, SOFT_FUNCTIONS
 from relay_qext.transform.rewrite.table import REWRITES, Stage, run_rewrites
 from tests.support.cases import CASES, draw
@@ -28,8 +32,8 @@ FLOAT_CASES = [
 INTEGER_CASES = [name for name in CASES if name.startswith(("lstm__", "binary__", "activation__"))][::12]
 
 
-def rewritten(graph):
-    return run_rewrites(graph, backend_for(SMALL_TARGET), [REWRITES["ReplaceFloats"]], Stage.PRIMITIVES)
+def rewritten(graph, *names):
+    return run_rewrites(graph, backend_for(SMALL_TARGET), [REWRITES[name] for name in names], Stage.PRIMITIVES)
 
 
 def has_floats(values):
@@ -37,7 +41,7 @@ def has_floats(values):
 
 
 def layers_with_floats(graph):
-    for node in rewritten(graph).nodes():
+    for node in rewritten(graph, "ReplaceFloats").nodes():
         if has_floats([*node.operands, *node.results]):
             yield node.origin
         for body in node.operation.graphs if isinstance(node.operation, Control) else ():
@@ -62,13 +66,32 @@ def test_no_integer_case_keeps_a_float(arithmetic):
 
 def test_a_float_that_passes_between_layers_stays_a_float():
     graph = Graph.trace(lambda x: qext.op.dequantize(x, 0.5, 0), TensorType((4,), "int16"))
-    assert rewritten(graph).outputs[0].dtype == "float32"
+    assert rewritten(graph, "ReplaceFloats").outputs[0].dtype == "float32"
 
 
 @pytest.mark.parametrize("name", CASES if os.environ.get("QEXT_EXHAUSTIVE") else FLOAT_CASES + INTEGER_CASES)
 def test_the_rewrites_keep_the_interpreters_results(name):
     content = draw(name)
     assert_runs_like_interpreter(compile_as_for_small_core(content).run, content)
+
+
+@pytest.mark.parametrize("gate", [gates.sigmoid, *(partial(gates.tanh, integer_bits=bits) for bits in range(7))])
+def test_a_computed_gate_equals_its_table_everywhere(gate):
+    values = np.arange(-32768, 32768, dtype="int32")
+    computed = rewritten(Graph.trace(gate, TensorType.of(values)), "ComputeLargeTables", "NarrowIntegers")
+    assert max(x.nbytes for node in computed.nodes() for x in node.operands if is_constant(x)) <= 8192
+    np.testing.assert_array_equal(computed.apply([values])[0], gate(values), strict=True)
+
+
+@pytest.mark.parametrize("rounding", ["DOUBLE", "DOUBLE_UP", "WIDE", "UPWARD", "TONEAREST"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_narrowing_keeps_each_rounding_at_the_ends_of_its_range(rounding, dtype):
+    rng, (low, high) = np.random.default_rng(0), limits(dtype)
+    values = np.append(rng.integers(low, high, 2000) >> rng.integers(0, 8, 2000), [low, high, -1]).astype(dtype)
+    for real in 1e-12, 2.0**-20, 0.0123, 0.25, 0.5 - 2**-31, 0.5, 0.9999999, 1, 3.7, 5000:
+        graph = Graph.trace(partial(rescale, real=real, rounding=rounding), TensorType.of(values))
+        narrowed = rewritten(graph, "NarrowIntegers")
+        np.testing.assert_array_equal(narrowed.apply([values])[0], rescale(values, real, rounding), strict=True)
 
 
 def some_floats(dtype, rng):

@@ -47,6 +47,27 @@ class Core(InstructionSet):
         """`left` must lie within 2^30, so that it can be doubled."""
         return self.high_half(builder, left + left, right, 2**31)
 
+    def scale(self, builder: Builder, value: Value, fraction: Value, label: Pointer) -> Value:
+        """`multiply_high` of any value. `label` is for `Builder.opaque`.
+
+        Doubling a fraction from 1/2 on wraps round to 2^32 less, which takes the value itself off the high half.
+        Without a long multiply, the product's low word gives the last bit and the rounding.
+        """
+        if value.lanes > 1:
+            return InstructionSet.multiply_high(self, builder, value, fraction)
+        if not self.has_long_multiply:
+            low = value.view("uint32") * fraction.view("uint32")
+            return (self.high_half(builder, value, fraction) * 2) + (((low >> 30) + 1) >> 1).view("int32")
+        doubled = builder.bind((fraction.view("uint32") << 1).view("int32"))
+        # Were it a known negative constant, LLVM would widen it once for the whole loop, and multiply in 64 bits.
+        factor = builder.value(builder.opaque(builder.index(doubled, 2**31), label))
+        return Core.high_half(self, builder, value, factor, 2**31) + (value & (doubled >> 31))
+
+    def gather(self, builder: Builder, table: Pointer, indices: Value, size: int) -> Value:
+        """The entries, as 32 bits, at int32 indices below `size`."""
+        entries = table.gather(indices) if indices.lanes > 1 else (table + builder.index(indices, size)).load()
+        return entries.astype("int32")
+
     def shift_parameters(self, shift: NDArray[Any], zero_point: int) -> tuple[list[NDArray[Any]], int]:
         """What `shift_right` takes for each shift of at least 1, and the part of the zero point that it leaves out.
 

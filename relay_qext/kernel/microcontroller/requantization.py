@@ -30,10 +30,11 @@ class Formula(NamedTuple):
     shifts: Integers
     rounds_product: bool
     ties_away: bool
+    lift: int = 0  # a left shift of the sums, for multipliers from 1/2 on
 
     def evaluate(self, sums: Integers) -> Integers:
         """For [channel, sum], without the zero point."""
-        products = sums * self.mantissas[:, None]
+        products = (sums << self.lift) * self.mantissas[:, None]
         high = shift_ties_up(products, 31) if self.rounds_product else products >> 32
         result: Integers = shift_ties_up(high - ((sums < 0) & self.ties_away), self.shifts[:, None])
         return result
@@ -57,7 +58,8 @@ class FixedPoint(Epilogue):
     ) -> "FixedPoint | None":
         """`reach` is [2, channel], the least and greatest sums of products. None if no formula is known to be exact."""
         ends = reach.T + biases[:, None]
-        if stage.dtype == "int32" or (np.abs(ends) * np.maximum(2 * slopes[:, None], 1)).max() >= 2**31:
+        is_unproved = stage.dtype == "int32" and rounding != "DOUBLE"
+        if is_unproved or (np.abs(ends) * np.maximum(2 * slopes[:, None], 1)).max() >= 2**31:
             return None
         # Real models have channels with a huge bias or a tiny slope. Nearly all of those give one constant.
         first, last = stage(rescale(ends, slopes[:, None], rounding)).astype(np.int64).T - stage.zero_point
@@ -82,7 +84,9 @@ class FixedPoint(Epilogue):
         (cell,) = cells
         core, stage, sums = self.instructions, self.stage, builder.bind(cell.sums)
         mantissa, *shifting = self._parameters(cell)
-        product = (core.multiply_high if self.formula.rounds_product else core.high_half)(builder, sums, mantissa)
+        product = (core.multiply_high if self.formula.rounds_product else core.high_half)(
+            builder, sums * 2**self.formula.lift if self.formula.lift else sums, mantissa
+        )
         shifted = core.shift_right(builder, product + (sums >> 31) if self.formula.ties_away else product, shifting)
         return core.saturate(builder, shifted + stage.zero_point, stage.low, stage.high, stage.dtype, self.reach)
 
@@ -97,6 +101,12 @@ class FixedPoint(Epilogue):
 def _formula(slopes: Reals, rounding: str, stage: OutputStage, ends: Integers) -> Formula | None:
     multiplier = Multiplier.of(slopes)
     can_be_negative = stage.low < stage.zero_point
+    exponent = int(multiplier.exponent.max())
+    if rounding in ("DOUBLE", "DOUBLE_UP", "WIDE") and exponent >= -(rounding == "WIDE"):
+        # Only the product rounds. Lifting the sums makes that a truncating product and a shift by 1.
+        mantissas = multiplier.short_mantissa << 16 if rounding == "WIDE" else multiplier.mantissa
+        fits = not np.ptp(multiplier.exponent) and int(np.abs(ends).max()) << (exponent + 2) < 2**31 - 1
+        return Formula(mantissas, np.ones_like(mantissas), False, False, exponent + 2) if fits else None
     if rounding in ("DOUBLE", "DOUBLE_UP"):
         return Formula(multiplier.mantissa, -multiplier.exponent, True, can_be_negative and rounding == "DOUBLE")
     if rounding == "WIDE":

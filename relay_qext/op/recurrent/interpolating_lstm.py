@@ -11,7 +11,7 @@ from relay_qext.op.arguments import check_quantization, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, INPUT, INTEGER_TYPES, OUTPUT, LstmSizes
-from relay_qext.op.recurrent.sequence import recur, rescaled_product
+from relay_qext.op.recurrent.sequence import recur, rescaled_product, sum_of_shares
 from relay_qext.quant.fixed_point import saturate
 from relay_qext.quant.gates import interpolating_sigmoid, interpolating_tanh
 from relay_qext.quant.output_stage import OutputStage
@@ -67,17 +67,16 @@ class InterpolatingLstm(Operator, name="interpolating_lstm", arity=len(SLOTS)):
         recurrent = _gate_product(recurrent_weights, self.recurrent_weights, self.state, dtype)
 
         def step(from_input: Array, state: Array, cell: Array) -> tuple[Array, Array]:
-            total = saturate(from_input.astype(np.int32) + recurrent(state).astype(np.int32), 15)
-            return self._step(total, cell.astype(np.int32), dtype)
+            return self._step((from_input, recurrent(state)), cell.astype(np.int32), dtype)
 
         return recur(step, others[-2:], sums, self.time_major)
 
-    def _step(self, sums: Array, cell: Array, dtype: str) -> tuple[Array, Array]:
+    def _step(self, shares: tuple[Array, Array], cell: Array, dtype: str) -> tuple[Array, Array]:
         """c = f*c + i*g and h = o*tanh(c), where the gates i, f, g and o are fractions of 15 bits."""
         units = cell.shape[1]
 
         def gate_sum(gate: int) -> Array:
-            return sums[:, gate * units :][:, :units]
+            return sum_of_shares(shares, gate, units)
 
         kept = _rescaled(interpolating_sigmoid(gate_sum(FORGET)) * cell, 2.0**-15)
         product = interpolating_sigmoid(gate_sum(INPUT)) * interpolating_tanh(gate_sum(CELL))

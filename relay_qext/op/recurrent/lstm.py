@@ -12,7 +12,7 @@ from relay_qext.op.arguments import check_quantization, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.recurrent import lstm_operands as slot
 from relay_qext.op.recurrent.lstm_operands import CELL, FORGET, INPUT, INTEGER_TYPES, OUTPUT, LstmSizes, gates_of
-from relay_qext.op.recurrent.sequence import recur, rescaled_product
+from relay_qext.op.recurrent.sequence import recur, rescaled_product, sum_of_shares
 from relay_qext.quant.fixed_point import saturate, shift_ties_away
 from relay_qext.quant.gates import ONE, normalize_layer, sigmoid, tanh
 from relay_qext.quant.parameters import Quantization
@@ -76,7 +76,7 @@ class Lstm(Operator, name="lstm"):
         }
 
         def step(from_input: Array, state: Array, cell: Array) -> tuple[Array, Array]:
-            return self._step(operands, peepholes, saturate(from_input + recurrent(state), 15), cell.astype(np.int32))
+            return self._step(operands, peepholes, (from_input, recurrent(state)), cell.astype(np.int32))
 
         return recur(step, [operands[slot.OUTPUT_STATE], operands[slot.CELL_STATE]], sums, self.time_major)
 
@@ -93,14 +93,13 @@ class Lstm(Operator, name="lstm"):
         return rescaled_product(weights, source.zero_point, row_ratios, dtype, bias)
 
     def _step(
-        self, operands: Operands, peepholes: Mapping[int, Peephole], sums: Array, cell: Array
+        self, operands: Operands, peepholes: Mapping[int, Peephole], shares: tuple[Array, Array], cell: Array
     ) -> tuple[Array, Array]:
         """c = f*c + i*g and h = o*tanh(c), where the gates i, f, g and o are fractions of 15 bits."""
         gates, units = gates_of(operands), cell.shape[1]
 
         def gate_sum(gate: int, cell: Array) -> Array:
-            start = gates.index(gate) * units
-            total = sums[:, start:][:, :units]
+            total = sum_of_shares(shares, gates.index(gate), units)
             if gate in peepholes:
                 total = saturate(total + peepholes[gate](cell), 15).astype(np.int32)
             if (norm := slot.NORM_WEIGHTS[gate]) in operands:

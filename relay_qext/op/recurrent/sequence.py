@@ -6,6 +6,7 @@ from functools import partial
 from relay_qext.graph import Array, TensorType, scan
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.op.matrix import dense
+from relay_qext.quant.fixed_point import saturate
 
 
 def check_operand(operand: TensorType, dtypes: Collection[str], shape: Sequence[int], what: str) -> None:
@@ -37,6 +38,12 @@ def recur(
     order = (0, 1, 2) if time_major else (1, 0, 2)
     *state, outputs = scan(advance, state, [inputs.transpose(order)])
     return outputs.transpose(order), *state
+
+
+def sum_of_shares(shares: tuple[Array, Array], position: int, units: int) -> Array:
+    """One gate's sum, saturated to 16 bits. The input's share and the state's each hold all gates side by side."""
+    from_input, from_state = (share[:, position * units : (position + 1) * units].astype("int32") for share in shares)
+    return saturate(from_input + from_state, 15)
 
 
 def rescaled_product(weights: Array, zero_point: int, ratios: Array, dtype: str, bias: Array = None) -> partial[Array]:

@@ -12,9 +12,11 @@ from relay_qext.codegen.lowering import expand, lower_to_kernels
 from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
+from relay_qext.transform.rewrite.core_nests import tune_nests
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
 from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
+from relay_qext.transform.rewrite.gates import defer_gate_rescaling
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrowing import narrow_integers
 from relay_qext.transform.rewrite.signedness import choose_signedness
@@ -46,6 +48,7 @@ _SMALL = Capability.SMALL_CORE
 # fmt: off
 REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("OrderFloatSums", Stage.MODEL, _NOTHING, order_sums_before_quantization),
+    Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),
@@ -56,6 +59,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("ComputeLargeTables", Stage.PRIMITIVES, _SMALL, compute_large_tables),
     Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
     Rewrite("NarrowIntegers", Stage.PRIMITIVES, _SMALL, narrow_integers),
+    Rewrite("TuneNests", Stage.KERNELS, _KERNELS | _SMALL, tune_nests),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
 )}
 # fmt: on

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value, intrinsic
-from relay_qext.kernel.isa import InstructionSet
+from relay_qext.codegen.value import size_of
 from relay_qext.kernel.microcontroller.core import Core
 from relay_qext.kernel.microcontroller.helium.products import FoldedProducts
 from relay_qext.kernel.microcontroller.products import Factors, Products
@@ -26,6 +26,18 @@ class Helium(Core):
 
     def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
         return _call("vqrdmulh", left, right) if self.is_native else super().multiply_high(builder, left, right)
+
+    def scale(self, builder: Builder, value: Value, fraction: Value, label: Pointer) -> Value:
+        is_vector = self.is_native and value.lanes == self.lanes
+        return _call("vqrdmulh", value, fraction) if is_vector else super().scale(builder, value, fraction, label)
+
+    def gather(self, builder: Builder, table: Pointer, indices: Value, size: int) -> Value:
+        if not self.is_native or indices.lanes != self.lanes:
+            return super().gather(builder, table, indices, size)
+        width, is_unsigned = size_of(table.dtype), table.dtype.startswith("u")
+        options = [Value.constant(option, "int32") for option in (8 * width, width.bit_length() - 1, is_unsigned)]
+        base = Value(table.address(), "handle")
+        return intrinsic("arm.mve.vldr.gather.offset", "int32", self.lanes, base, indices, *options)
 
     def shift_parameters(self, shift: NDArray[Any], zero_point: int) -> tuple[list[NDArray[Any]], int]:
         return [-shift], zero_point
@@ -47,7 +59,7 @@ class Helium(Core):
         return value.view("int32").astype(dtype)
 
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
-        return InstructionSet.look_up(self, builder, indices, table)
+        return self.gather(builder, table, indices.view("uint8").astype("int32"), 256).astype(table.dtype)
 
 
 def _call(name: str, first: Value, *others: Value | int) -> Value:

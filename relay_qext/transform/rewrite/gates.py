@@ -1,0 +1,70 @@
+"""Moves the rescaling of a recurrent cell's gates out of their dense layer, and into the cell.
+
+One layer for all gates needs a multiplier for each channel, and their table costs as much flash as a dozen more columns
+of weights. The cell reads each gate apart, so there its one multiplier is a constant in the code.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from relay_qext import graph
+from relay_qext.backend import Backend
+from relay_qext.graph import Array, Graph, Node, producer
+from relay_qext.op.linear import NO_BIAS
+from relay_qext.op.matrix import Dense
+from relay_qext.quant.parameters import Quantization
+
+_FEWEST_CHANNELS = 48  # of a gate; a shorter table is not worth the RAM for 32-bit sums
+
+
+def defer_gate_rescaling(source: Graph, backend: Backend) -> Graph:
+    """A dense layer gives its bare sums if it is only read in slices of its channels, each of which has one scale."""
+    readers = source.consumers()
+    layers: dict[Node, Dense] = {}  # by each such slice
+    for node in source.nodes():
+        layer = node.operation
+        if isinstance(layer, Dense) and layer.output and layer.accumulator_for(node.operands[0].dtype.name) == "int32":
+            slices = _channel_slices(node.results[0], readers)
+            if slices and _are_gates(layer, [channels for _, channels in slices]):
+                layers.update({reader: layer for reader, _ in slices})
+    sums: dict[Node, Array] = {}
+
+    def rule(node: Node, operands: list[Array]) -> Array:
+        if node not in layers or not isinstance(node.operation, graph.Slice):
+            return None
+        layer, (value,) = layers[node], operands
+        while isinstance(producer(value), graph.Reshape):
+            (value,) = value.node.operands
+        if value.node not in sums:
+            bare = replace(layer, output=None, out_dtype=None, activation=None, rounding=None)
+            sums[value.node] = bare(*value.node.operands)
+        gate = replace(layer, kernel=Quantization.of(layer.kernel.scales[node.operation.ranges[-1][0]], 0))
+        gate_sums = node.operation(sums[value.node].reshape(operands[0].shape))
+        return gate.finish(gate_sums, NO_BIAS, value.node.operands[0].dtype.name)
+
+    return source.rewrite(rule)
+
+
+def _channel_slices(value: Array, readers: dict[int, list[Node | None]]) -> list[tuple[Node, range]] | None:
+    """The value's readers behind any reshapes of its rows, each with the channels that it picks, if all are slices."""
+    slices = []
+    for reader in readers[id(value)]:
+        if reader and isinstance(reader.operation, graph.Slice):
+            slices.append((reader, reader.operation.ranges[-1]))
+            continue
+        keeps_rows = (
+            reader and isinstance(reader.operation, graph.Reshape) and reader.operation.shape[-1:] == value.shape[-1:]
+        )
+        if not (reader and keeps_rows and (found := _channel_slices(reader.results[0], readers))):
+            return None
+        slices += found
+    return slices
+
+
+def _are_gates(layer: Dense, slices: list[range]) -> bool:
+    scales = layer.kernel.scales
+    if len(set(scales)) == 1 or any(len({scales[channel] for channel in channels}) != 1 for channels in slices):
+        return False
+    # A kernel has a short form for multipliers from 1/2 on only if all its channels have the same exponent.
+    return min(map(len, slices)) >= _FEWEST_CHANNELS or bool(np.max(layer.multipliers()) >= 0.5)

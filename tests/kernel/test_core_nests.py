@@ -1,0 +1,43 @@
+"""Loop nests in a microcontroller's own instructions, run on the emulated cores."""
+
+import numpy as np
+import pytest
+
+import relay_qext as qext
+from benchmarks.micro import CORES
+from tests.support.cases import draw
+from tests.support.cases.activation import squash
+from tests.support.cases.binary import binary
+from tests.support.cross import required_board
+from tests.support.model_builder import Graph, serialize
+from tests.support.real_models import EXHAUSTIVE
+
+
+def pointwise_layers():
+    """Rows with a rest of three, a broadcast row and column, and tables of 8, 16 and 32 bits."""
+    rng = np.random.default_rng(0)
+    layers = [
+        binary(rng, "MUL", "int8", (3, 11), (11,)),
+        binary(rng, "MUL", "int16", (3, 11), (3, 1), activation="RELU"),
+        binary(rng, "MUL", "uint8", (2,), (2,)),
+        squash(rng, "TANH", "int8", shape=(3, 7)),
+        squash(rng, "LOGISTIC", "int16", shape=(3, 7)),
+        squash(rng, "SOFTMAX", "int8", shape=(3, 7)),
+        squash(rng, "SOFTMAX", "int16", shape=(3, 7)),
+    ]
+    return serialize(Graph(layers, outputs=[layer.output for layer in layers]))
+
+
+@pytest.mark.parametrize("core", CORES if EXHAUSTIVE else ["m0", "m4", "m55"])
+def test_pointwise_layers_are_exact(core):
+    required_board(CORES[core])
+    report = qext.verify(pointwise_layers(), CORES[core], runs=3)
+    assert report.ok and report.tensors == 7, report
+
+
+@pytest.mark.parametrize("core", CORES if EXHAUSTIVE else ["m55"])
+@pytest.mark.parametrize("name", ["lstm__seq_batch_major_peephole_projection_norm", "recurrent__svdf_int8_ties"])
+def test_recurrent_cells_are_exact(name, core):
+    required_board(CORES[core])
+    report = qext.verify(draw(name), CORES[core], runs=3)
+    assert report.ok and report.tensors, report
