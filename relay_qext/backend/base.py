@@ -78,8 +78,8 @@ class Backend(ABC):
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
         """The TIR function of a node's kernel. With `threads`, it may share a large layer among a CPU's cores."""
 
-    def leads(self, kernel: Kernel, threads: bool) -> Mapping[int, int]:
-        """Those of the kernel's leads that hold for the function from `emit`. None do if its loops run in parallel."""
+    def leads(self, kernel: Kernel, node: Node) -> Mapping[int, int]:
+        """Those of the kernel's leads that hold for the function from `emit`. None do where work runs in parallel."""
         return {}
 
     def emit_foreign(self, operator: Foreign) -> Any:

@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 
 from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
 from relay_qext.codegen.float_functions import INLINE_FUNCTIONS
 from relay_qext.codegen.index import Index, flatten, unflatten
 from relay_qext.codegen.value import Value, size_of
+from relay_qext.codegen.walk import post_order
 from relay_qext.graph import Array, Node, Operation, Tensor
 
 Position = tuple[Index, ...]
@@ -175,12 +176,22 @@ def _is_product(tensor: Array) -> bool:
     return graph.producer(tensor) in (graph.Elementwise("multiply"), graph.Elementwise("divide"))
 
 
+def is_pointwise(node: Node, index: int) -> bool:
+    """Whether each element of the result reads this operand at its own position, and nowhere else."""
+    operation = node.operation
+    is_aligned = isinstance(operation, graph.Elementwise | graph.Cast) or (
+        isinstance(operation, graph.Take) and index == 1
+    )
+    return is_aligned and node.operands[index].shape == node.results[0].shape
+
+
 class Elements:
     """Emits elements of tensors. `memory` holds, by `id`, those that are stored; the others are recomputed."""
 
     def __init__(self, builder: Builder, memory: dict[int, Pointer]) -> None:
         self.builder = builder
         self.memory = memory
+        self.loads: list[tuple[Array, Index]] = []  # each stored tensor and offset read so far, in any scope
         self._known: dict[tuple[int, Position], Value] = {}
 
     def lies_at(self, tensor: Array, address: Pointer) -> bool:
@@ -189,7 +200,7 @@ class Elements:
     def scope(self) -> "Elements":
         """For an inner block: it sees the values computed so far, and its own do not leak out."""
         inner = Elements(self.builder, self.memory)
-        inner._known = dict(self._known)
+        inner.loads, inner._known = self.loads, dict(self._known)
         return inner
 
     def at(self, tensor: Array, position: Position) -> Value:
@@ -197,8 +208,12 @@ class Elements:
         key = id(tensor), position
         if key not in self._known:
             if id(tensor) in self.memory:
-                value = (self.memory[id(tensor)] + flatten(position, tensor.shape)).load().astype(tensor.dtype.name)
+                offset = flatten(position, tensor.shape)
+                self.loads.append((tensor, offset))
+                value = (self.memory[id(tensor)] + offset).load().astype(tensor.dtype.name)
             elif isinstance(tensor, Tensor) and tensor.node:
+                for earlier in post_order(tensor, partial(self._unknown_steps, position=position))[:-1]:
+                    self.at(earlier, position)
                 value = self.compute(tensor.node, position)
             else:  # a constant that is not stored has the same value everywhere
                 value = Value.constant(tensor.flat[0] if tensor.size else 0, tensor.dtype.name)
@@ -215,6 +230,12 @@ class Elements:
             term = self.builder.bind(reduction.term(self.scope(), position, step))
             total.assign(accumulate(reduction.function, total.value, term))
         return total.value
+
+    def _unknown_steps(self, tensor: Array, position: Position) -> list[Array]:
+        """The operands that are needed at this same position. Computed first, they keep the recursion shallow."""
+        node = getattr(tensor, "node", None)
+        operands = enumerate(node.operands) if node else ()
+        return [x for index, x in operands if is_pointwise(tensor.node, index) and (id(x), position) not in self._known]
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:
         trailing = position[len(position) - tensor.ndim :]
@@ -265,6 +286,21 @@ class Elements:
     def _slice(self, operation: graph.Slice, operands: Sequence[Array], position: Position) -> Value:
         pairs = zip(position, operation.ranges, strict=True)
         return self.at(operands[0], tuple(index * kept.step + kept.start for index, kept in pairs))
+
+    @_element.register
+    def _pad(self, operation: graph.Pad, operands: Sequence[Array], position: Position) -> Value:
+        builder, source = self.builder, operands[0]
+        held = "int8" if source.dtype == bool else source.dtype.name
+        element = builder.variable(Value.constant(operation.fill, source.dtype.name).astype(held))
+        inner = tuple(index - before for index, (before, _) in zip(position, operation.widths, strict=True))
+        is_inside = Value.constant(source.size > 0, "bool")
+        for index, size in zip(inner, source.shape, strict=True):
+            least, greatest = index.bounds()
+            if least < 0 or greatest >= size:
+                is_inside &= builder.value(index).astype("uint32") < size  # a negative index becomes a huge one
+        with builder.when(is_inside):
+            element.assign(self.scope().at(source, inner).astype(held))
+        return element.value.astype(source.dtype.name)
 
     @_element.register
     def _take(self, operation: graph.Take, operands: Sequence[Array], position: Position) -> Value:

@@ -1,7 +1,9 @@
 """The portable kernel: plain loops that store one tensor, computing the primitives that lead to it on the way."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
 
 from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
@@ -16,14 +18,22 @@ from relay_qext.graph import Array, Graph, Node, TensorType
 _PARALLEL_WORK = 200_000
 
 
+class NestStyle(Enum):
+    """What a target wants of its loop nests."""
+
+    PLAIN = auto()  # nothing is assumed, so a device may spread a nest over its threads
+    VECTORIZED = auto()  # innermost loops walk along rows
+    FRUGAL = auto()  # few and narrow tensors are stored, and results may overwrite operands
+
+
 class LoopNest(Kernel):
     """Computes the one output of `body`. A constant left in the body has the same value everywhere."""
 
     name = "canonical"
 
-    def __init__(self, body: Graph, vectorizes: bool) -> None:
+    def __init__(self, body: Graph, style: NestStyle) -> None:
         self.body = body
-        self.vectorizes = vectorizes
+        self.style = style
         self.result = body.outputs[0]
         work = {node: _scalar_operations(node) for node in body.nodes()}
         products = graph.MatrixProduct | graph.Convolution
@@ -39,6 +49,31 @@ class LoopNest(Kernel):
         inputs = list(map(id, self.body.inputs))
         return inputs.index(base) if base in inputs and len(self.body.consumers()[base]) == 1 else None
 
+    @cached_property
+    def leads(self) -> Mapping[int, int]:
+        """Element p of the result is computed once the p before it are stored, and no load may fall among those.
+
+        So an operand's lead is the most by which the bytes stored pass the byte offset of a load. Writing one element
+        in a builder that is thrown away shows every load. A lead that would spare little is dropped.
+        """
+        result = self.result
+        if self.style is not NestStyle.FRUGAL or isinstance(graph.producer(result), graph.Concatenate | graph.Scatter):
+            return {}
+        builder = Builder()
+        elements = Elements(builder, {id(x): builder.parameter("operand", x.dtype.name) for x in self.body.inputs})
+        with builder.nest(result.shape) as position:
+            elements.at(result, position)
+        stored = flatten(position, result.shape) * result.dtype.itemsize
+        leads: dict[int, int] = {}
+        for tensor, offset in elements.loads:
+            leads[id(tensor)] = max(leads.get(id(tensor), 0), (stored - offset * tensor.dtype.itemsize).bounds()[1])
+        size = TensorType.of(result).nbytes
+        return {
+            index: leads[id(operand)]
+            for index, operand in enumerate(self.body.inputs)
+            if min(size - leads.get(id(operand), size), operand.type.nbytes) > size // 8
+        }
+
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType.of(self.result)
 
@@ -47,7 +82,7 @@ class LoopNest(Kernel):
         if part is None:
             return None
         body, is_cut = part
-        return LoopNest(body, self.vectorizes), is_cut
+        return LoopNest(body, self.style), is_cut
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         elements = Elements(builder, dict(zip(map(id, self.body.inputs), operands, strict=True)))
@@ -59,7 +94,7 @@ class LoopNest(Kernel):
             for operand in node.operands:
                 self._copy(elements, operand, target, corner)
                 corner[operation.axis] += operand.shape[operation.axis]
-        elif isinstance(operation, graph.Pad):
+        elif isinstance(operation, graph.Pad) and self.style is not NestStyle.FRUGAL:
             with builder.loop(self.result.size) as offset:
                 (target + offset).store(Value.constant(operation.fill, target.dtype))
             self._copy(elements, node.operands[0], target, [before for before, _ in operation.widths])
@@ -67,7 +102,7 @@ class LoopNest(Kernel):
             if not elements.lies_at(node.operands[0], target):
                 self._copy(elements, node.operands[0], target, corner)
             self._scatter(elements, operation.function, node.operands[1], node.operands[2], target)
-        elif node and (reduction := reduction_of(node)) and self.vectorizes and not reduction.reads_rows:
+        elif node and (reduction := reduction_of(node)) and accumulates_rows(node, self.style):
             self._reduce_rows(elements, node, reduction, target)
         else:
             self._copy(elements, self.result, target, corner)
@@ -101,6 +136,12 @@ class LoopNest(Kernel):
                 total = target + flatten(row + column, shape)
                 term = builder.bind(reduction.term(elements.scope(), row + column, step))
                 total.store(accumulate(reduction.function, total.load(), term))
+
+
+def accumulates_rows(node: Node, style: NestStyle) -> bool:
+    """Whether the node is a reduction that sums into whole rows of its result, which must therefore be stored."""
+    reduction = reduction_of(node)
+    return style is NestStyle.VECTORIZED and reduction is not None and not reduction.reads_rows
 
 
 def _scalar_operations(node: Node) -> int:

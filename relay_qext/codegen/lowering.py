@@ -6,6 +6,7 @@ from typing import Any
 
 from relay_qext.codegen import Builder, Kernel, Pointer, group_into_nests
 from relay_qext.codegen.inline import ControlKernel, InlinedGraph
+from relay_qext.codegen.loop_nest import NestStyle
 from relay_qext.graph import Array, Control, Graph, Node, Operation, OrderedSum, Reinterpret
 from relay_qext.graph.registered import RegisteredOperation
 
@@ -34,7 +35,7 @@ def expand(graph: Graph, preferred: Rule | None = None) -> Graph:
     return graph
 
 
-def lower_to_kernels(graph: Graph, vectorizes: bool, lower_body: Callable[[Graph], Graph]) -> Graph:
+def lower_to_kernels(graph: Graph, style: NestStyle, lower_body: Callable[[Graph], Graph]) -> Graph:
     """Turn a graph without registered operators into one of kernels, aliases and foreign operators.
 
     `lower_body` does the same for the graphs inside a loop or a branch, which may still hold registered operators.
@@ -46,11 +47,11 @@ def lower_to_kernels(graph: Graph, vectorizes: bool, lower_body: Callable[[Graph
         bodies = tuple(map(lower_body, node.operation.graphs))
         return ControlKernel(replace(node.operation, graphs=bodies), operands).apply()
 
-    return group_into_nests(graph.rewrite(lower_control), vectorizes)
+    return group_into_nests(graph.rewrite(lower_control), style)
 
 
 def _lower_portably(graph: Graph) -> Graph:
-    return lower_to_kernels(expand(graph), vectorizes=False, lower_body=_lower_portably)
+    return lower_to_kernels(expand(graph), NestStyle.PLAIN, _lower_portably)
 
 
 def needs_portable_code(graph: Graph) -> bool:

@@ -62,7 +62,7 @@ class _FunctionWriter:
             elif isinstance(kernel, Kernel):
                 function = self.backend.emit(kernel, node, self.threads)
                 description = kernel.name, kernel.tuned, kernel.multiply_adds, kernel.overwrites_last_operand
-                leads = dict(self.backend.leads(kernel, self.threads))
+                leads = dict(self.backend.leads(kernel, node))
             else:
                 return None
             results = tuple((result.shape, result.dtype.name) for result in node.results)

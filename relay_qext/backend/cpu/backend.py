@@ -18,7 +18,7 @@ from relay_qext.backend.standalone.llvm_object import write_object
 from relay_qext.codegen import Builder, Kernel
 from relay_qext.codegen.machine_code import generate_code, object_file
 from relay_qext.errors import UnsupportedError
-from relay_qext.graph import Array, Node, Operation
+from relay_qext.graph import Array, Node, Operation, is_constant
 from relay_qext.host.dialect import foreign_code, statements
 from relay_qext.host.foreign import Foreign
 from relay_qext.runtime.executor import Executor, NativeExecutor
@@ -52,7 +52,7 @@ class CpuBackend(Backend):
         return SELECTORS[type(self.machine)](operation, operands, self.machine)
 
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
-        leads = self.leads(kernel, threads)
+        leads = self.leads(kernel, node)
         builder = Builder(threads and not leads)
         operands = [
             builder.parameter("operand", operand.dtype.name, may_overlap=index in leads)
@@ -62,8 +62,8 @@ class CpuBackend(Backend):
         kernel.emit(builder, operands, results)
         return builder.function()
 
-    def leads(self, kernel: Kernel, threads: bool) -> Mapping[int, int]:
-        return kernel.leads
+    def leads(self, kernel: Kernel, node: Node) -> Mapping[int, int]:
+        return {index: lead for index, lead in kernel.leads.items() if not is_constant(node.operands[index])}
 
     def emit_foreign(self, operator: Foreign) -> Any:
         return foreign_code.lower(operator.call, operator.module, self.target.tvm_target)

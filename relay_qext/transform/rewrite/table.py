@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from relay_qext.backend import Backend, Capability
+from relay_qext.codegen.loop_nest import NestStyle
 from relay_qext.codegen.lowering import expand, lower_to_kernels
 from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
@@ -91,7 +92,13 @@ def run_rewrites(graph: Graph, backend: Backend, chosen: Sequence[Rewrite], unti
         if until >= Stage.PRIMITIVES:
             graph = run(Stage.PRIMITIVES, expand(graph), capabilities)
         if until >= Stage.KERNELS:
-            graph = run(Stage.KERNELS, lower_to_kernels(graph, _VECTORS in capabilities, lower_body), capabilities)
+            graph = run(Stage.KERNELS, lower_to_kernels(graph, _nest_style(capabilities), lower_body), capabilities)
         return graph
 
     return lower(run(Stage.MODEL, graph, backend.capabilities), backend.capabilities)
+
+
+def _nest_style(capabilities: Capability) -> NestStyle:
+    if Capability.SMALL_CORE in capabilities:
+        return NestStyle.FRUGAL
+    return NestStyle.VECTORIZED if _VECTORS in capabilities else NestStyle.PLAIN
