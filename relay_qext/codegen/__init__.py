@@ -2,7 +2,7 @@
 
 `builder`, `value` and `index` write TIR, for the tuned kernels and for the generated ones alike. `lowering` takes any
 graph down to kernels: `grouping` gathers its primitives into loop nests, `loop_nest` and `elements` write their code,
-and `inline` puts several kernels, a loop or a branch into one function. `machine_code` hands the TIR to TVM.
+`inline` puts several kernels into one function, and `control` a loop or a branch. `machine_code` hands the TIR to TVM.
 """
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable

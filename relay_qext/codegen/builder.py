@@ -183,6 +183,12 @@ class Builder:
         buffer = frame.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
         return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
+    def local(self, dtype: str) -> Pointer:
+        """One uninitialized element of this thread, which the compiler may keep in a register."""
+        frame = self._frames[-1]
+        buffer = frame.allocate("int8" if dtype == "bool" else dtype, 1)
+        return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
+
     def temporary(self, dtype: str, count: int) -> Pointer:
         """Memory that the host's own lowering provides, for the whole function."""
         frame = self._frames[0]

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from relay_qext.codegen import Builder, Kernel, Pointer, group_into_nests
-from relay_qext.codegen.inline import ControlKernel, InlinedGraph
+from relay_qext.codegen.control import ControlKernel
+from relay_qext.codegen.inline import InlinedGraph
 from relay_qext.codegen.loop_nest import NestStyle
 from relay_qext.graph import Array, Control, Graph, Node, Operation, OrderedSum, Reinterpret
 from relay_qext.graph.registered import RegisteredOperation
@@ -40,12 +41,14 @@ def lower_to_kernels(graph: Graph, style: NestStyle, lower_body: Callable[[Graph
 
     `lower_body` does the same for the graphs inside a loop or a branch, which may still hold registered operators.
     """
+    readers = graph.consumers()
 
     def lower_control(node: Node, operands: list[Array]) -> Array:
         if not isinstance(node.operation, Control):
             return None
         bodies = tuple(map(lower_body, node.operation.graphs))
-        return ControlKernel(replace(node.operation, graphs=bodies), operands).apply()
+        is_read = [id(result) in readers for result in node.results]
+        return ControlKernel(replace(node.operation, graphs=bodies), operands, is_read, style).apply()
 
     return group_into_nests(graph.rewrite(lower_control), style)
 

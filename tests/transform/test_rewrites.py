@@ -13,6 +13,7 @@ from relay_qext.graph.parser import parse_graph
 from relay_qext.graph.printer import print_graph
 from relay_qext.host.writer import write_module
 from relay_qext.op.recurrent.basic_lstm import BasicLstmCell
+from relay_qext.op.recurrent.float_cells import FloatRnn
 from relay_qext.quant.parameters import Quantization
 from relay_qext.transform import REWRITES, apply_rewrites
 from tests.support.exactness import SMALL_TARGET, compile_as_for_small_core
@@ -76,9 +77,16 @@ SQUARE_ROOT = printed(lambda x: qext.op.sqrt(x, 0.05, 0, 0.001, 0), (64,), "int1
 REQUANTIZE = printed(lambda x: qext.op.requantize(x, 0.05, 0, 0.03, 0), (64,), "int16")
 GATES = printed(lambda x: BasicLstmCell()(x * 999, x[:, :8])[0], (2, 32), "int16")
 
+
+def recurrent_layer(x):
+    sums = x @ np.arange(16, dtype="float32").reshape(2, 8) + np.float32(0.5)
+    return FloatRnn("RELU", False, (), False)(sums, np.eye(8, dtype="float32"), np.ones((3, 8), "float32"))[0]
+
+
 # For each rewrite: a graph, the rewrites that make its input, and a pattern that only its output matches.
 CASES = {
     "OrderFloatSums": (printed(quantized_float_convolution, (1, 3, 3, 4), "float32"), [], "in_order=True"),
+    "MultiplyStepwise": (printed(recurrent_layer, (3, 5, 2), "float32"), [], r"Transpose.*# float32\[5, 3, 2\]"),
     "TabulateOperators": (printed(lambda x: tanh(tanh(x)), (64,)), [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
     "ChooseSignedness": (
         printed(lambda x: pointwise(pointwise(x, 8), 8), (1, 4, 4, 8)),

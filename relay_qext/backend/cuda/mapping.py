@@ -17,9 +17,9 @@ from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBu
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
+from relay_qext.codegen.control import ControlKernel
 from relay_qext.codegen.elements import Elements, Position, Reduction, accumulate, reduction_of
 from relay_qext.codegen.index import Index, flatten, unflatten
-from relay_qext.codegen.inline import ControlKernel
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.codegen.loop_nest import LoopNest
 from relay_qext.codegen.storage import shared_offset
