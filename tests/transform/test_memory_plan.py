@@ -109,3 +109,7 @@ def test_llvm_is_not_told_that_overlapping_parameters_are_distinct(caller):
     }
     library = generate_code(tvm.IRModule(functions), parse_target("llvm").tvm_target)
     assert re.search(r'!"tvm-alias"', statements.source_of(library, "ll"))
+
+
+def test_empty_tensors_alone_get_an_arena_of_one_byte():
+    assert plan([Block(0, 0, 0), Block(0, 0, 1)]) == 1

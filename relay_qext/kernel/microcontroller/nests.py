@@ -25,7 +25,7 @@ class CoreNest(LoopNest):
     """Reads and writes in the plain nest's order, or reads a little earlier. So the same leads hold."""
 
     def __init__(self, nest: LoopNest, core: Core) -> None:
-        super().__init__(nest.body, nest.vectorizes)
+        super().__init__(nest.body, nest.style)
         self.core, self.name = core, f"{nest.name} {core.name}"
 
     @staticmethod

@@ -17,7 +17,7 @@ def tighten(layout: dict[Block, int], least_bytes: int) -> dict[Block, int]:
     """The offsets of the smallest arena found by bisection, between `least_bytes` and the size of this layout."""
     # Of the blocks that one step writes, either the longest-lived or the shortest-lived takes its place first.
     orders = [sorted(layout, key=lambda block: (block.first, sign * block.last, -block.size)) for sign in (-1, 1)]
-    low, high = least_bytes, extent(layout)
+    low, high = max(least_bytes, 1), extent(layout)
     while layout and high - low > high // _PRECISION:
         capacity = (low + high) // 2
         if found := _fit(orders[0], capacity) or _fit(orders[1], capacity):
