@@ -193,9 +193,9 @@ def _narrowed(constant: Array) -> Array:
     return constant.astype(_narrowest_type(constant), copy=False)
 
 
-def _narrowest_type(value: Array) -> np.dtype:
+def _narrowest_type(value: Array) -> str:
     if value.dtype.kind != "i":
-        return np.dtype(value.dtype)
+        return str(value.dtype.name)
     low, high = value_range(value)
-    types = np.int8, np.int16, np.int32, np.int64
-    return np.dtype(next(dtype for dtype in types if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max))
+    types = "int8", "int16", "int32", "int64"
+    return next(dtype for dtype in types if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max)
