@@ -103,4 +103,4 @@ def test_a_loop_keeps_its_single_numbers_out_of_the_arena():
 
     model = compile_as_for_small_core(write_module(Graph.trace(fibonacci, TensorType((2,), "int32"))))
     assert model.run(np.int32([1, 2]))[0] == 21
-    assert model.manifest.arena_bytes == 12
+    assert model.manifest.arena_bytes == 20  # the input, the output, the status and the work limit
