@@ -127,12 +127,22 @@ def test_library_routines_stay_within_their_allowance(tmp_path, core, routines):
     assert workspace.used_stack_bytes - own_frame <= allowance(executor.library.object_file, is_microcontroller=True)
 
 
-def test_a_model_that_does_not_fit_is_refused():
+def with_arena(size):
     board, backend = required_board(M4), backend_for(M4)
-    library = compile_standalone(tiny_models.pair(), "net", CompileOptions(M4))
-    library = replace(library, program=replace(library.program, arena_bytes=board.memory_bytes))
-    with pytest.raises(TooLargeError, match=r"does not fit QEMU's mps2-an386 .* the board has 16,777,216"):
-        EmulatedExecutor(backend.describe(library.program), library, backend.target, board).check_runs_here()
+    library = compile_standalone(tiny_models.chain(), "net", CompileOptions(M4))
+    library = replace(library, program=replace(library.program, arena_bytes=size))
+    return EmulatedExecutor(backend.describe(library.program), library, backend.target, board)
+
+
+def test_a_model_that_is_too_large_for_its_board_runs_on_the_largest():
+    executor, image = with_arena(2**24), tiny_models.noise()
+    assert executor.board.name == "mps3-an547"
+    assert Model(executor).run(image)[0].tolist() == tiny_models.expected(tiny_models.chain(), image)[0].tolist()
+
+
+def test_a_model_that_fits_no_board_is_refused():
+    with pytest.raises(TooLargeError, match=r"does not fit QEMU's mps3-an547 .* the board has 268,435,456"):
+        with_arena(2**28).check_runs_here()
 
 
 def test_missing_tools_are_named(monkeypatch, tmp_path):

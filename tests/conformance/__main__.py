@@ -46,7 +46,7 @@ def parse_arguments(argv):
             if kind in ("model", "case")
         }
     if arguments.arithmetic != "xnnpack":
-        arguments.checks |= find_micro_checks(arguments.models)
+        arguments.checks |= find_micro_checks(arguments.models, arguments.target, not arguments.without_cases)
     for word in arguments.words:
         if not any(word in name for name in arguments.checks):
             parser.error(f"no model or case has {word!r} in its name")
@@ -67,11 +67,11 @@ def find_checks(folder, faults, with_cases):
     return checks | {f"refused/{name}": ("refused_case", name) for name in REFUSED}
 
 
-def find_micro_checks(folder):
+def find_micro_checks(folder, target, with_cases):
     """Those for TFLite Micro's own files and operators, for which it is the only oracle."""
     paths = {name: str(Path(folder, "micro", f"{name}.tflite").absolute()) for name in model_names(folder, "micro")}
-    checks = {f"micro/{name}": ("micro_model", path) for name, path in paths.items()}
-    return checks | {name: ("micro_case", name) for name in MICRO_CASES}
+    checks = {f"micro/{name}": ("micro_model", path, target) for name, path in paths.items()}
+    return checks | {name: ("micro_case", name, target) for name in MICRO_CASES if with_cases}
 
 
 def main(argv=None):

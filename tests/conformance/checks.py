@@ -70,20 +70,21 @@ def case_in(name, arithmetic, target, seed):
     return _agreement_or_reason(report)
 
 
-def micro_model(path, seed):
+def micro_model(path, target, seed):
     """A file that is compiled for an accelerator must be refused."""
     if any(obstacle.operator == "ethos-u" for obstacle in qext.inspect(path).unsupported):
         with pytest.raises(qext.UnsupportedError, match="use the original file"):
             qext.compile(path)
         return 0, "refused"
-    return _agreement(qext.verify(path, seed=seed, runs=STREAM_INVOCATIONS, arithmetic="micro"))
+    return _agreement(qext.verify(path, target, seed=seed, runs=STREAM_INVOCATIONS, arithmetic="micro"))
 
 
-def micro_case(name, seed):
+def micro_case(name, target, seed):
     content = draw(name, seed)
     feeds = [list(feed) for feed in seeded_feeds(content, STREAM_INVOCATIONS, seed + 1)]
     inputs = feeds if feeds[0] else None
-    return _agreement(qext.verify(content, inputs=inputs) and qext.verify(content, CANONICAL, inputs=inputs))
+    report = qext.verify(content, target, inputs=inputs)
+    return _agreement(qext.verify(content, CANONICAL, inputs=inputs) if report and not target else report)
 
 
 def _agreement_or_reason(report):

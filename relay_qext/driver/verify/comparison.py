@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from relay_qext.backend import backend_for
-from relay_qext.backend.standalone.emulator import CrashError, board_for
+from relay_qext.backend.standalone.emulator import CrashError, EmulatedExecutor, board_for
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.driver.inspection.survey import Survey
 from relay_qext.driver.standalone import compile_for_board
@@ -101,7 +101,7 @@ class Check:
                 difference = Difference.of_stop(crash.run, str(crash))
             if difference:
                 return replace(report, difference=replace(difference, signature=signature.key), no_reference=None)
-        return report
+        return replace(report, notes=(*report.notes, *_board_notes(self.builds)))
 
 
 def prepare_check(
@@ -132,7 +132,6 @@ def prepare_check(
         runs=len(next(filter(None, given), range(runs))),
         signatures=tuple(file.signatures) if len(selected) > 1 else (),
         other_signatures=tuple(key for key, index in file.signatures.items() if index not in checked),
-        notes=(f"the standalone object ran on {board}, within its arena and stack",) if board else (),
         arithmetic=arithmetic,
     )
     signatures = []
@@ -239,6 +238,12 @@ def _notes(signature: _SignatureCheck) -> list[str]:
         for operator, reason in scope.unseen.items()
     ]
     return [_prefix(signature.key) + note for note in notes]
+
+
+def _board_notes(builds: list[Model]) -> list[str]:
+    """A build that is too large for its core's own board runs on another."""
+    boards = dict.fromkeys(build.executor.board for build in builds if isinstance(build.executor, EmulatedExecutor))
+    return [f"a standalone object ran on {board}, within its arena and stack" for board in boards]
 
 
 def _prefix(key: str | None) -> str:

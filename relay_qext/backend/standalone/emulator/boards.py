@@ -111,6 +111,11 @@ BOARDS = (
 )
 
 
+def largest_board(board: Board) -> Board:
+    """Of the same architecture. Its core has every instruction that the others have."""
+    return max((other for other in BOARDS if other.toolchain == board.toolchain), key=lambda other: other.memory_bytes)
+
+
 def board_for(target: Target) -> Board | None:
     """The board that runs a microcontroller's code, or None for any other target."""
     present = target.features | {target.architecture}

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.backend.standalone.emulator.boards import Board
-from relay_qext.backend.standalone.emulator.firmware import Firmware
+from relay_qext.backend.standalone.emulator.boards import Board, largest_board
+from relay_qext.backend.standalone.emulator.firmware import Firmware, TooLargeError
 from relay_qext.backend.standalone.emulator.job import Action, Job
 from relay_qext.backend.standalone.library import StandaloneLibrary
 from relay_qext.errors import Error, TargetError
@@ -42,6 +42,11 @@ class EmulatedExecutor(Executor):
     def export(self, cross_compiler: str | None, cross_compiler_options: CompilerOptions) -> bytes:
         raise TargetError(_NO_ARCHIVE)
 
+    @property
+    def board(self) -> Board:
+        """The one that was asked for, or the largest if the model does not fit that."""
+        return self._firmware.board
+
     def check_runs_here(self) -> None:
         """Linking shows whether the model fits."""
         _ = self._firmware
@@ -51,7 +56,10 @@ class EmulatedExecutor(Executor):
 
     @cached_property
     def _firmware(self) -> Firmware:
-        return Firmware(self.library, self._target, self._board)
+        try:
+            return Firmware(self.library, self._target, self._board)
+        except TooLargeError:
+            return Firmware(self.library, self._target, largest_board(self._board))
 
 
 class EmulatedWorkspace:
