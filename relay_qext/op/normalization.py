@@ -171,8 +171,8 @@ class Softmax(Operator, name="softmax"):
         reciprocal = np.clip(2 * twice_reciprocal(np.clip(normalized - 2**31, 0, 2**31 - 1), 31), 0, 2**31 - 1)
         low, high = limits(dtype)
         shift = length + 11 - 8 * np.dtype(dtype).itemsize
-        share = shift_ties_up(shift_ties_up(reciprocal * take(table, distance), 31) >> np.minimum(shift - 1, 31), 1)
-        return np.minimum(share + low, high).astype(dtype)
+        halves = shift_ties_up(reciprocal * take(table, distance), 31) >> np.minimum(shift - 1, 31)
+        return np.minimum((halves + (2 * low + 1)) >> 1, high).astype(dtype)  # ties up, and counted from `low`
 
     def _from_int16(self, distance: Array) -> Array:
         """Both the exponential, over [-10, 0], and the reciprocal, over [1, 2], are interpolated."""

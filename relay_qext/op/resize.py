@@ -1,6 +1,6 @@
 """Resizing images. Sizes are static, so each output's sources and weights are constants."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,6 +101,26 @@ class FineSampling(Sampling):
         return self._clamped(before), self._clamped(before + (weights > 0)), weights
 
 
+class ShortSampling(Sampling):
+    """The float weights in 128ths. If they are that short along both axes, no float step of 8-bit data rounds.
+
+    Every term and sum is then below 2^10 and has 14 fraction bits. Enlarging by a power of two gives such weights.
+    """
+
+    fraction_bits = 7
+
+    @property
+    def is_exact(self) -> bool:
+        return not np.any(self.float_neighbours()[2] * (1 << self.fraction_bits) % 1)
+
+    def round_blended(self, value: Array) -> Array:
+        return shift_ties_up(value, 2 * self.fraction_bits)
+
+    def integer_neighbours(self) -> tuple[Array, Array, Array]:
+        before, after, weights = self.float_neighbours()
+        return before, after, (weights * (1 << self.fraction_bits)).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class ResizeBilinear(Spatial, name="resize_bilinear"):
     """Columns are gathered first, once for each input row. What remains combines whole rows, and so vectorizes.
@@ -134,8 +154,11 @@ class ResizeBilinear(Spatial, name="resize_bilinear"):
     def canonicalize(self, data: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
         rows, columns = self.samplings(image.shape)
+        short = [ShortSampling(*astuple(sampling)) for sampling in (rows, columns)]
         if self.blends_integers(data.dtype.name):
             result = _interpolate_integers(image, rows, columns)
+        elif data.dtype == "uint8" and all(sampling.is_exact for sampling in short):
+            result = _interpolate_integers(image, *short)
         else:
             result = _interpolate_floats(image, rows, columns, self.rounding == "JOINT_WEIGHTS")
         result = result.astype(data.dtype).reshape(image.shape[0], *self.size, image.shape[3])

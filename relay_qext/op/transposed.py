@@ -10,6 +10,7 @@ So each phase is a convolution of stride 1 with every s-th tap, and no inserted 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,11 @@ class PhasedAxis:
         offsets = np.arange(self.phases)[:, None] + self.stride * np.arange(self.window)[::-1]
         taps, between = np.divmod(offsets.ravel(), self.dilation)
         return taps, (between == 0) & (taps < self.taps)
+
+    def gaps(self) -> list[int]:
+        """For each phase, how many places at the start of the window can be dropped, together with as much padding."""
+        exists = self.sources()[1].reshape(self.phases, self.window)
+        return [min(int(np.argmax(places)), self.padding[0]) for places in exists]
 
 
 @dataclass(frozen=True)
@@ -133,7 +139,8 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
         shape = shape_in(self.data_layout, (batch, *size, filters), "NHWC")
         return self.checked_result(shape, filters, data, weight, bias)
 
-    def canonicalize(self, data: Array, weight: Array, bias: Array) -> Array:
+    def canonicalize(self, data: Array, weight: Array, bias: Array, *, splits_phases: bool = False) -> Array:
+        """With `splits_phases`, phases whose windows differ in size are separate convolutions."""
         image = data.transpose(permutation(self.data_layout, "NHWC"))
         weight = weight.transpose(permutation(self.kernel_layout, "OHWI"))
         window, depth = weight.shape[1:3], weight.shape[3] // self.groups
@@ -155,7 +162,15 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
             data_layout="NHWC",
             kernel_layout="OHWI",
         )
-        result = convolve(image, phases.filters(weight, zero_points), phases.tiled(bias))
+        filters, gaps = phases.filters(weight, zero_points), list(product(*(axis.gaps() for axis in phases.axes)))
+        if splits_phases and self.groups == 1 and np.any(gaps):
+            layers = (
+                replace(convolve, kernel=self.kernel, padding=(top - y, left - x, bottom, right)) for y, x in gaps
+            )
+            windows = (part[:, y:, x:] for part, (y, x) in zip(np.split(filters, len(gaps)), gaps, strict=True))
+            result = np.concatenate([layer(image, taps, bias) for layer, taps in zip(layers, windows, strict=True)], 3)
+        else:
+            result = convolve(image, filters, phases.tiled(bias))
         return phases.interleave(result).transpose(permutation("NHWC", self.data_layout))
 
     def _phases(self, extent: Sequence[int], window: Sequence[int]) -> Phases:

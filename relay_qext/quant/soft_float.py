@@ -153,6 +153,30 @@ _SHARED_FUNCTIONS = {"negative", "absolute", "less", "equal", "minimum", "maximu
 SOFT_FUNCTIONS = {"float32": _SHARED_FUNCTIONS | {"divide", "sqrt"}, "float64": _SHARED_FUNCTIONS}
 
 
+def can_round_in_integers(largest: int, real: Array) -> bool:
+    """Whether `round_float_product` takes values up to this magnitude, with these multipliers."""
+    return largest < 2**35 and bool(((real == 0) | ((real >= 2.0**-35) & (real < 2.0**20))).all())
+
+
+def round_float_product(value: Array, real: Array) -> Array:
+    """The FLOAT rounding of an int64 value, without its clip, in far fewer steps than its floats would take.
+
+    The exact product P of the magnitude and the multiplier's significand is `top` * 2^26 + `low`. Rounding P to 53 bits
+    changes the result only by lifting it onto a tie, which happens if the gap is at most P's half unit in the last
+    place. That unit is the leading bit of P >> 53, and g has a lower leading bit than t just if g < t and g < g ^ t.
+    """
+    fraction, exponent = np.frexp(np.asarray(real, np.float64))
+    significand, shift, mask = widen(np.ldexp(fraction, 53)), 27 - widen(exponent), 2**26 - 1
+    magnitude = np.absolute(value)
+    low = magnitude * (significand & mask)
+    top = magnitude * (significand >> 26) + (low >> 26)
+    halfway = top + (1 << (shift - 1))
+    below_gap = (np.minimum((halfway ^ -1) & ((1 << shift) - 1), 2**11) << 26) + ((low ^ -1) & mask)
+    is_lifted = (below_gap < (top >> 27)) & (below_gap < (below_gap ^ (top >> 27)))
+    rounded = (halfway >> shift) + widen(is_lifted)
+    return np.where(value < 0, -rounded, rounded)
+
+
 def _shift_sticky(value: Array, shift: Array) -> Array:
     kept = value >> shift
     return kept | widen((kept << shift) != value)

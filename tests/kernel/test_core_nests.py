@@ -5,9 +5,12 @@ import pytest
 
 import relay_qext as qext
 from benchmarks.micro import CORES
+from relay_qext.driver.compiler import CompileOptions
+from relay_qext.driver.standalone import compile_standalone
 from tests.support.cases import draw
 from tests.support.cases.activation import squash
 from tests.support.cases.binary import binary
+from tests.support.cases.lstm import lstm
 from tests.support.cross import required_board
 from tests.support.model_builder import Graph, serialize
 from tests.support.real_models import EXHAUSTIVE
@@ -40,4 +43,15 @@ def test_pointwise_layers_are_exact(core):
 def test_recurrent_cells_are_exact(name, core):
     required_board(CORES[core])
     report = qext.verify(draw(name), CORES[core], runs=3)
+    assert report.ok and report.tensors, report
+
+
+@pytest.mark.parametrize("arithmetic", ["reference", "micro"])
+def test_a_wide_lstm_is_exact_and_keeps_few_constants_beside_its_weights(arithmetic):
+    """Two words for each of 512 channels, and the activations' tables. The gates' multipliers are in the code."""
+    content = serialize(lstm(np.random.default_rng(0), "time", sizes=(1, 3, 16, 128), cell_exponent=-12))
+    library = compile_standalone(content, "net", CompileOptions(CORES["m55"], arithmetic=arithmetic))
+    assert library.program.constants.size < 512 * (16 + 128) + 512 * 8 + 8192
+    required_board(CORES["m55"])
+    report = qext.verify(content, CORES["m55"], runs=2, arithmetic=arithmetic)
     assert report.ok and report.tensors, report

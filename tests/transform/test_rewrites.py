@@ -47,6 +47,11 @@ def tanh(x):
     return qext.op.tanh(x, 0.05, 0, 1 / 128, 0)
 
 
+def upsampling(x):
+    layout = {"data_layout": "NHWC", "kernel_layout": "OHWI", "strides": (2, 2)}
+    return qext.op.conv2d_transpose(x, weights(16, 3, 3, 32), 0, 0, 0.5, 0.002, output_scale=0.5, **layout)
+
+
 def two_gates(x):
     sums = qext.op.dense(x, weights(128, 8), 0, 0, 0.5, np.repeat([0.01, 0.03], 64), output_scale=0.5)
     return np.maximum(sums[:, :64], sums[:, 64:])
@@ -107,6 +112,7 @@ CASES = {
     ),
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
     "DeferGateRescaling": (printed(two_gates, (1, 8)), [], r"Dense\(.*# int32\[1, 128\]"),
+    "SplitPhases": (printed(upsampling, (1, 3, 3, 32)), [], r"int8\[16, 1, 2, 32\]"),
     "TuneNests": (REQUANTIZE, ["NarrowIntegers"], r"kernel\('canonical dsp'\)"),
     "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),

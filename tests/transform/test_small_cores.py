@@ -1,5 +1,6 @@
 """The rewrites for microcontrollers: they leave no float in an integer model, and change no result."""
 
+import math
 import os
 from functools import partial
 
@@ -11,14 +12,16 @@ from relay_qext.backend import backend_for
 from relay_qext.frontend.arithmetic import ARITHMETICS
 from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import read_model
-from relay_qext.graph import Control, Graph, TensorType, is_constant
+from relay_qext.graph import Control, Convolution, Graph, TensorType, is_constant
 from relay_qext.graph.ranges import value_range
 from relay_qext.quant import gates
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.rescale import rescale
-from relay_qext.quant.soft_float import SOFT_FLOATS, SOFT_FUNCTIONS
+from relay_qext.quant.soft_float import SOFT_FLOATS, SOFT_FUNCTIONS, can_round_in_integers, round_float_product
 from relay_qext.transform.rewrite.table import REWRITES, Stage, run_rewrites
 from tests.support.cases import CASES, draw
+from tests.support.cases.conv import transpose_conv
+from tests.support.cases.resize import resize
 from tests.support.exactness import SMALL_TARGET, assert_runs_like_interpreter, compile_as_for_small_core
 from tests.support.model_builder import serialize
 
@@ -75,7 +78,12 @@ def test_the_rewrites_keep_the_interpreters_results(name):
     assert_runs_like_interpreter(compile_as_for_small_core(content).run, content)
 
 
-@pytest.mark.parametrize("gate", [gates.sigmoid, *(partial(gates.tanh, integer_bits=bits) for bits in range(7))])
+@pytest.mark.parametrize(
+    "gate",
+    [gates.sigmoid, gates.interpolating_sigmoid]
+    + [partial(gates.tanh, integer_bits=bits) for bits in range(7)]
+    + [partial(gates.interpolating_tanh, integer_bits=bits) for bits in (-5, 0, 3, 6, 14)],
+)
 def test_a_computed_gate_equals_its_table_everywhere(gate):
     values = np.arange(-32768, 32768, dtype="int32")
     computed = rewritten(Graph.trace(gate, TensorType.of(values)), "ComputeLargeTables", "NarrowIntegers")
@@ -92,6 +100,36 @@ def test_narrowing_keeps_each_rounding_at_the_ends_of_its_range(rounding, dtype)
         graph = Graph.trace(partial(rescale, real=real, rounding=rounding), TensorType.of(values))
         narrowed = rewritten(graph, "NarrowIntegers")
         np.testing.assert_array_equal(narrowed.apply([values])[0], rescale(values, real, rounding), strict=True)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(("kernel", "stride"), [((3, 3), (2, 2)), ((5, 2), (3, 3)), ((7, 4), (2, 3))])
+def test_split_phases_keep_the_interpreters_results(kernel, stride, padding):
+    content = serialize(transpose_conv(np.random.default_rng(0), "int8", 32, 16, kernel, stride, padding))
+    graph = rewritten(convert_file(read_model(content)), "SplitPhases")
+    assert sum(isinstance(node.operation, Convolution) for node in graph.nodes()) == math.prod(stride)
+    assert_runs_like_interpreter(lambda *feed: graph.apply(feed), content)
+
+
+@pytest.mark.parametrize(
+    ("size", "mode"), [((10, 36), {}), ((40, 18), {"half_pixel": True}), ((65, 17), {"align_corners": True})]
+)
+def test_short_weights_blend_uint8_without_floats(size, mode):
+    layer = resize(np.random.default_rng(0), "RESIZE_BILINEAR", "uint8", shape=(1, 5, 9, 16), output_size=size, **mode)
+    graph = rewritten(convert_file(read_model(content := serialize(layer))), "TabulatePrimitives")
+    assert not any(has_floats(node.results) for node in graph.nodes())
+    assert_runs_like_interpreter(lambda *feed: graph.apply(feed), content)
+
+
+def test_the_float_rounding_in_integers_is_exact_beside_ties():
+    """Each multiplier lies within a few units in the last place of one that puts its value on a tie."""
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 2**35, 200_000) >> rng.integers(0, 34, 200_000) | 1
+    ties = (rng.integers(0, 2**18, values.size) >> rng.integers(0, 19, values.size)) + 0.5
+    reals = ((ties / values).view("int64") + rng.integers(-2, 3, values.size)).view("float64").clip(2.0**-35)
+    values *= rng.choice([-1, 1], values.size)
+    assert can_round_in_integers(int(np.abs(values).max()), reals)
+    np.testing.assert_array_equal(round_float_product(values, reals), rescale(values, reals, "FLOAT"), strict=True)
 
 
 def some_floats(dtype, rng):

@@ -20,6 +20,7 @@ from relay_qext.transform.rewrite.fusion import fuse
 from relay_qext.transform.rewrite.gates import defer_gate_rescaling
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrowing import narrow_integers
+from relay_qext.transform.rewrite.phases import split_phases
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from relay_qext.transform.rewrite.stepwise import multiply_stepwise
 from relay_qext.transform.rewrite.strips import run_in_strips
@@ -50,8 +51,9 @@ _SMALL = Capability.SMALL_CORE
 # fmt: off
 REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("OrderFloatSums", Stage.MODEL, _NOTHING, order_sums_before_quantization),
-    Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("MultiplyStepwise", Stage.OPERATORS, _SMALL, multiply_stepwise),
+    Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
+    Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),
