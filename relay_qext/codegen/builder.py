@@ -224,12 +224,6 @@ class Builder:
         """An index computed at run time, which the caller knows to lie in [0, limit)."""
         return Index(0, {Unknown(self.bind(value.astype("int32")).expression, limit): 1})
 
-    def opaque(self, index: Offset, label: Pointer) -> Index:
-        """The same index, of which LLVM's optimizer knows nothing. It costs no instruction. `label` is any address."""
-        arguments = [self.value(index).expression, label.address(), label.address(), integer(0)]
-        hidden = Value(statements.llvm_intrinsic("int32", "llvm.annotation", arguments), "int32")
-        return self.index(hidden, Index.of(index).bounds()[1] + 1)
-
     def value(self, index: Offset) -> Value:
         """An index as an int32 value."""
         return Value(self.lower(Index.of(index)), "int32", is_bound=True)

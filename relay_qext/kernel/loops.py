@@ -25,6 +25,11 @@ def tile_start(builder: Builder, number: Offset, total: int, size: int) -> Index
     return builder.index(builder.value(start).minimum(total - size), total - size + 1)
 
 
+def tile_lead(total: int, size: int) -> int:
+    """In elements, for a map over these tiles: a last tile that is moved back reads what its neighbour has read."""
+    return -total % size if total > size else 0
+
+
 @contextmanager
 def tiles(builder: Builder, total: int, size: int, parallel: bool = False) -> Iterator[tuple[Index, Index]]:
     """Yields each tile's number and start."""

@@ -20,6 +20,7 @@ class Machine:
     second_level_cache_bytes: int = 256 << 10
     cache_line_bytes: int = 64
     stack_bytes: int = 2 << 20  # the most that one kernel may keep on its thread's stack
+    overwrites_operands: bool = False  # whether memory is worth more than threads and wide, reordered accesses
 
     # The budget for code size: how many vectors of data one unrolled step may read.
     unrolled_vectors: int = 160

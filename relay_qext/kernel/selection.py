@@ -120,7 +120,8 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], machine: Machine) -> Arra
         data, window = absorb_padding(data, window, limits(data.dtype)[0])
     if isinstance(layer, AveragePool2D):
         counts_padding = layer.count_include_pad and any(layer.padding)
-        if data.dtype not in EIGHT_BIT or counts_padding or math.prod(window.size) > AveragePool.MOST_POSITIONS:
+        divides = 8 * data.dtype.itemsize <= machine.instructions.quotient_bits
+        if not divides or counts_padding or math.prod(window.size) > AveragePool.MOST_POSITIONS:
             return None
         kernel = AveragePool
     return kernel(machine, window, layer.stage_for(data.dtype.name))(data).transpose(permutation("NHWC", layer.layout))
@@ -136,8 +137,8 @@ def _mean_or_sum(layer: Summing, operands: Sequence[Array], machine: Machine) ->
     columns = data.reshape(math.prod(data.shape[: axes[0]]), count, 1, -1)
     if columns.shape[3] == 1:
         return None
-    kind, window = layer.name.partition(".")[2], Window(columns.shape, (count, 1))
-    kernel = WindowSum(kind, machine, window, lambda sums: layer.finish(sums, count, data.dtype.name))
+    kind, window, dtype = layer.name.partition(".")[2], Window(columns.shape, (count, 1)), data.dtype.name
+    kernel = WindowSum(kind, machine, window, dtype, lambda sums: layer.finish(sums, count, dtype))
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
 
 

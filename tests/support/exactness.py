@@ -9,6 +9,7 @@ import numpy as np
 import relay_qext as qext
 from relay_qext.backend import Capability
 from relay_qext.backend.cpu.machines import MACHINES
+from relay_qext.kernel.microcontroller.selection import Microcontroller
 from relay_qext.target.parsing import parse_target
 from tests.support.guard_pages import guarded
 from tests.support.oracle import random_inputs, run_reference
@@ -16,7 +17,8 @@ from tests.support.oracle import random_inputs, run_reference
 CANONICAL = "llvm"  # no CPU is named, so nothing is tuned
 SMALL_TARGET = "llvm -mtriple=thumbv7em-none-eabihf -mcpu=cortex-m4"
 FLOAT_TOLERANCE = 1e-4
-EVERY_SET_NAME = [machine.name for machine in MACHINES]
+EVERY_SET_NAME = [machine.name for machine in MACHINES if not isinstance(machine, Microcontroller)]
+CORE_NAMES = [machine.name for machine in MACHINES if isinstance(machine, Microcontroller)]
 SET_NAMES = ["avx512-vnni", "avx512", "avx2"]  # enough for what does not depend on a tile's shape
 
 
@@ -107,4 +109,4 @@ def kernel_names(model):
 
 
 def machine(name):
-    return MACHINES[EVERY_SET_NAME.index(name)]
+    return next(machine for machine in MACHINES if machine.name == name)

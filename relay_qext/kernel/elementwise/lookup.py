@@ -1,13 +1,13 @@
 """Any function from 8 bits to 8 bits, as a table that stays in vector registers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from relay_qext.codegen import Builder, Kernel, Part, Pointer, Value
 from relay_qext.graph import TensorType
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.kernel.loops import load_partly, tiles
+from relay_qext.kernel.loops import load_partly, tile_lead, tiles
 from relay_qext.kernel.machine import Machine
 
 _INSTRUCTIONS_PER_VECTOR = 30  # roughly; it only decides whether to use threads
@@ -36,16 +36,21 @@ class Lookup(Kernel):
         self.machine, self.size = machine, size
         self.step = TableStep(machine.instructions)
         self.name = f"table {machine.name}"
+        self.width = machine.instructions.narrowed_vectors * machine.lanes
+        self.count = min(self.width, 1 << (size.bit_length() - 1))  # the lanes that hold real elements
 
     def infer(self, data: TensorType, table: TensorType) -> TensorType:
         return TensorType(data.shape, table.dtype)
+
+    @property
+    def leads(self) -> Mapping[int, int]:
+        return {0: tile_lead(self.size, self.count)} if self.machine.overwrites_operands else {}
 
     def part(self, count: int) -> Part | None:
         return None if self.size % count else (Lookup(self.machine, self.size // count), [True, False])
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        width = self.step.instructions.narrowed_vectors * self.step.instructions.lanes
-        count = min(width, 1 << (self.size.bit_length() - 1))
+        width, count = self.width, self.count
         parallel = self.size / width * _INSTRUCTIONS_PER_VECTOR > self.machine.parallel_instructions
         with tiles(builder, self.size, count, parallel) as (_, offset):
             indices = builder.bind(load_partly(builder, operands[0] + offset, count, width))

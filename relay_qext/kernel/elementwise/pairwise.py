@@ -1,12 +1,12 @@
 """Runs a vector formula over two 8-bit tensors, of which one may be broadcast along some adjacent axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from relay_qext.codegen import Builder, Kernel, Part, Pointer
+from relay_qext.codegen import Builder, Kernel, Part, Pointer, size_of
 from relay_qext.graph import TensorType
 from relay_qext.kernel.finishing import Formula
-from relay_qext.kernel.loops import load_partly, tiles
+from relay_qext.kernel.loops import load_partly, tile_lead, tiles
 from relay_qext.kernel.machine import Machine
 
 _INSTRUCTIONS_PER_VECTOR = 8  # roughly; it only decides whether to use threads
@@ -46,6 +46,17 @@ class Pairwise(Kernel):
     def infer(self, *operands: TensorType) -> TensorType:
         return self.result
 
+    @property
+    def leads(self) -> Mapping[int, int]:
+        lead = tile_lead(self.shape[2], self._vectors * self.machine.lanes) * size_of(self.result.dtype)
+        whole = [position for position, has_rows in enumerate(self.has_rows) if has_rows]
+        return dict.fromkeys(whole if self.machine.overwrites_operands else (), lead)
+
+    @property
+    def _vectors(self) -> int:
+        """In a tile."""
+        return max(1, min(self.machine.instructions.narrowed_vectors, self.shape[2] // self.machine.lanes))
+
     def part(self, count: int) -> Part | None:
         if not all(self.has_rows) or self.result.size % count:
             return None
@@ -54,8 +65,7 @@ class Pairwise(Kernel):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         blocks, rows, length = self.shape
-        lanes = self.machine.lanes
-        vectors = max(1, min(self.machine.instructions.narrowed_vectors, length // lanes))
+        lanes, vectors = self.machine.lanes, self._vectors
         parallel = self.result.size / lanes * _INSTRUCTIONS_PER_VECTOR > self.machine.parallel_instructions
         with (
             builder.loop(blocks * rows, parallel and blocks * rows > 1) as row,

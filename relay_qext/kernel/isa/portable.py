@@ -42,6 +42,7 @@ class InstructionSet:
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
     narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
+    quotient_bits: int = 8  # for which `divide` is exact
 
     def twin(self) -> "InstructionSet":
         """The same shapes with plain primitives, which any CPU can run."""

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.graph import Array, TensorType, as_tuple
-from relay_qext.kernel.loops import count_tiles, tile_members, tiles
-from relay_qext.kernel.microcontroller.anchor import anchored
+from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.kernel.microcontroller.convolution import TiledProduct
 from relay_qext.kernel.microcontroller.filters import ByteFilters
+from relay_qext.kernel.microcontroller.restraints import anchored, rolled_loop, rolled_tiles
 from relay_qext.kernel.window import Window
 
 _SLAB_BYTES = 4096  # the most that are expanded at a time, unless one block is larger
@@ -65,7 +65,7 @@ class Codebook:
         """One block. `target` has room for whole trips."""
         _, trips, trip_bytes = self.indices.shape
         size = self.tables.shape[-1]
-        with builder.loop(builder.opaque(trips, target) if trips > 1 else 1) as trip:
+        with rolled_loop(builder, trips) as trip:
             source = anchored(builder, indices + trip * trip_bytes)
             entries = anchored(builder, target.view(tables.dtype) + trip * len(self.owners))
             loaded: list[Value] = []
@@ -85,30 +85,32 @@ def _in_trips(blocks: NDArray[np.int8], length: int) -> NDArray[np.int8]:
 
 
 class CompressedProduct(TiledProduct):
-    """The operands are the data, the indices, their tables and the epilogue's table. There is one group.
+    """The operands are the data, the indices, their tables, the epilogue's table and the padding. It has one group.
 
     A slab of output channels has its weights expanded into scratch memory, and is then computed as a layer by itself.
     """
 
-    def __init__(self, kind: str, window: Window, filters: ByteFilters, data_dtype: str) -> None:
-        super().__init__(f"compressed {kind}", window, filters, data_dtype)
-        self.products = filters.core.products(replace(self.products.factors, keeps_bytes=True))
+    def __init__(self, kind: str, window: Window, filters: ByteFilters) -> None:
+        super().__init__(f"compressed {kind}", window, filters)
+        self.products = filters.core.products(replace(filters.factors, keeps_bytes=True))
+        self.accumulation = replace(self.accumulation, products=self.products)
         count, width = len(filters.weights), self.tile.channels
-        self.block_bytes = self.steps * self.products.depth * width
+        self.block_bytes = self.accumulation.steps * self.products.depth * width
         prepares_windows = self.gathers or self.pixels > 1  # which each slab does again
-        slabs = count_tiles(self.blocks, max(1, _SLAB_BYTES // self.block_bytes) if prepares_windows else 1)
-        self.channels = min(count, count_tiles(self.blocks, slabs) * width)
+        blocks = count_tiles(count, width)
+        slabs = count_tiles(blocks, max(1, _SLAB_BYTES // self.block_bytes) if prepares_windows else 1)
+        self.channels = min(count, count_tiles(blocks, slabs) * width)
         self.blocks = count_tiles(self.channels, width)
         self.members = tile_members(count, self.channels)[:, tile_members(self.channels, width)]
 
-        packed = self.packed_weights(self.members)
+        packed = self.accumulation.pack(self.members.reshape(-1, width))
         self.weight_dtype = packed.dtype.name
         self.codebook = self._smallest_codebook(np.ascontiguousarray(packed).view(np.int8).reshape(len(packed), -1))
 
     def _smallest_codebook(self, blocks: NDArray[np.int8]) -> Codebook:
         """Pairs expand twice as fast, so they may take a little more flash."""
         step = np.broadcast_to(np.arange(self.tile.channels)[:, None], (1, 1, self.tile.channels, self.products.depth))
-        owners = self.products.pack(step.astype(np.int8, order="C"), self.tile).ravel().view(np.int8)
+        owners = self.products.pack(step.astype(np.int8, order="C")).ravel().view(np.int8)
         best = min(Codebook.shared(blocks, "int8"), Codebook.by_channel(blocks, owners), key=lambda book: book.nbytes)
         pairs = Codebook.shared(blocks, "int16")
         pairs_fit = pairs.bits <= 8 and self.block_bytes % 2 == 0
@@ -120,7 +122,8 @@ class CompressedProduct(TiledProduct):
 
     def apply(self, data: Array) -> Array:
         table = self.filters.table(self.members, self.products.data_offset(self.tile))
-        return as_tuple(self(data, self.codebook.indices, self.codebook.tables, table))[0]
+        padding = self.gather.padding(self.filters.zero_point)
+        return as_tuple(self(data, self.codebook.indices, self.codebook.tables, table, padding))[0]
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         """One more scratch tensor holds the slab, and what the last trip writes past it."""
@@ -134,15 +137,15 @@ class CompressedProduct(TiledProduct):
         return super().leads if len(self.members) == 1 else {}
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        data, indices, tables, table = operands
+        data, indices, tables, table, padding = operands
         output, *scratch, slab = results
         codebook = self.codebook
         table_pitch = codebook.tables[0].size if len(codebook.tables) > 1 else 0
         entry_bytes = self.tile.channels // self.filters.core.lanes * self.filters.epilogue.entry_bytes
-        with tiles(builder, len(self.filters.weights), self.channels) as (number, channel):
+        with rolled_tiles(builder, len(self.filters.weights), self.channels) as (number, channel):
             first = number * self.blocks
-            with builder.loop(self.blocks) as block:
+            with rolled_loop(builder, self.blocks) as block:
                 stored = indices + (first + block) * codebook.indices[0].size, tables + (first + block) * table_pitch
                 codebook.expand(builder, *stored, slab.view("int8") + block * self.block_bytes)
-            layer = data, slab.view(self.weight_dtype), table + first * entry_bytes
+            layer = data, slab.view(self.weight_dtype), table + first * entry_bytes, padding
             super().emit(builder, layer, [output + channel, *scratch])

@@ -16,8 +16,10 @@ from relay_qext.quant.fixed_point import limits
 
 @dataclass(frozen=True)
 class Core(InstructionSet):
+    quotient_bits: int = 16
     copied_bytes: int = 1  # the most that one load and one store move, at any alignment
     has_long_multiply: bool = True  # 32 by 32 bits to 64
+    has_signed_loads: bool = True  # with a constant offset
     is_native: bool = True  # if not, a subclass spells its instructions in plain TIR
 
     def twin(self) -> "Core":
@@ -25,11 +27,15 @@ class Core(InstructionSet):
 
     def products(self, factors: Factors) -> Products:
         """The inner loop of a convolution or a dense layer."""
-        return ScalarProducts(factors, self.registers)
+        return ScalarProducts(factors, self.registers, self.has_signed_loads)
 
     def taps(self, weight_offset: int) -> Taps:
         """The inner loop of a depthwise convolution."""
         return Taps(self.lanes, self.registers, weight_offset)
+
+    def copy(self, source: Pointer, target: Pointer, count: int) -> None:
+        """At most `copied_bytes`. LLVM would split a vector of bytes, but it moves a short `memcpy` as one word."""
+        source.copy_to(target, count)
 
     def high_half(self, builder: Builder, value: Value, factor: Value, rounding: int = 0) -> Value:
         """(value * factor + rounding) >> 32, for a factor that is not negative and a rounding of 0 or 2^31."""
@@ -99,6 +105,8 @@ class Core(InstructionSet):
 
 NO_DOT = Dot(depth=1, data_dtype="int16", weight_dtype="int16", instructions=1)
 
-THUMB1 = Core("thumb1", lanes=1, registers=8, word_dot=NO_DOT, narrowed_vectors=1, has_long_multiply=False)
+THUMB1 = Core(
+    "thumb1", lanes=1, registers=8, word_dot=NO_DOT, narrowed_vectors=1, has_long_multiply=False, has_signed_loads=False
+)
 THUMB2 = Core("thumb2", lanes=1, registers=14, word_dot=NO_DOT, narrowed_vectors=1, copied_bytes=4)
 RISCV32 = Core("riscv32", lanes=1, registers=27, word_dot=NO_DOT, narrowed_vectors=1)

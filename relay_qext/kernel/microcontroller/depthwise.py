@@ -7,11 +7,17 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value, Variable, size_of
 from relay_qext.graph import Array, TensorType, as_tuple
-from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.loops import count_tiles, load_partly, tile_members, tiles
-from relay_qext.kernel.microcontroller.anchor import anchored
+from relay_qext.kernel.loops import count_tiles, load_partly, tile_members
 from relay_qext.kernel.microcontroller.filters import ByteFilters
-from relay_qext.kernel.microcontroller.windows import Gather, corner_of
+from relay_qext.kernel.microcontroller.restraints import (
+    anchored,
+    define_restraints,
+    minor_part,
+    pinned,
+    rolled_loop,
+    rolled_tiles,
+)
+from relay_qext.kernel.microcontroller.windows import Corner, Gather
 from relay_qext.kernel.window import Window
 
 _UNROLLED_PRODUCTS = 64  # a larger tile loops over its rows
@@ -19,16 +25,16 @@ _TILE_COST = 2  # what a tile costs whatever its width, in outputs
 
 
 class TiledDepthwise(Kernel):
-    """The operands are the data, the packed weights and the epilogue's table.
+    """The operands are the data, the packed weights, the epilogue's table and the padding.
 
     If the layer pads, all that a tile reads is first gathered, so that one piece of code serves the border too.
     """
 
     tuned = True
 
-    def __init__(self, window: Window, filters: ByteFilters, data_dtype: str) -> None:
+    def __init__(self, window: Window, filters: ByteFilters) -> None:
         self.name = f"depthwise {filters.core.name} ({filters.epilogue.name})"
-        self.window, self.filters, self.data_dtype = window, filters, data_dtype
+        self.window, self.filters = window, filters
         self.shape = window.data_shape[0], *window.positions, window.data_shape[3]
         self.multiply_adds = math.prod(self.shape) * math.prod(window.size)
         self.taps = filters.core.taps(filters.weight_offset)
@@ -36,7 +42,7 @@ class TiledDepthwise(Kernel):
         counts = range(1, min(self.taps.most_outputs(window.size[1]), width) + 1)
         self.outputs = min(counts, key=lambda count: count_tiles(width, count) * (count + _TILE_COST))
         size, dilation = (window.size[0], window.span(1, self.outputs)), (window.dilation[0], 1)
-        self.gather = Gather(filters.core, window.data_shape, size, dilation, self.shape[3], filters.zero_point)
+        self.gather = Gather(filters.core, window.data_shape, filters.data_dtype, size, dilation, self.shape[3])
         self.gathers = any(window.padding)
         self.channels = tile_members(self.shape[3], self.taps.lanes)
         weights = filters.as_bytes(filters.weights[self.channels, :, :, 0])
@@ -44,48 +50,48 @@ class TiledDepthwise(Kernel):
         self.groups = [self.taps.pack(weights[:, :, first : first + self.taps.rows]) for first in firsts]
 
     def apply(self, data: Array) -> Array:
-        return as_tuple(self(data, np.hstack(self.groups), self.filters.table(self.channels)))[0]
+        table, padding = self.filters.table(self.channels), self.gather.padding(self.filters.zero_point)
+        return as_tuple(self(data, np.hstack(self.groups), table, padding))[0]
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
-        scratch = [TensorType((self.gather.elements,), self.data_dtype)] if self.gathers else []
+        scratch = [TensorType((self.gather.elements,), self.filters.data_dtype)] if self.gathers else []
         return TensorType(self.shape, self.filters.out_dtype), *scratch
 
     @property
     def leads(self) -> Mapping[int, int]:
         batch, height, width, channels = self.shape
         members = np.arange(batch * height)[:, None, None] * width + tile_members(width, self.outputs)
-        sizes = size_of(self.data_dtype), channels * size_of(self.filters.out_dtype)
+        sizes = size_of(self.filters.data_dtype), channels * size_of(self.filters.out_dtype)
         return {0: self.window.lead(members.reshape(-1, self.outputs), *sizes, self.gathers)}
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        data, weights, table = operands
+        data, weights, table, padding = operands
+        define_restraints(builder)
         window, epilogue, lanes = self.window, self.filters.epilogue, self.taps.lanes
         batch, height, width, channels = self.shape
         with (
-            builder.loop(batch) as image,
-            builder.loop(height) as row,
-            tiles(builder, width, self.outputs) as (_, column),
+            rolled_loop(builder, batch) as image,
+            rolled_loop(builder, height) as row,
+            rolled_tiles(builder, width, self.outputs) as (_, column),
         ):
             source = data + image * math.prod(window.data_shape[1:])
-            top, left = corner = corner_of(window, row, column)
+            corner = Corner.of(window, row, column)
             if self.gathers:
-                self.gather.emit(builder, source, corner, results[1])
+                with minor_part(builder):
+                    self.gather.emit(builder, source, corner, padding, results[1])
                 source, pitch = results[1], self.gather.size[1] * channels
             else:
-                source += (top * window.data_shape[2] + left) * channels
+                source = self.gather.element(source, *corner)
                 pitch = window.dilation[0] * window.data_shape[2] * channels
             target = results[0] + ((image * height + row) * width + column) * channels
-            with tiles(builder, channels, lanes) as (vector, channel):
+            with rolled_tiles(builder, channels, lanes) as (vector, channel):
                 entry = table + vector * epilogue.entry_bytes
-                start = builder.bind(epilogue.start(entry))
+                start = builder.bind(self.filters.start(entry))
                 sums = [builder.variable(start) for _ in range(self.outputs)]
                 packed = weights + vector * sum(group.shape[1] for group in self.groups)
                 self._add_rows(builder, sums, source + channel, pitch, packed)
-                for number, total in enumerate(sums):
-                    cell = Cell(total.value, entry, Index(), min(lanes, channels))
-                    (target + number * channels + channel).store(
-                        epilogue.results(builder, [cell]).pick(range(cell.count))
-                    )
+                totals = [[total.value] for total in sums]
+                self.filters.store(builder, totals, entry, target + channel, min(lanes, channels))
 
     def _add_rows(self, builder: Builder, sums: list[Variable], data: Pointer, pitch: int, weights: Pointer) -> None:
         rows, size = self.taps.rows, self.groups[0].shape[1]
@@ -96,7 +102,7 @@ class TiledDepthwise(Kernel):
             self._add_group(builder, sums, [first + row * pitch for row in range(count)], weights + group * size)
 
         if whole > 1 and whole * self.window.size[1] * self.outputs > _UNROLLED_PRODUCTS:
-            with builder.loop(builder.opaque(whole, data)) as number:
+            with rolled_loop(builder, whole) as number:
                 add(number, rows)
         else:
             for group in range(whole):
@@ -117,4 +123,4 @@ class TiledDepthwise(Kernel):
             for total, tap in terms[position]:
                 if tap not in loaded:
                     loaded[tap] = builder.bind(taps.weight(weights, len(rows), tap))
-                total.assign(taps.multiply(builder, total.value, column, loaded[tap], len(rows)))
+                total.assign(pinned(builder, taps.multiply(builder, total.value, column, loaded[tap], len(rows))))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value, Variable
+from relay_qext.kernel.microcontroller.restraints import pinned
 
 Sums = Sequence[Sequence[Variable]]  # by pixel, and then by channel
 
@@ -49,9 +50,8 @@ class Products(ABC):
     def tiles(self) -> list[Tile]:
         """Those whose sums fit the registers."""
 
-    @property
     @abstractmethod
-    def unrolled_steps(self) -> int:
+    def unrolled_steps(self, tile: Tile) -> int:
         """The most steps in one trip of the loop."""
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Products(ABC):
         """One step's data, for one pixel."""
         return [window.load(self.depth)]
 
-    def pack(self, weights: NDArray[np.int8], tile: Tile) -> NDArray[Any]:
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[Any]:
         """From [block, step, channel, depth] to the order in which `multiply` reads. The first two axes stay."""
         return weights
 
@@ -97,6 +97,7 @@ class ScalarProducts(Products):
     """One multiplication for each product. A step loads each weight and each element once."""
 
     registers: int
+    has_signed_loads: bool  # with a constant offset, which Thumb-1 lacks; bytes are then kept unsigned if they can be
 
     @property
     def depth(self) -> int:
@@ -108,27 +109,32 @@ class ScalarProducts(Products):
         candidates = [Tile(pixels, channels) for pixels in range(1, 5) for channels in range(1, 5)]
         return [tile for tile in candidates if tile.pixels * tile.channels + min(tile) + 3 <= self.registers]
 
-    @property
-    def unrolled_steps(self) -> int:
-        return 8
+    def unrolled_steps(self, tile: Tile) -> int:
+        return 16 if max(tile) <= 2 else 8  # Thumb-1's loads reach 32 bytes
 
     def instructions(self, tile: Tile) -> float:
-        return tile.pixels * tile.channels + tile.pixels + 1.1 * tile.channels  # a signed load may cost more
+        return tile.pixels * tile.channels + tile.pixels + tile.channels * (1 if self.has_signed_loads else 2)
 
     @property
     def operand_dtype(self) -> str:
-        return "int16" if self.factors.data_dtype == "int16" else "uint8"
+        return "uint8" if self.data_offset(Tile(2, 1)) else self.factors.data_dtype
 
     def data_offset(self, tile: Tile) -> int:
-        """Interleaved bytes are made unsigned, since Thumb-1 has no signed load with a constant offset."""
-        return 128 if self.factors.data_dtype == "int8" and tile.pixels > 1 else 0
+        return 128 if self.factors.data_dtype == "int8" and tile.pixels > 1 and not self.has_signed_loads else 0
+
+    @property
+    def _lifts_weights(self) -> bool:
+        return not self.has_signed_loads and not self.factors.keeps_bytes
+
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[Any]:
+        return weights.view(np.uint8) ^ 128 if self._lifts_weights else weights
 
     def operands(self, builder: Builder, window: Pointer, tile: Tile) -> list[Value]:
         return [window.load().view("uint8") ^ 128 if self.data_offset(tile) else window.load()]
 
     def multiply(self, builder: Builder, sums: Sums, operands: Sequence[Sequence[Value]], weights: Pointer) -> None:
         data = [operand.astype("int32") for (operand,) in operands]
-        offset = self.factors.weight_offset
+        offset = self.factors.weight_offset - (128 if self._lifts_weights else 0)
         factors = [(weights + channel).load().astype("int32") + offset for channel in range(len(sums[0]))]
         if len(data) < len(factors):
             held, streamed, totals = data, factors, list(zip(*sums, strict=True))
@@ -138,4 +144,4 @@ class ScalarProducts(Products):
         for value, row in zip(streamed, totals, strict=True):
             loaded = builder.bind(value)
             for other, total in zip(held, row, strict=True):
-                total.assign(total.value + loaded * other)
+                total.assign(pinned(builder, total.value + loaded * other))

@@ -45,6 +45,7 @@ class Microcontroller(Machine):
     instructions: Core
 
     stack_bytes: int = 1 << 10
+    overwrites_operands: bool = True
     parallel_instructions: int = 1 << 62  # there is one core
 
 
@@ -64,8 +65,13 @@ def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Microcont
         return None
     image = as_image(layer, operands)
     weights = centred(image.weights, layer.kernel, "int64")
-    filters = ByteFilters.of_layer(machine.instructions, layer, image.data.dtype.name, weights, operands[2])
-    return filters and image.restore(_convolve(image.kind, image.data, image.window, filters, layer.compressed))
+    dtype = image.data.dtype.name
+    sums = ByteFilters.of(machine.instructions, dtype, layer.input.zero_point, weights, layer.accumulator_for(dtype))
+    if sums is None:
+        return None
+    finished = sums.finished_by(layer, operands[2])
+    result = _convolve(image.kind, image.data, image.window, finished or sums, layer.compressed)
+    return image.restore(result if finished else layer.finish(result, operands[2], dtype))
 
 
 @select.register
@@ -75,7 +81,7 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine
         return None
     data, zero_point = narrow
     weights = right.astype(np.int64)[:, None, None]
-    filters = ByteFilters.of_sums(machine.instructions, data.dtype.name, zero_point, weights, left.dtype.name)
+    filters = ByteFilters.of(machine.instructions, data.dtype.name, zero_point, weights, left.dtype.name)
     rows = data.reshape(1, -1, 1, left.shape[-1])
     return filters and _convolve("matrix product", rows, Window(rows.shape, (1, 1)), filters).reshape(-1, len(right))
 
@@ -90,7 +96,7 @@ def _convolution(operation: Convolution, operands: Sequence[Array], machine: Mic
     data, zero_point = narrow
     data, window = absorb_padding(data, window, zero_point)
     core, dtype = machine.instructions, wide.dtype.name
-    filters = ByteFilters.of_sums(core, data.dtype.name, zero_point, weights.astype(np.int64), dtype)
+    filters = ByteFilters.of(core, data.dtype.name, zero_point, weights.astype(np.int64), dtype)
     return filters and _convolve("convolution", data, window, filters)
 
 
@@ -108,12 +114,10 @@ def _addition(layer: Additive, operands: Sequence[Array], machine: Microcontroll
 def _convolve(kind: str, data: Array, window: Window, filters: ByteFilters, compressed: bool = False) -> Array:
     count, *_, depth = filters.weights.shape
     if depth == 1 and count == data.shape[3] > 1 and not filters.is_wide:
-        return TiledDepthwise(window, filters, data.dtype.name).apply(data)
-    if compressed and depth == data.shape[3]:
-        kernel = CompressedProduct(kind, window, filters, data.dtype.name)
-        if kernel.saves_flash:
-            return kernel.apply(data)
-    return TiledProduct(kind, window, filters, data.dtype.name).apply(data)
+        return TiledDepthwise(window, filters).apply(data)
+    if compressed and depth == data.shape[3] and (kernel := CompressedProduct(kind, window, filters)).saves_flash:
+        return kernel.apply(data)
+    return TiledProduct(kind, window, filters).apply(data)
 
 
 def _narrowed(value: Array) -> tuple[Array, int] | None:

@@ -1,8 +1,10 @@
 """Pooling and the mean, over vectors of channels. Only the part of a window that lies inside the data is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value
+import numpy as np
+
+from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value, size_of
 from relay_qext.graph import Array, TensorType
 from relay_qext.kernel.epilogue import Cell, Definition, narrow_to_stage
 from relay_qext.kernel.finishing import Output
@@ -18,14 +20,22 @@ class _Pool(Kernel):
 
     tuned = True
 
-    def __init__(self, kind: str, machine: Machine, window: Window) -> None:
-        self.name, self.machine, self.window = f"{kind} {machine.name}", machine, window
+    def __init__(self, kind: str, machine: Machine, window: Window, dtype: str) -> None:
+        self.name, self.machine, self.window, self.dtype = f"{kind} {machine.name}", machine, window, dtype
         channels = window.data_shape[3]
         self.width = min(4 * machine.lanes, max(1 << (channels.bit_length() - 1), machine.lanes))
         self.count = min(channels, self.width)  # the lanes that hold real channels
 
     def infer(self, data: TensorType) -> TensorType:
         return TensorType((data.shape[0], *self.window.positions, data.shape[3]), data.dtype)
+
+    @property
+    def leads(self) -> Mapping[int, int]:
+        if not self.machine.overwrites_operands:
+            return {}
+        batch, _, _, channels = self.window.data_shape
+        pixels, size = np.arange(batch * np.prod(self.window.positions))[:, None], size_of(self.dtype)
+        return {0: self.window.lead(pixels, size, channels * size)}
 
     def start(self, dtype: str) -> list[Value]:
         raise NotImplementedError
@@ -76,7 +86,7 @@ class _Pool(Kernel):
 
 class MaxPool(_Pool):
     def __init__(self, machine: Machine, window: Window, stage: OutputStage) -> None:
-        super().__init__("max pool", machine, window)
+        super().__init__("max pool", machine, window, stage.dtype)
         self.stage = stage
 
     def start(self, dtype: str) -> list[Value]:
@@ -96,7 +106,7 @@ class AveragePool(_Pool):
     MOST_POSITIONS = 2**15  # which keeps the sums within what `divide` takes
 
     def __init__(self, machine: Machine, window: Window, stage: OutputStage) -> None:
-        super().__init__("average pool", machine, window)
+        super().__init__("average pool", machine, window, stage.dtype)
         self.stage = OutputStage(stage.dtype, 0, stage.low, stage.high)
 
     def start(self, dtype: str) -> list[Value]:
@@ -106,15 +116,16 @@ class AveragePool(_Pool):
         lanes, size = self.machine.lanes, builder.bind(size.maximum(1))
         half = (size >> 1).broadcast(lanes)
         rounded = [(total < 0).select(total - half, total + half) for total in totals]
-        averages = [self.machine.instructions.divide(dividend, size) for dividend in rounded]
-        target.store(narrow_to_stage(builder, self.machine.instructions, averages, self.stage).pick(range(self.count)))
+        instructions = self.machine.instructions
+        averages = [instructions.divide(dividend, size) for dividend in rounded]
+        target.store(narrow_to_stage(builder, instructions, averages, self.stage).pick(range(self.count)))
 
 
 class WindowSum(_Pool):
     """Sums each window, and applies one elementwise rule to every sum."""
 
-    def __init__(self, kind: str, machine: Machine, window: Window, rule: Callable[[Array], Array]) -> None:
-        super().__init__(kind, machine, window)
+    def __init__(self, kind: str, machine: Machine, window: Window, dtype: str, rule: Callable[[Array], Array]) -> None:
+        super().__init__(kind, machine, window, dtype)
         self.epilogue = Definition.of(machine.instructions, rule, 1)
 
     def start(self, dtype: str) -> list[Value]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.microcontroller.dsp.instructions import Halves
 from relay_qext.kernel.microcontroller.products import Products, Sums, Tile
+from relay_qext.kernel.microcontroller.restraints import pinned
 
 _FEWEST_MIXED_STEPS = 5  # with fewer, parting the two sums costs more than widening would
 
@@ -36,10 +37,9 @@ class PairedProducts(Products):
 
     @property
     def tiles(self) -> list[Tile]:
-        return [Tile(4, 2), Tile(3, 2), Tile(2, 4), Tile(2, 2), Tile(1, 6), Tile(1, 4), Tile(1, 2)]
+        return [Tile(4, 2), Tile(3, 2), Tile(2, 2), Tile(1, 6), Tile(1, 4), Tile(1, 2)]
 
-    @property
-    def unrolled_steps(self) -> int:
+    def unrolled_steps(self, tile: Tile) -> int:
         return 8
 
     def instructions(self, tile: Tile) -> float:
@@ -60,7 +60,7 @@ class PairedProducts(Products):
         word = builder.bind(window.load(4).view("int32"))
         return [self.halves.extend(word, odd, window.dtype) for odd in (False, True)]
 
-    def pack(self, weights: NDArray[np.int8], tile: Tile) -> NDArray[Any]:
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[Any]:
         """[block, step, operand, pair of channels] of words. Widened bytes pair depth 0 with 2, and 1 with 3."""
         depths = [0, 1, 2, 3] if self.factors.data_dtype == "int16" else [0, 2, 1, 3]
         pairs = weights[..., depths].reshape(*weights.shape[:2], -1, 2, 2, 2)
@@ -84,7 +84,7 @@ class PairedProducts(Products):
                 for pixel, totals in enumerate(sums):
                     data[pixel] = builder.bind(data[pixel])
                     for total, factor in zip(totals[2 * pair :], (even, odd), strict=False):
-                        total.assign(self.halves.multiply(builder, total.value, data[pixel], factor))
+                        total.assign(pinned(builder, self.halves.multiply(builder, total.value, data[pixel], factor)))
 
     def end(self, builder: Builder, sums: Sequence[Value], starts: Sequence[Value]) -> list[Value]:
         totals = list(sums)

@@ -1,4 +1,4 @@
-"""Helium's forms of the steps that follow a sum."""
+"""Helium's forms of a core's primitives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,12 @@ from relay_qext.quant.fixed_point import limits
 class Helium(Core):
     def products(self, factors: Factors) -> Products:
         return FoldedProducts(factors, self.is_native)
+
+    def copy(self, source: Pointer, target: Pointer, count: int) -> None:
+        if count < self.lanes:
+            super().copy(source, target, count)
+        else:
+            target.store(source.load(count))
 
     def high_half(self, builder: Builder, value: Value, factor: Value, rounding: int = 0) -> Value:
         if not self.is_native:

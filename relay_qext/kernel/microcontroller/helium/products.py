@@ -31,15 +31,14 @@ class FoldedProducts(Products):
         """Only even registers can hold a sum. One pixel suffices, since the core overlaps each load with a product."""
         return [Tile(1, 4)]
 
-    @property
-    def unrolled_steps(self) -> int:
+    def unrolled_steps(self, tile: Tile) -> int:
         """A load reaches 127 elements from its pointer."""
         return 8 if self.takes_bytes else 4
 
     def instructions(self, tile: Tile) -> float:
         return 1 + 2 * tile.channels
 
-    def pack(self, weights: NDArray[np.int8], tile: Tile) -> NDArray[Any]:
+    def pack(self, weights: NDArray[np.int8]) -> NDArray[Any]:
         """Loaded as words, bytes can lie four times as far from the pointer."""
         rows = np.ascontiguousarray(weights).reshape(*weights.shape[:2], -1)
         return rows.view(np.int32) if self.takes_bytes else rows
