@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Pointer, Value, join
 from relay_qext.kernel.isa import Dot, InstructionSet
 from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
+from relay_qext.kernel.microcontroller.restraints import define_restraints, pinned
 from relay_qext.kernel.microcontroller.taps import Taps
 from relay_qext.quant.fixed_point import limits
 
@@ -53,8 +54,8 @@ class Core(InstructionSet):
         """`left` must lie within 2^30, so that it can be doubled."""
         return self.high_half(builder, left + left, right, 2**31)
 
-    def scale(self, builder: Builder, value: Value, fraction: Value, label: Pointer) -> Value:
-        """`multiply_high` of any value. `label` is for `Builder.opaque`.
+    def scale(self, builder: Builder, value: Value, fraction: Value) -> Value:
+        """`multiply_high` of any value.
 
         Doubling a fraction from 1/2 on wraps round to 2^32 less, which takes the value itself off the high half.
         Without a long multiply, the product's low word gives the last bit and the rounding.
@@ -66,7 +67,8 @@ class Core(InstructionSet):
             return (self.high_half(builder, value, fraction) * 2) + (((low >> 30) + 1) >> 1).view("int32")
         doubled = builder.bind((fraction.view("uint32") << 1).view("int32"))
         # Were it a known negative constant, LLVM would widen it once for the whole loop, and multiply in 64 bits.
-        factor = builder.value(builder.opaque(builder.index(doubled, 2**31), label))
+        define_restraints(builder)
+        factor = pinned(builder, doubled)
         return Core.high_half(self, builder, value, factor, 2**31) + (value & (doubled >> 31))
 
     def gather(self, builder: Builder, table: Pointer, indices: Value, size: int) -> Value:

@@ -122,7 +122,7 @@ class _CoreElements(Elements):
         operation, operands = node.operation, node.operands
         if operation == MULTIPLY_HIGH:
             value, fraction = (self._broadcast(operand, position) for operand in operands)
-            return self.core.scale(self.builder, value, fraction, label=next(iter(self.memory.values())))
+            return self.core.scale(self.builder, value, fraction)
         if _is_lookup(node):
             return self._look_up(operands[0], operands[1], position)
         if self.lanes == self.core.lanes:  # and not the rest of a row

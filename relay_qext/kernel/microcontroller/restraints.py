@@ -31,7 +31,7 @@ define i32 @qext_rarely_one() {
 
 
 def define_restraints(builder: Builder) -> None:
-    """A kernel calls this once, if it uses any of the functions below."""
+    """A kernel that uses any of the functions below calls this too."""
     builder.append(statements.with_llvm_definitions(statements.sequence([]), _DEFINITIONS))
 
 

@@ -33,9 +33,9 @@ class Helium(Core):
     def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
         return _call("vqrdmulh", left, right) if self.is_native else super().multiply_high(builder, left, right)
 
-    def scale(self, builder: Builder, value: Value, fraction: Value, label: Pointer) -> Value:
+    def scale(self, builder: Builder, value: Value, fraction: Value) -> Value:
         is_vector = self.is_native and value.lanes == self.lanes
-        return _call("vqrdmulh", value, fraction) if is_vector else super().scale(builder, value, fraction, label)
+        return _call("vqrdmulh", value, fraction) if is_vector else super().scale(builder, value, fraction)
 
     def gather(self, builder: Builder, table: Pointer, indices: Value, size: int) -> Value:
         if not self.is_native or indices.lanes != self.lanes:
