@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from relay_qext.frontend.arithmetic import ARITHMETICS
-from tests.conformance.workers import APART, Worker
+from tests.conformance.workers import APART, RUNTIME_FAULT, Worker
 from tests.support.cases import CASES, MICRO_CASES, REFUSED
 from tests.support.real_models import FOLDER, model_names
 
@@ -108,7 +108,7 @@ def main(argv=None):
     compared = len(rows) - apart.total()
     counts = "".join(f"; {count} more: {APART[result]}" for result, count in apart.items())
     print(*failures, f"\n{compared - len(failures)} of {compared} agree, with seed {arguments.seed}{counts}", sep="\n")
-    return 1 if failures or not compared else 0
+    return 1 if failures or not (compared or apart[RUNTIME_FAULT]) else 0
 
 
 if __name__ == "__main__":

@@ -64,6 +64,12 @@ def test_auto_scale_of_every_peak_and_after_the_least_sample(size):
     assert_defined_like_micro(signal.auto_scale(samples(size)), feeds)
 
 
+def test_compiled_code_takes_both_ways_to_the_peak():
+    feeds = [[np.int16(row)] for row in ([900, -3, 7, 0, 2], [900, -32768, -70, -3, 2], [0, 0, 0, 0, 0])]
+    report = qext.verify(serialize(signal.auto_scale(samples(5))), inputs=feeds)
+    assert report.ok, report
+
+
 def test_the_channels_functions_at_every_magnitude():
     rng, x = generator(), channels(5000)
     layers = [

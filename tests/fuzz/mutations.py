@@ -3,10 +3,10 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.support.cases import CASES, draw
+from tests.support.cases import CASES, MICRO_CASES, draw
 from tests.support.model_builder import pack
 
-_NAMES = sorted(CASES)
+_NAMES = sorted(CASES | MICRO_CASES)
 _INTEGERS = [-(2**31), -129, -2, -1, 0, 0, 1, 1, 2, 3, 4, 7, 9, 17, 127, 255, 1000, 2**16, 2**30, 2**31 - 1]
 _REALS = [np.nan, np.inf, -1.0, 0.0, 1e-42, 1e-30, 1e-9, 1.0, 300.0, 1e9, 3e38]
 _PARAMETER_BYTES = 64  # a constant this short is probably a shape, an axis or a list of widths

@@ -11,6 +11,7 @@ from relay_qext.graph import Array, Scatter, TensorType, scan, take
 from relay_qext.op.arguments import require
 from relay_qext.op.operator import Operator
 from relay_qext.op.signal.checks import check_between, check_vector
+from relay_qext.quant.fixed_point import bit_length
 
 _MOST = 2**31 - 1
 _GAIN_TABLE_SIZE = 125
@@ -174,6 +175,6 @@ def _product(left: Array, right: Array) -> Array:
 
 def _octave_and_fraction(value: Array, bits: int) -> tuple[Array, Array]:
     """Write a positive uint32 as 2^octave * (1 + fraction), and keep `bits` of the fraction. Both are int32."""
-    octave = np.sum(value[:, None] >= 1 << np.arange(1, 32, dtype=np.uint32), 1, np.int32)
-    normalized = value << (31 - octave).astype(np.uint32)
+    octave = bit_length(value).astype(np.int32) - 1
+    normalized = value << ((31 - octave) & 31).astype(np.uint32)
     return octave, ((normalized >> (31 - bits)) & (2**bits - 1)).astype(np.int32)

@@ -144,8 +144,8 @@ class _Numbers:
 
     def turned(self, value: Array, twiddles: Array) -> Array:
         """The complex product. The twiddles are stored negated, so that an exact 1 fits the type of the samples."""
-        real, imaginary = self.wide(value)[..., :1], self.wide(value)[..., 1:]
-        return self.narrow(self.rounded(-(real * -twiddles + imaginary * -self.times_i(twiddles))))
+        product = self.wide(value) * -twiddles[..., :1] + self.times_i(self.wide(value)) * -twiddles[..., 1:]
+        return self.narrow(self.rounded(-product))
 
 
 def _mirrored_terms(lower: Array, upper: Array, count: int, numbers: _Numbers) -> tuple[Array, Array]:

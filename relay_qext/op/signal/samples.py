@@ -1,10 +1,11 @@
 """Operators on samples: the window, the gain before a fixed-point transform, and the sum of overlapping frames."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from relay_qext.graph import Array, TensorType, scan
+from relay_qext.graph import Array, TensorType, branch, scan
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.op.operator import Operator
 from relay_qext.op.signal.checks import check_between, check_vector
@@ -40,28 +41,28 @@ class AutoScale(Operator, name="auto_scale"):
         return samples, TensorType((), "int32")
 
     def canonicalize(self, samples: Array) -> tuple[Array, Array]:
-        wide = samples.astype(np.int32)
-        peak = _peak(wide)
+        greatest = np.max(np.abs(samples.astype(np.int32)), keepdims=True)
+        (peak,) = branch(greatest == -_LEAST_SAMPLE, partial(_peak_after_overflow, samples), lambda: greatest)
         free_bits = np.sum(peak < 1 << np.arange(15, dtype=np.int32), dtype=np.int32, keepdims=True)
         shift = np.where(peak > 0, free_bits, 0)
-        return (wide << shift).astype(np.int16), shift.reshape(())
+        return (samples.astype(np.int32) << shift).astype(np.int16), shift.reshape(())
 
 
-def _peak(samples: Array) -> Array:
-    """The greatest magnitude, as the kernel finds it that features are made with in training too.
+def _peak_after_overflow(samples: Array) -> Array:
+    """The peak that TFLite Micro finds in samples that hold -32768. Models are trained on features with this quirk.
 
     Its running maximum is an int16, which -32768 turns negative. So it forgets all samples up to the last such one,
     and then the negative ones that follow for as long as they rise.
     """
+    if samples.size == 1:
+        return np.zeros(1, np.int32)
+    samples = samples.astype(np.int32)
     positions = np.arange(samples.size, dtype=np.int32)
     overflow = np.max(np.where(samples == _LEAST_SAMPLE, positions, -1), keepdims=True)
-    if samples.size == 1:
-        return np.where(overflow < 0, np.abs(samples), 0)
     earlier, later = samples[:-1], samples[1:]
     recovers = (positions[1:] > overflow) & ((later >= 0) | (later <= earlier))
     recovery = np.min(np.where(recovers, positions[1:], samples.size), keepdims=True)
-    first = np.where(overflow < 0, 0, recovery)
-    return np.max(np.where(positions >= first, np.abs(samples), 0), keepdims=True)
+    return np.max(np.where(positions >= recovery, np.abs(samples), 0), keepdims=True)
 
 
 @dataclass(frozen=True)
