@@ -69,6 +69,8 @@ class Layer:
     @property
     def output(self) -> TensorRecord:
         """What the file declares of the first output."""
+        if not self.record.outputs:
+            raise ModelError("it has no output")
         return self.record.outputs[0]
 
     def optional(self, index: int) -> Array:

@@ -120,7 +120,7 @@ def test_a_crash_of_the_interpreter_is_survived(monkeypatch, tmp_path):
     monkeypatch.setattr(child, "_PROGRAM", tmp_path / "crash.py")
     report = qext.verify(pair())
     assert not report.ok
-    assert str(report) == "no reference: the interpreter crashed (Aborted): last words"
+    assert str(report).startswith("no reference: the interpreter crashed (Aborted): last words; TFLite Micro has")
 
 
 def test_a_refusal_of_the_interpreter_is_quoted():

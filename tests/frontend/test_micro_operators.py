@@ -13,10 +13,13 @@ from tests.support.evaluation import evaluator
 from tests.support.exactness import assert_same, seeded_feeds
 from tests.support.hosts import IS_RELAY
 from tests.support.micro_oracle import run_micro
-from tests.support.model_builder import Op, Tensor, build_model, constant, pack, serialize
+from tests.support.model_builder import Graph, Op, Tensor, build_model, constant, pack, serialize
 from tests.support.real_models import EXHAUSTIVE
 
 RUNS = 14
+# These take long to compile, and the tests of their definitions and `make conformance` cover them.
+_SPARED = ("signal__transforms_int16", "signal__transforms_float32", "compression__dense_3_bits_by_channel")
+NAMES = list(MICRO_CASES) if EXHAUSTIVE else [name for name in MICRO_CASES if name not in _SPARED][:: 1 + IS_RELAY]
 
 
 def generator():
@@ -35,7 +38,7 @@ def of_every_magnitude(rng, count):
     return np.uint32([*edges, *rng.integers(0, 2**32, count - len(edges)) >> rng.integers(0, 32, count - len(edges))])
 
 
-@pytest.mark.parametrize("name", list(MICRO_CASES)[:: 2 if IS_RELAY and not EXHAUSTIVE else 1])
+@pytest.mark.parametrize("name", NAMES)
 def test_case_equals_the_wheel_without_naming_it(name):
     content = draw(name)
     feeds = [list(feed) for feed in seeded_feeds(content, RUNS)]
@@ -218,6 +221,9 @@ MALFORMED = {
     "stacker_step must be from 1 to 3": lambda: signal.stacker(samples(4), 1, 1, 4),
     "frame_step must be from 1 to 6": lambda: signal.overlap_add(samples(2, 6), 7),
     "it takes \\[batch, 1, width, depth\\]": lambda: signal.circular_buffer(newest().like((1, 2, 2, 6)), 4),
+    "it has no output": lambda: Graph(
+        [Op("SignalDelay", [x := samples(4)], [], {"delay_length": 2}, custom=True)], [x], [x]
+    ),
     "a batch of several": lambda: signal.circular_buffer(newest().like((2, 1, 2, 6)), 4),
     "compression method 200": lambda: with_header(0, 200),
     "version 1.2 of its compression": lambda: with_header(4, 2),

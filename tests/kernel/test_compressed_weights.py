@@ -1,6 +1,7 @@
 """Weights that a file compresses stay compressed in a microcontroller's flash, and give the same bytes."""
 
 from dataclasses import replace
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.support.exactness import SMALL_TARGET, assert_same, kernel_names, see
 from tests.support.guard_pages import guarded
 from tests.support.micro_oracle import run_micro
 from tests.support.model_builder import serialize
+from tests.support.real_models import EXHAUSTIVE
 
 TARGETS = {
     "thumb1": "llvm -mtriple=thumbv6m-none-eabi -mcpu=cortex-m0",
@@ -44,8 +46,7 @@ def compile_for_twin(content, target):
         return qext.compile(content)
 
 
-@pytest.mark.parametrize("core", TARGETS)
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("name", "core"), list(product(LAYERS, TARGETS))[:: 1 if EXHAUSTIVE else 2])
 def test_a_layer_expands_its_weights_as_it_runs(name, core):
     layers = LAYERS[name](np.random.default_rng(0))
     content = serialize(layers)
