@@ -33,6 +33,7 @@ class _Access(NamedTuple):
 
     path: object  # identifies the nest, and the mapping from its loop position to the tensor's elements
     reads: float  # how often it reads an element; at least 1
+    only_copies: bool  # whether nothing but moves of rows lies between the tensor and the nest's result
 
 
 def group_into_nests(source: Graph, style: NestStyle) -> Graph:
@@ -80,13 +81,13 @@ def _choose_stored(source: Graph, style: NestStyle) -> tuple[set[Node], set[Node
         is_free = node in cheap or _keeps_rows(node) or (node in short and reads <= _FEW_READS)
         if (
             result in in_memory
-            or _is_region(node, style)
+            or (_is_region(node, style) and not (style is NestStyle.VECTORIZED and _copies_padded_rows(node, accesses)))
             or accumulates_rows(node, style)
             or (reads > 1 and not is_free)
             or depth > _DEEPEST_NEST
         ):
             stored.add(node)
-            accesses = {_Access(path=node, reads=1)}
+            accesses = {_Access(path=node, reads=1, only_copies=True)}
             depth = 0
         for index, operand in enumerate(node.operands):
             accesses_to.setdefault(id(operand), set()).update(_operand_accesses(node, index, accesses))
@@ -102,6 +103,13 @@ def _is_region(node: Node, style: NestStyle) -> bool:
     """A frugal nest tests at each read whether it has met padding, and so does not store it."""
     is_tested = style is NestStyle.FRUGAL and isinstance(node.operation, graph.Pad)
     return isinstance(node.operation, _REGIONS) and not is_tested
+
+
+def _copies_padded_rows(node: Node, accesses: set[_Access]) -> bool:
+    """Whether the node pads with whole rows, which are then only moved. Storing them first would copy them twice."""
+    if not isinstance(node.operation, graph.Pad) or any(node.operation.widths[-1]):
+        return False
+    return [(access.reads, access.only_copies) for access in accesses] == [(1, True)]
 
 
 def _keeps_rows(node: Node) -> bool:
@@ -126,7 +134,7 @@ def _operand_accesses(node: Node, index: int, result_accesses: set[_Access]) -> 
     repeats = 1 if isinstance(operation, _REGIONS) else max(1, reads / max(operand.size, 1))
     for access in sorted(result_accesses, key=lambda access: -access.reads)[: _FEW_READS + 1]:  # more change nothing
         path = access.path if is_pointwise(node, index) else (id(node), index, hash(access.path))
-        yield _Access(path, access.reads * repeats)
+        yield _Access(path, access.reads * repeats, access.only_copies and _keeps_rows(node))
 
 
 def _cheap_nodes(nodes: list[Node]) -> set[Node]:

@@ -88,6 +88,13 @@ def recurrent_layer(x):
     return FloatRnn("RELU", False, (), False)(sums, np.eye(8, dtype="float32"), np.ones((3, 8), "float32"))[0]
 
 
+def centred_powers(x):
+    power = x.astype("int32")
+    for step in range(8):
+        power = power * power + step
+    return ((power - np.max(power, 1, keepdims=True)) >> 24).astype("int8")
+
+
 # For each rewrite: a graph, the rewrites that make its input, and a pattern that only its output matches.
 CASES = {
     "OrderFloatSums": (printed(quantized_float_convolution, (1, 3, 3, 4), "float32"), [], "in_order=True"),
@@ -117,6 +124,7 @@ CASES = {
     "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
     "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),
+    "SaveMemoryInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
     "RunInStrips": (CENTRED_ROWS, [], r"kernel\('strips of canonical'\)"),
 }
 

@@ -1,13 +1,14 @@
 """Moves a recurrent layer's product with its input into the loop over time.
 
-One product for all steps is faster on a CPU with caches. But it holds every gate's sum for every step at once, which is
-many times the size of the layer's input and output.
+One product for all steps holds every gate's sum for every step at once, which is many times the size of the layer's
+input and output. In return it reads the weights less often, which matters only if they overflow a cache.
 """
 
+import math
 from collections.abc import Callable
 
 from relay_qext import graph
-from relay_qext.backend import Backend
+from relay_qext.backend import Backend, Capability
 from relay_qext.graph import Array, Graph, Node, Scan, is_constant, producer, scan
 from relay_qext.op.matrix import Dense
 from relay_qext.op.recurrent.float_cells import FloatCell
@@ -21,13 +22,30 @@ _RowFunction = Callable[[Array], Array]
 
 
 def multiply_stepwise(source: Graph, backend: Backend) -> Graph:
+    if Capability.SMALL_CORE in backend.capabilities:
+        most_weight_bytes = math.inf
+    elif Capability.VECTOR_UNIT in backend.capabilities:
+        most_weight_bytes = backend.machine.first_level_cache_bytes // 3
+    else:
+        return source
+    has_moved = False
+
     def show_loop(node: Node, operands: list[Array]) -> Array:
         return node.operation.canonicalize(*operands) if isinstance(node.operation, _RECURRENT) else None
 
-    return source.rewrite(show_loop).rewrite(_shorten_sequence)
+    def move(node: Node, operands: list[Array]) -> Array:
+        nonlocal has_moved
+        results = _shorten_sequence(node, operands, most_weight_bytes)
+        has_moved = has_moved or results is not None
+        return results
+
+    if not any(isinstance(node.operation, _RECURRENT) for node in source.nodes()):
+        return source
+    moved = source.rewrite(show_loop).rewrite(move)
+    return moved if has_moved else source
 
 
-def _shorten_sequence(node: Node, operands: list[Array]) -> Array:
+def _shorten_sequence(node: Node, operands: list[Array], most_weight_bytes: float) -> Array:
     """Let a scan over one sequence of matrices walk over the narrower tensor that this is computed from."""
     loop = node.operation
     if not isinstance(loop, Scan) or loop.sequences != 1 or operands[loop.carried].ndim != 3:
@@ -36,7 +54,8 @@ def _shorten_sequence(node: Node, operands: list[Array]) -> Array:
     if not sequence.size:
         return None
     rows, function = _split(sequence)
-    if rows.size * rows.dtype.itemsize >= sequence.size * sequence.dtype.itemsize:
+    row_bytes = rows.shape[-1] * rows.dtype.itemsize
+    if row_bytes >= sequence.shape[-1] * sequence.dtype.itemsize or row_bytes * sequence.shape[-1] > most_weight_bytes:
         return None
 
     def step(*values: Array) -> list[Array]:

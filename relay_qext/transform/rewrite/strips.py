@@ -1,13 +1,17 @@
-"""Runs a chain of kernels strip by strip, so that the large tensors between them never leave the cache."""
+"""Runs a chain of kernels strip by strip, so that the large tensors between them never leave the cache.
+
+A microcontroller has no cache, but then needs memory for only a strip of each.
+"""
 
 import math
 from dataclasses import dataclass, field
 
-from relay_qext.backend import Backend
+from relay_qext.backend import Backend, Capability
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.graph import Array, Graph, Node, Reshape, Tensor, TensorType, as_tuple, originating
-from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.strips import StripChain
+
+_LONGEST_IN_ARENA = 64  # kernels of one chain; its function must not grow without limit
 
 
 @dataclass(frozen=True)
@@ -16,14 +20,16 @@ class _Budget:
     strip_bytes: range  # of the tensor that begins a chain
     best_strip_bytes: int
     longest_chain: int  # each link keeps one strip on the stack
+    uses_stack: bool  # or else the arena
 
     @classmethod
-    def of(cls, machine: Machine) -> "_Budget":
+    def of(cls, backend: Backend) -> "_Budget":
+        machine, uses_stack = backend.machine, Capability.SMALL_CORE not in backend.capabilities
         first_level = machine.first_level_cache_bytes
         strip_bytes = range(first_level // 8, 2 * first_level)
         # Few chains hold the largest strip at every link, so their total may pass the budget of one kernel by half.
-        longest_chain = machine.stack_bytes * 3 // 2 // strip_bytes.stop
-        return cls(machine.second_level_cache_bytes // 2, strip_bytes, first_level * 3 // 4, longest_chain)
+        longest_chain = machine.stack_bytes * 3 // 2 // strip_bytes.stop if uses_stack else _LONGEST_IN_ARENA
+        return cls(machine.second_level_cache_bytes // 2, strip_bytes, first_level * 3 // 4, longest_chain, uses_stack)
 
     def is_large(self, node: Node) -> bool:
         return isinstance(node.operation, Kernel) and node.results[0].type.nbytes >= self.large_bytes
@@ -31,7 +37,7 @@ class _Budget:
 
 def run_in_strips(source: Graph, backend: Backend) -> Graph:
     """Replace each chain of kernels that can be cut alike, and that holds a large tensor, by one `StripChain`."""
-    readers, budget = source.consumers(), _Budget.of(backend.machine)
+    readers, budget = source.consumers(), _Budget.of(backend)
     values: dict[int, Array] = {}
     chain: _Chain | None = None
 
@@ -103,6 +109,12 @@ class _Chain:
         if not any(self.budget.is_large(node) and id(node.results[0]) not in stored for node in self.nodes):
             return False
         widest = max(self.nodes, key=lambda node: node.results[0].type.nbytes)
+        entering = {
+            id(x): x for node in self.nodes for x in node.operands if isinstance(x, Tensor) and id(x) not in self.roots
+        }
+        held_bytes = sum(tensor.type.nbytes for tensor in (*entering.values(), *stored.values()))
+        if not self.budget.uses_stack and held_bytes >= widest.results[0].type.nbytes:
+            return False  # its operands and results would be live together, where single kernels overwrite theirs
         best = widest.results[0].type.nbytes / self.budget.best_strip_bytes
         count = min(self.parts, key=lambda count: abs(math.log(count / best)))
         inputs: dict[tuple[int, bool], tuple[Array, Tensor]] = {}
@@ -117,9 +129,10 @@ class _Chain:
         for node, (kernel, cuts) in self.parts[count].items():
             strips[id(node.results[0])] = kernel.record(*map(strip_of, node.operands, cuts))
         body = Graph(tuple(flat for _, flat in inputs.values()), tuple(strips[key] for key in stored))
-        fused = StripChain(body, count, [is_cut for _, is_cut in inputs], tuple(root.type for root in stored.values()))
+        types = tuple(root.type for root in stored.values())
+        fused = StripChain(body, count, [is_cut for _, is_cut in inputs], types, self.budget.uses_stack)
         with originating(widest.origin):
-            results = dict(zip(stored, fused.record(*(operand for operand, _ in inputs.values())), strict=True))
+            results = dict(zip(stored, fused.record(*(operand for operand, _ in inputs.values())), strict=False))
             values.update({id(x): results[id(self.roots[id(x)])].reshape(x.shape) for x in leaving})
         return True
 

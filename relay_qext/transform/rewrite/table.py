@@ -51,7 +51,7 @@ _SMALL = Capability.SMALL_CORE
 # fmt: off
 REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("OrderFloatSums", Stage.MODEL, _NOTHING, order_sums_before_quantization),
-    Rewrite("MultiplyStepwise", Stage.OPERATORS, _SMALL, multiply_stepwise),
+    Rewrite("MultiplyStepwise", Stage.OPERATORS, _NOTHING, multiply_stepwise),
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
@@ -65,6 +65,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
     Rewrite("NarrowIntegers", Stage.PRIMITIVES, _SMALL, narrow_integers),
     Rewrite("TuneNests", Stage.KERNELS, _KERNELS | _SMALL, tune_nests),
+    Rewrite("SaveMemoryInStrips", Stage.KERNELS, _SMALL, run_in_strips),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
 )}
 # fmt: on
