@@ -1,0 +1,123 @@
+"""Each core's kernels on layers of random geometry: as twins on this machine, and as they are under QEMU."""
+
+import numpy as np
+import pytest
+
+import relay_qext as qext
+from benchmarks.micro import CORES
+from relay_qext.kernel.microcontroller.core import THUMB1
+from relay_qext.kernel.microcontroller.requantization import FixedPoint
+from relay_qext.quant.output_stage import OutputStage
+from relay_qext.quant.rescale import rescale
+from tests.support.cases.binary import binary
+from tests.support.cases.conv import conv, with_a_constant_channel
+from tests.support.cases.dense import dense
+from tests.support.cases.pool import pool
+from tests.support.cross import required_board
+from tests.support.exactness import CORE_NAMES, assert_runs_like_interpreter, compile_for_set, kernel_names
+from tests.support.guard_pages import guarded
+from tests.support.model_builder import Graph, serialize
+from tests.support.real_models import EXHAUSTIVE
+
+CHANNELS = 1, 2, 3, 5, 8, 16, 19, 33, 70
+SEEDS = range(4 if EXHAUSTIVE else 1)
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def pair(rng, *sizes):
+    return pick(rng, *sizes), pick(rng, *sizes)
+
+
+def activation(rng):
+    return pick(rng, "NONE", "RELU", "RELU6")
+
+
+def geometry(rng):
+    return pair(rng, 1, 2, 3, 3, 5), pair(rng, 1, 1, 2, 3), pick(rng, "SAME", "SAME", "VALID"), pair(rng, 1, 1, 2)
+
+
+def convolution(rng, dtype):
+    groups = pick(rng, 1, 1, 1, 2) if dtype == "int8" else 1
+    depth, filters = (groups * count for count in pair(rng, *CHANNELS))
+    return conv(rng, dtype, depth, filters, *geometry(rng), groups=groups, activation=activation(rng))
+
+
+def pointwise(rng, dtype):
+    layer = conv(rng, dtype, *pair(rng, *CHANNELS[1:]), (1, 1), size=pair(rng, 1, 2, 5), activation=activation(rng))
+    return with_a_constant_channel(layer)
+
+
+def depthwise(rng, dtype):
+    count = pick(rng, *CHANNELS[1:])
+    filters = count * pick(rng, 1, 1, 1, 2)
+    return conv(rng, dtype, count, filters, *geometry(rng), depthwise=True, activation=activation(rng))
+
+
+def small_depthwise(rng, dtype):
+    """Its window is larger than its image."""
+    return conv(rng, dtype, 6, 6, pair(rng, 3, 7), depthwise=True, size=pair(rng, 1, 2, 4))
+
+
+def fully_connected(rng, dtype):
+    shape, per_channel = (pick(rng, 1, 1, 2, 7), pick(rng, *CHANNELS, 259)), dtype != "uint8" and pick(rng, False, True)
+    return dense(rng, dtype, shape=shape, units=pick(rng, *CHANNELS), per_channel=per_channel)
+
+
+def deep_fully_connected(rng, dtype):
+    """Its sums pass 24 bits, and with int16 data they may pass 32."""
+    return dense(rng, dtype, shape=(pick(rng, 1, 3), 3001), units=5)
+
+
+def addition(rng, dtype):
+    second = pick(rng, "nhwc", "nhwc", "n11c", "c")
+    return binary(rng, pick(rng, "ADD", "SUB"), dtype, second=second, activation=activation(rng))
+
+
+def pooling(rng, dtype):
+    code, shape = pick(rng, "AVERAGE_POOL_2D", "MAX_POOL_2D"), (2, 7, 9, pick(rng, *CHANNELS))
+    return pool(rng, code, dtype, *geometry(rng)[:3], shape=shape)
+
+
+LAYERS = convolution, pointwise, depthwise, small_depthwise, fully_connected, deep_fully_connected, addition, pooling
+DTYPES = "int8", "int16", "uint8"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("core", CORE_NAMES)
+def test_a_layer_over_its_own_input_and_between_guard_pages(core, layer, seed):
+    """The smallest arena puts the result at its lead, so a lead that is too short gives wrong bytes."""
+    numbers = CORE_NAMES.index(core), LAYERS.index(layer), seed
+    content = serialize(layer(np.random.default_rng(numbers), DTYPES[sum(numbers) % 3]))
+    model = compile_for_set(content, core)
+    assert any(core in name for name in kernel_names(model)), kernel_names(model)
+    assert_runs_like_interpreter(model.run, content)
+    assert_runs_like_interpreter(guarded(lambda: compile_for_set(content, core), seed % 2 == 0).run, content)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("dtype", DTYPES if EXHAUSTIVE else DTYPES[:2])
+@pytest.mark.parametrize("core", ["m0", "m3", "m4", "m55", "rv32"] if EXHAUSTIVE else ["m4", "m55"])
+def test_the_real_instructions(core, dtype, seed):
+    required_board(CORES[core])
+    rng = np.random.default_rng([seed, DTYPES.index(dtype)])
+    report = qext.verify(serialize(Graph([layer(rng, dtype) for layer in LAYERS])), CORES[core], runs=2)
+    assert report.ok and report.tensors == len(LAYERS), report
+
+
+def test_a_result_trails_its_operand():
+    layer = conv(np.random.default_rng(0), "int8", 16, 16, size=(32, 32), batch=1)
+    assert compile_for_set(serialize(layer), "dsp").manifest.arena_bytes < 1.15 * 32 * 32 * 16
+
+
+@pytest.mark.parametrize("rounding", ["DOUBLE", "DOUBLE_UP", "WIDE", "FLOAT", "TONEAREST", "UPWARD"])
+@pytest.mark.parametrize("slope", [0.00317, 2.0**-7, 0.2])
+def test_a_formula_gives_the_definition_for_every_sum(rounding, slope):
+    stage, sums = OutputStage("int8", 3, -128, 127), np.arange(-50_000, 50_001)
+    epilogue = FixedPoint.of(THUMB1, np.array([slope]), rounding, stage, np.zeros(1, int), sums[[0, -1], None])
+    np.testing.assert_array_equal(
+        stage(epilogue.formula.evaluate(sums[None]))[0], stage(rescale(sums, slope, rounding))
+    )
