@@ -113,6 +113,12 @@ def test_invoke_works_in_the_arena_and_within_its_stack(tmp_path, target):
     assert 0 < used <= bound
 
 
+def test_no_size_is_claimed_for_code_that_link_time_optimization_has_yet_to_make(tmp_path, capsys):
+    unpack(tiny_models.pair(), tmp_path, "--target", "c", "--cross-compiler-options=-flto")
+    assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["arena"]
+    assert "STACK_BYTES" not in (tmp_path / "net.h").read_text()
+
+
 def test_the_header_describes_each_tensor(tmp_path):
     x = Tensor("int16", (2, 3), 1 / 3, name='a "b"\\??/\né')
     unpack(serialize(Op("QUANTIZE", [x], Tensor("int8", (2, 3), 0.7, -5))), tmp_path)

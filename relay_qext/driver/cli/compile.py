@@ -135,9 +135,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _footprint(library: "StandaloneLibrary") -> list[str]:
     peak = library.program.peak_layer
-    lines = [f"flash: {library.flash_bytes:,} bytes"]
-    lines += [f"arena: {library.arena_bytes:,} bytes" + (f", at its peak in {printable(peak)}" if peak else "")]
-    return lines + ([] if library.stack_bytes is None else [f"stack: at most {library.stack_bytes:,} bytes"])
+    arena = f"arena: {library.arena_bytes:,} bytes" + (f", at its peak in {printable(peak)}" if peak else "")
+    if library.stack_bytes is None:  # link-time optimization has put off making machine code
+        return [arena]
+    return [f"flash: {library.flash_bytes:,} bytes", arena, f"stack: at most {library.stack_bytes:,} bytes"]
 
 
 def _take_swallowed_file(arguments: argparse.Namespace) -> str:
