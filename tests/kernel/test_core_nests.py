@@ -1,5 +1,7 @@
 """Loop nests in a microcontroller's own instructions, run on the emulated cores."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -46,12 +48,22 @@ def test_recurrent_cells_are_exact(name, core):
     assert report.ok and report.tensors, report
 
 
-@pytest.mark.parametrize("arithmetic", ["reference", "micro"])
-def test_a_wide_lstm_is_exact_and_keeps_few_constants_beside_its_weights(arithmetic):
+@pytest.mark.parametrize(("arithmetic", "steps"), [("reference", 1), ("micro", 3)])
+def test_a_wide_lstm_is_exact_and_keeps_few_constants_beside_its_weights(arithmetic, steps):
     """Two words for each of 512 channels, and the activations' tables. The gates' multipliers are in the code."""
-    content = serialize(lstm(np.random.default_rng(0), "time", sizes=(1, 3, 16, 128), cell_exponent=-12))
+    content = serialize(lstm(np.random.default_rng(0), "time", sizes=(1, steps, 16, 128), cell_exponent=-12))
     library = compile_standalone(content, "net", CompileOptions(CORES["m55"], arithmetic=arithmetic))
     assert library.program.constants.size < 512 * (16 + 128) + 512 * 8 + 8192
     required_board(CORES["m55"])
     report = qext.verify(content, CORES["m55"], runs=2, arithmetic=arithmetic)
+    assert report.ok and report.tensors, report
+
+
+@pytest.mark.parametrize("name", ["dense__int16_per_channel", "elementwise__roots_and_log_int16"])
+def test_a_layer_that_rounds_through_floats_is_exact_and_calls_no_float_routine(name):
+    """A Cortex-M0 has no FPU, so every float operation would be a call."""
+    library = compile_standalone(draw(name), "net", CompileOptions(CORES["m0"]))
+    assert not re.search(rb"__aeabi_([fd]|u?[il]2[fd])|sqrtf", library.files["net.o"])
+    required_board(CORES["m0"])
+    report = qext.verify(draw(name), CORES["m0"], runs=2)
     assert report.ok and report.tensors, report

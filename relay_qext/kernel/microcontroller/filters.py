@@ -15,7 +15,8 @@ from relay_qext.kernel.microcontroller.core import Core
 from relay_qext.kernel.microcontroller.products import Factors
 from relay_qext.kernel.microcontroller.requantization import FixedPoint
 from relay_qext.op.linear import Linear
-from relay_qext.quant.fixed_point import limits
+from relay_qext.quant.fixed_point import limits, saturate, widen
+from relay_qext.quant.soft_float import can_round_in_integers, round_float_product
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,15 @@ class ByteFilters:
         if any(result.dtype.kind == "f" for node in definition.rule.nodes() for result in node.results):
             return None
         return replace(self, epilogue=definition, out_dtype=definition.rule.outputs[0].dtype.name)
+
+    def finish_apart(self, layer: Linear, sums: Array, bias: Array) -> Array:
+        """The layer's result from the bare sums, by primitives. FLOAT takes a short integer form if it can."""
+        dtype, multipliers = self.data_dtype, layer.multipliers()
+        largest = int(np.abs(_reach(self.weights, dtype, self.zero_point)).max()) + max(map(abs, bias.ravel().tolist()))
+        if layer.rounding_for(dtype) != "FLOAT" or not can_round_in_integers(largest, multipliers):
+            return layer.finish(sums, bias, dtype)
+        total = (sums + bias.astype(sums.dtype)).astype(layer.accumulator_for(dtype))
+        return layer.stage_for(dtype)(saturate(round_float_product(widen(total), multipliers), 31))
 
     @property
     def factors(self) -> Factors:

@@ -71,7 +71,7 @@ def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Microcont
         return None
     finished = sums.finished_by(layer, operands[2])
     result = _convolve(image.kind, image.data, image.window, finished or sums, layer.compressed)
-    return image.restore(result if finished else layer.finish(result, operands[2], dtype))
+    return image.restore(result if finished else sums.finish_apart(layer, result, operands[2]))
 
 
 @select.register

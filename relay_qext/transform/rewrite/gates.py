@@ -13,6 +13,8 @@ from relay_qext.backend import Backend
 from relay_qext.graph import Array, Graph, Node, producer
 from relay_qext.op.linear import NO_BIAS
 from relay_qext.op.matrix import Dense
+from relay_qext.op.recurrent.interpolating_lstm import InterpolatingLstm
+from relay_qext.op.recurrent.lstm import Lstm
 from relay_qext.quant.parameters import Quantization
 
 _FEWEST_CHANNELS = 48  # of a gate; a shorter table is not worth the RAM for 32-bit sums
@@ -20,6 +22,7 @@ _FEWEST_CHANNELS = 48  # of a gate; a shorter table is not worth the RAM for 32-
 
 def defer_gate_rescaling(source: Graph, backend: Backend) -> Graph:
     """A dense layer gives its bare sums if it is only read in slices of its channels, each of which has one scale."""
+    source = source.rewrite(_show_products)
     readers = source.consumers()
     layers: dict[Node, Dense] = {}  # by each such slice
     for node in source.nodes():
@@ -44,6 +47,10 @@ def defer_gate_rescaling(source: Graph, backend: Backend) -> Graph:
         return gate.finish(gate_sums, NO_BIAS, value.node.operands[0].dtype.name)
 
     return source.rewrite(rule)
+
+
+def _show_products(node: Node, operands: list[Array]) -> Array:
+    return node.operation.canonicalize(*operands) if isinstance(node.operation, Lstm | InterpolatingLstm) else None
 
 
 def _channel_slices(value: Array, readers: dict[int, list[Node | None]]) -> list[tuple[Node, range]] | None:
