@@ -10,10 +10,11 @@ from typing import Any
 from relay_qext import graph
 from relay_qext.backend.program import Call, Copy, Program
 from relay_qext.codegen.builder import Builder, Pointer
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements, Position
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, Elements
 from relay_qext.codegen.index import Index, flatten, unflatten
 from relay_qext.codegen.loop_nest import LoopNest
 from relay_qext.codegen.value import Value, nodes
+from relay_qext.codegen.views import Position
 from relay_qext.graph import Array
 from relay_qext.host.dialect import statements
 from relay_qext.runtime.manifest import CONSTANTS

@@ -6,7 +6,7 @@ graph down to kernels: `grouping` gathers its primitives into loop nests, `loop_
 """
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable
-from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, rounded, unfused
+from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, apply_function, rounded, unfused
 from relay_qext.codegen.grouping import PRIMITIVES, group_into_nests
 from relay_qext.codegen.index import Index, Offset
 from relay_qext.codegen.kernel import Kernel, Part, alias_offset
@@ -25,6 +25,7 @@ __all__ = [
     "Variable",
     "accumulate",
     "alias_offset",
+    "apply_function",
     "group_into_nests",
     "intrinsic",
     "join",

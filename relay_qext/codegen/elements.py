@@ -8,12 +8,12 @@ from functools import partial, singledispatchmethod
 from relay_qext import graph
 from relay_qext.codegen.builder import Builder, Pointer
 from relay_qext.codegen.float_functions import INLINE_FUNCTIONS
-from relay_qext.codegen.index import Index, flatten, unflatten
+from relay_qext.codegen.index import Index, flatten
 from relay_qext.codegen.value import Value, size_of
+from relay_qext.codegen.views import Movement, Position, broadcast_position, source_position
 from relay_qext.codegen.walk import post_order
 from relay_qext.graph import Array, Node, Operation, Tensor
 
-Position = tuple[Index, ...]
 # One term of a reduction, given the position in the result and the step of the reduction.
 Term = Callable[["Elements", Position, Position], Value]
 
@@ -69,6 +69,13 @@ SCALAR_FUNCTIONS: dict[str, Callable[..., Value]] = {
         for name in ("floor", "ceil", "sqrt", "exp", "log", "sin", "cos", "tanh")
     },
 }
+
+
+def apply_function(builder: Builder, operation: graph.Elementwise, values: Sequence[Value]) -> Value:
+    """On scalars or on vectors."""
+    if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
+        return INLINE_FUNCTIONS[operation.function](builder, *values)
+    return SCALAR_FUNCTIONS[operation.function](*values)
 
 
 def accumulate(function: str, total: Value, term: Value) -> Value:
@@ -238,9 +245,7 @@ class Elements:
         return [x for index, x in operands if is_pointwise(tensor.node, index) and (id(x), position) not in self._known]
 
     def _broadcast(self, tensor: Array, position: Position) -> Value:
-        trailing = position[len(position) - tensor.ndim :]
-        pairs = zip(trailing, tensor.shape, strict=True)
-        return self.at(tensor, tuple(index if size > 1 else Index() for index, size in pairs))
+        return self.at(tensor, broadcast_position(tensor.shape, position))
 
     @singledispatchmethod
     def _element(self, operation: Operation, operands: Sequence[Array], position: Position) -> Value:
@@ -248,10 +253,8 @@ class Elements:
 
     @_element.register
     def _elementwise(self, operation: graph.Elementwise, operands: Sequence[Array], position: Position) -> Value:
-        values = unfused(operation, operands, [self._broadcast(operand, position) for operand in operands])
-        if operation.function in INLINE_FUNCTIONS and values[0].dtype == "float32":
-            return INLINE_FUNCTIONS[operation.function](self.builder, *values)
-        return SCALAR_FUNCTIONS[operation.function](*values)
+        values = [self._broadcast(operand, position) for operand in operands]
+        return apply_function(self.builder, operation, unfused(operation, operands, values))
 
     @_element.register
     def _compound(self, operation: graph.Compound, operands: Sequence[Array], position: Position) -> Value:
@@ -271,21 +274,8 @@ class Elements:
         return self.at(operands[0], position).view(operation.dtype)
 
     @_element.register
-    def _broadcast_to(self, operation: graph.Broadcast, operands: Sequence[Array], position: Position) -> Value:
-        return self._broadcast(operands[0], position)
-
-    @_element.register
-    def _reshape(self, operation: graph.Reshape, operands: Sequence[Array], position: Position) -> Value:
-        return self.at(operands[0], unflatten(flatten(position, operation.shape), operands[0].shape))
-
-    @_element.register
-    def _transpose(self, operation: graph.Transpose, operands: Sequence[Array], position: Position) -> Value:
-        return self.at(operands[0], tuple(position[operation.axes.index(axis)] for axis in range(len(position))))
-
-    @_element.register
-    def _slice(self, operation: graph.Slice, operands: Sequence[Array], position: Position) -> Value:
-        pairs = zip(position, operation.ranges, strict=True)
-        return self.at(operands[0], tuple(index * kept.step + kept.start for index, kept in pairs))
+    def _movement(self, operation: Movement, operands: Sequence[Array], position: Position) -> Value:
+        return self.at(operands[0], source_position(operation, operands[0].shape, position))
 
     @_element.register
     def _pad(self, operation: graph.Pad, operands: Sequence[Array], position: Position) -> Value:

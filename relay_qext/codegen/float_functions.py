@@ -14,6 +14,7 @@ _LN2_HIGH = 0.693359375  # the leading bits of ln 2: so few that its product wit
 _UNDERFLOWS_BELOW = -87.3
 _OVERFLOWS_AT = 89
 _EXP_SERIES = [1 / math.factorial(power) for power in range(8)]
+_POWER_OF_TWO = [1, 0.69314698, 0.24022242, 0.055507337, 0.0096715128, 0.0013264727]  # fitted on [-1/2, 1/2]
 _TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925]  # of tanh(x) / x, in x^2
 _TANH_SERIES_REACH = 0.35
 
@@ -33,6 +34,18 @@ def exp(builder: Builder, x: Value) -> Value:
     # 2^n is built from its exponent bits. It is applied as two factors, since 2^128 itself is no float32.
     first, second = (((half + 127) << 23).view("float32") for half in (power >> 1, power - (power >> 1)))
     return vanishes.select(x.like(0), _polynomial(builder, _EXP_SERIES, rest) * first * second)
+
+
+def falling_exp(builder: Builder, x: Value, factor: float) -> Value:
+    """exp(factor * x) for x <= 0 < factor, as a softmax needs it, at half the cost of `exp`.
+
+    It is 2^t, split into a power of two and a polynomial in t - round(t). t itself is rounded, so the relative error
+    is 2e-7 + 1e-7 * |t|: it grows only where the result no longer counts in a sum. From t = -127 down, that is 0.
+    """
+    bounded = builder.bind(x.like(-127).maximum(x * (factor * math.log2(math.e))))  # NaN stays
+    shifted = builder.bind(bounded + (_ROUNDER + 127))  # its low bits are the power's biased exponent
+    rest = builder.bind(bounded - builder.bind(shifted - (_ROUNDER + 127)))
+    return _polynomial(builder, _POWER_OF_TWO, rest) * (shifted.view("int32") << 23).view("float32")
 
 
 def tanh(builder: Builder, x: Value) -> Value:

@@ -47,11 +47,9 @@ def vectors(builder: Builder, count: int, lanes: int) -> Iterator[tuple[Offset, 
     """Yields offsets and widths that cover `count` elements: once inside a loop, and once more for any rest."""
     if count <= 0:
         return
-    width = min(lanes, 1 << (count.bit_length() - 1))
-    with builder.loop(count // width) as number:
-        yield number * width, width
-    if count % width:
-        yield count - width, width
+    width = widest_vector(count, lanes)
+    for offset, _ in counted_vectors(builder, count, width):
+        yield offset, width
 
 
 def fill(builder: Builder, target: Pointer, count: int, number: float, lanes: int) -> None:
@@ -72,3 +70,21 @@ def fold_lanes(builder: Builder, combine: Callable[[Value, Value], Value], vecto
     while half := vector.lanes // 2:
         vector = builder.bind(combine(vector.pick(range(half)), vector.pick(range(half, 2 * half))))
     return vector
+
+
+def widest_vector(count: int, lanes: int) -> int:
+    """The most lanes, a power of two, that `count` elements fill."""
+    return min(lanes, 1 << (count.bit_length() - 1))
+
+
+def without_repeats(vector: Value, repeated: int, neutral: Value) -> Value:
+    """For a reduction: a vector that was moved back, with `neutral` in its first lanes, which are counted already."""
+    return (Value.vector(range(vector.lanes), "int32") >= repeated).select(vector, neutral) if repeated else vector
+
+
+def counted_vectors(builder: Builder, count: int, width: int) -> Iterator[tuple[Offset, int]]:
+    """As `vectors`, but yields each offset with the number of lanes that the vector before it has covered."""
+    with builder.loop(count // width) as number:
+        yield number * width, 0
+    if count % width:
+        yield count - width, -count % width

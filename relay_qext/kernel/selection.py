@@ -31,7 +31,7 @@ from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
-from relay_qext.kernel.reduction.rows import OrderedRowSum, RowFold
+from relay_qext.kernel.reduction.rows import OrderedRowSum
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul
@@ -144,12 +144,15 @@ def _mean_or_sum(layer: Summing, operands: Sequence[Array], machine: Machine) ->
 
 @select.register
 def _float_reduction(operation: Reduce, operands: Sequence[Array], machine: Machine) -> Array:
+    """Several last axes become one, which the row kernel takes."""
     data = operands[0]
     length = math.prod(data.shape[axis] for axis in operation.axes)
-    if data.dtype != "float32" or math.prod(data.shape[operation.axes[0] :]) != length or length < machine.lanes:
+    is_trailing = math.prod(data.shape[operation.axes[0] :]) == length
+    if data.dtype != "float32" or not is_trailing or operation.axes == (data.ndim - 1,) or length < machine.lanes:
         return None
-    kernel = RowFold(machine, operation.function, data.size // length, length)
-    return kernel(data).reshape(operation.infer(TensorType.of(data)).shape)
+    return Reduce(operation.function, (1,))(data.reshape(-1, length)).reshape(
+        operation.infer(TensorType.of(data)).shape
+    )
 
 
 @select.register

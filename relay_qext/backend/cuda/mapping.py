@@ -18,12 +18,13 @@ from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
 from relay_qext.codegen.control import ControlKernel
-from relay_qext.codegen.elements import Elements, Position, Reduction, accumulate, reduction_of
+from relay_qext.codegen.elements import Elements, Reduction, accumulate, reduction_of
 from relay_qext.codegen.index import Index, flatten, unflatten
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.codegen.loop_nest import LoopNest
 from relay_qext.codegen.storage import shared_offset
 from relay_qext.codegen.value import Value
+from relay_qext.codegen.views import Position
 from relay_qext.graph import Array, Node, is_constant
 
 _LONG_REDUCTION = 48  # the fewest terms of a reduction that a warp shares

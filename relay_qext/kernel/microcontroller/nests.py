@@ -9,9 +9,10 @@ from typing import Any
 
 from relay_qext import graph
 from relay_qext.codegen import Builder, Index, Pointer, Value
-from relay_qext.codegen.elements import Elements, Position
+from relay_qext.codegen.elements import Elements
 from relay_qext.codegen.index import Division, Unknown, flatten, unflatten
 from relay_qext.codegen.loop_nest import LoopNest
+from relay_qext.codegen.views import Position
 from relay_qext.graph import Array, Node, is_constant, producer
 from relay_qext.graph.ranges import value_range
 from relay_qext.kernel.microcontroller.core import Core

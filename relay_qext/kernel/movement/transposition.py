@@ -55,18 +55,18 @@ class Transposition(Kernel):
             source = operands[0] + sum((index * read_strides[axis] for axis, index in corner.items()), Index())
             target = results[0] + sum((index * written_strides[axis] for axis, index in corner.items()), Index())
             rows = [(source + number * read_strides[self.written_along]).load(TILE_SIDE) for number in range(TILE_SIDE)]
-            for number, vector in enumerate(_transposed(builder, rows)):
+            for number, vector in enumerate(transposed(builder, rows)):
                 (target + number * written_strides[self.read_along]).store(vector)
 
 
-def _transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
+def transposed(builder: Builder, rows: Sequence[Value]) -> list[Value]:
     """Swap the off-diagonal elements of each 2x2 block, then the off-diagonal blocks of each 4x4 block, and so on."""
-    rows = [builder.bind(row) for row in rows]
+    rows, side = [builder.bind(row) for row in rows], len(rows)
     size = 1
-    while size < TILE_SIDE:
+    while size < side:
         # The upper row keeps its left blocks, and takes the lower row's left blocks in place of its right ones.
-        lanes = [TILE_SIDE + lane - size if lane & size else lane for lane in range(TILE_SIDE)]
-        for upper in (number for number in range(TILE_SIDE) if not number & size):
+        lanes = [side + lane - size if lane & size else lane for lane in range(side)]
+        for upper in (number for number in range(side) if not number & size):
             pair = rows[upper], rows[upper + size]
             rows[upper] = builder.bind(shuffle(pair, lanes))
             rows[upper + size] = builder.bind(shuffle(pair, [lane + size for lane in lanes]))

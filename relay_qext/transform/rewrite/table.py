@@ -12,6 +12,7 @@ from relay_qext.codegen.loop_nest import NestStyle
 from relay_qext.codegen.lowering import expand, lower_to_kernels
 from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
+from relay_qext.transform.rewrite.attention import fuse_attention
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
 from relay_qext.transform.rewrite.core_nests import tune_nests
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
@@ -21,6 +22,7 @@ from relay_qext.transform.rewrite.gates import defer_gate_rescaling
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrowing import narrow_integers
 from relay_qext.transform.rewrite.phases import split_phases
+from relay_qext.transform.rewrite.rows import fuse_rows
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from relay_qext.transform.rewrite.stepwise import multiply_stepwise
 from relay_qext.transform.rewrite.strips import run_in_strips
@@ -54,12 +56,14 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("MultiplyStepwise", Stage.OPERATORS, _NOTHING, multiply_stepwise),
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
+    Rewrite("FuseAttention", Stage.OPERATORS, _KERNELS | _VECTORS, fuse_attention),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),
     Rewrite("TabulatePrimitives", Stage.PRIMITIVES, _KERNELS, tabulate),
     Rewrite("FuseEpilogues", Stage.PRIMITIVES, _KERNELS, fuse),
     Rewrite("JoinBottlenecks", Stage.PRIMITIVES, _KERNELS | _VECTORS, join_bottlenecks),
+    Rewrite("FuseRows", Stage.PRIMITIVES, _KERNELS | _VECTORS, fuse_rows),
     Rewrite("TileTransposes", Stage.PRIMITIVES, _KERNELS | _VECTORS, transpose_in_tiles),
     Rewrite("ComputeLargeTables", Stage.PRIMITIVES, _SMALL, compute_large_tables),
     Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
