@@ -26,7 +26,7 @@ class Network:
     def __call__(self, code, *inputs, shape=None, dtype="float32", **options):
         inputs = [x if isinstance(x, Tensor) else constant(x, "float32") for x in inputs]
         shape = np.broadcast_shapes(*(x.shape for x in inputs)) if shape is None else shape
-        self.operators.append(Op(code, inputs, Tensor(dtype, tuple(shape)), options))
+        self.operators.append(Op(code, inputs, Tensor(dtype, tuple(shape)), options or None))
         return self.operators[-1].output
 
     def reshape(self, x, *shape):

@@ -16,7 +16,7 @@ from relay_qext.op.recurrent.basic_lstm import BasicLstmCell
 from relay_qext.op.recurrent.float_cells import FloatRnn
 from relay_qext.quant.parameters import Quantization
 from relay_qext.transform import REWRITES, apply_rewrites
-from tests.support.exactness import SMALL_TARGET, compile_as_for_small_core
+from tests.support.exactness import SMALL_TARGET, assert_same, compile_as_for_small_core
 
 TARGET = "llvm -mcpu=cascadelake"
 
@@ -88,6 +88,12 @@ def recurrent_layer(x):
     return FloatRnn("RELU", False, (), False)(sums, np.eye(8, dtype="float32"), np.ones((3, 8), "float32"))[0]
 
 
+def self_attention(x):
+    scores = x @ np.swapaxes(x, 1, 2) * np.float32(1 / 64)
+    powers = np.exp(scores - np.max(scores, 2, keepdims=True))
+    return powers / np.sum(powers, 2, keepdims=True) @ x
+
+
 def centred_powers(x):
     power = x.astype("int32")
     for step in range(8):
@@ -117,6 +123,8 @@ CASES = {
         ["TunedKernels"],
         "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
     ),
+    "FuseAttention": (printed(self_attention, (2, 20, 16), "float32"), [], r"t0 = kernel\('attention .*\n +return"),
+    "FuseRows": (CENTRED_ROWS, [], r"kernel\('row passes .*\n +return"),
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
     "DeferGateRescaling": (printed(two_gates, (1, 8)), [], r"Dense\(.*# int32\[1, 128\]"),
     "SplitPhases": (printed(upsampling, (1, 3, 3, 32)), [], r"int8\[16, 1, 2, 32\]"),
@@ -125,7 +133,7 @@ CASES = {
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
     "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),
     "SaveMemoryInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
-    "RunInStrips": (CENTRED_ROWS, [], r"kernel\('strips of canonical'\)"),
+    "RunInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
 }
 
 
@@ -151,7 +159,10 @@ def test_switching_a_rewrite_off_changes_the_code_and_not_the_result(name):
             build = compile_as_for_small_core if target_for(name) == SMALL_TARGET else qext.compile
             results.append(build(module).run(x)[0])
     assert code[0] != code[1]
-    np.testing.assert_array_equal(*results, strict=True)
+    if name == "FuseAttention":  # it adds its floats in another order
+        assert_same(*([result] for result in results))
+    else:
+        np.testing.assert_array_equal(*results, strict=True)
 
 
 def test_a_converted_model_prints_and_reads_back(chain_path):
