@@ -52,6 +52,10 @@ def upsampling(x):
     return qext.op.conv2d_transpose(x, weights(16, 3, 3, 32), 0, 0, 0.5, 0.002, output_scale=0.5, **layout)
 
 
+def grouped_product(x):
+    return qext.op.batch_matmul(x, weights(3, 5, 8), 2, 60, 0.5, 0.02, output_scale=0.5)
+
+
 def two_gates(x):
     sums = qext.op.dense(x, weights(128, 8), 0, 0, 0.5, np.repeat([0.01, 0.03], 64), output_scale=0.5)
     return np.maximum(sums[:, :64], sums[:, 64:])
@@ -128,6 +132,7 @@ CASES = {
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
     "DeferGateRescaling": (printed(two_gates, (1, 8)), [], r"Dense\(.*# int32\[1, 128\]"),
     "SplitPhases": (printed(upsampling, (1, 3, 3, 32)), [], r"int8\[16, 1, 2, 32\]"),
+    "SplitBatches": (printed(grouped_product, (2, 3, 1, 8)), [], r"(?s)(BatchMatMul.*){3}"),
     "TuneNests": (REQUANTIZE, ["NarrowIntegers"], r"kernel\('canonical dsp'\)"),
     "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),

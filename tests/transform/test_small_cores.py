@@ -132,6 +132,17 @@ def test_the_float_rounding_in_integers_is_exact_beside_ties():
     np.testing.assert_array_equal(round_float_product(values, reals), rescale(values, reals, "FLOAT"), strict=True)
 
 
+def test_matrices_with_a_zero_point_stay_bytes():
+    rng = np.random.default_rng(0)
+    data, weights = rng.integers(-128, 128, (2, 70, 3, 9), "int8")
+    product = partial(qext.op.batch_matmul, y=weights, x_zero_point=5, y_zero_point=-77, x_scale=1, y_scale=1)
+    graph = rewritten(Graph.trace(product, TensorType.of(data)), "SplitBatches", "NarrowIntegers")
+    assert max(np.abs(x).max() for node in graph.nodes() for x in node.operands if is_constant(x)) <= 128
+    np.testing.assert_array_equal(
+        graph.apply([data])[0], (data - np.int32(5)) @ (weights + np.int32(77)).swapaxes(1, 2)
+    )
+
+
 def some_floats(dtype, rng):
     """Any bits, numbers near 1 whose short significands make ties, and each special value beside every other."""
     info, bits = np.finfo(dtype), SOFT_FLOATS[dtype].dtype

@@ -44,6 +44,9 @@ class _Narrowing:
             return self._converted(operands[0], operation.dtype)
         if isinstance(operation, graph.Compound):
             return replace(operation, body=operation.body.rewrite(self.rule))(*operands)
+        if isinstance(operation, graph.MatrixProduct) and (offset := _byte_offset(operands[1])):
+            left, right = operands  # a * (b + offset), where b is stored in bytes
+            return self.rule(node, [left, right - offset]) + offset * np.sum(left, -1, left.dtype, keepdims=True)
         if not isinstance(operation, _NARROWABLE):
             return None
         result, function = operation(*operands), getattr(operation, "function", "")
@@ -109,6 +112,14 @@ class _Narrowing:
             if self._fits(left) and self._fits(right, 31 - bits) and self.ranges.of(right).low >= 0:
                 return MULTIPLY_HIGH(_narrow(left), _narrow(right) << (31 - bits))
         return None
+
+
+def _byte_offset(weights: Array) -> int:
+    """What to take off constants, such as bytes less a zero point, so that they fit int8. 0 if that cannot help."""
+    if not is_constant(weights) or weights.dtype.kind != "i" or not weights.size:
+        return 0
+    least, greatest = int(weights.min()), int(weights.max())
+    return min(max(greatest - 127, 0), least + 128) if greatest - least <= 255 else 0
 
 
 def _operands_of(function: str, value: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from relay_qext.codegen.lowering import expand, lower_to_kernels
 from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
 from relay_qext.transform.rewrite.attention import fuse_attention
+from relay_qext.transform.rewrite.batches import split_batches
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
 from relay_qext.transform.rewrite.core_nests import tune_nests
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
@@ -57,6 +58,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
     Rewrite("FuseAttention", Stage.OPERATORS, _KERNELS | _VECTORS, fuse_attention),
+    Rewrite("SplitBatches", Stage.OPERATORS, _SMALL, split_batches),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),
