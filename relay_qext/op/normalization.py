@@ -172,7 +172,7 @@ class Softmax(Operator, name="softmax"):
         low, high = limits(dtype)
         shift = length + 11 - 8 * np.dtype(dtype).itemsize
         halves = shift_ties_up(reciprocal * take(table, distance), 31) >> np.minimum(shift - 1, 31)
-        return np.minimum((halves + (2 * low + 1)) >> 1, high).astype(dtype)  # ties up, and counted from `low`
+        return np.minimum((halves.astype(np.int32) + (2 * low + 1)) >> 1, high).astype(dtype)  # ties up, from `low`
 
     def _from_int16(self, distance: Array) -> Array:
         """Both the exponential, over [-10, 0], and the reciprocal, over [1, 2], are interpolated."""
