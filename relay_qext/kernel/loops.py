@@ -82,9 +82,12 @@ def without_repeats(vector: Value, repeated: int, neutral: Value) -> Value:
     return (Value.vector(range(vector.lanes), "int32") >= repeated).select(vector, neutral) if repeated else vector
 
 
-def counted_vectors(builder: Builder, count: int, width: int) -> Iterator[tuple[Offset, int]]:
-    """As `vectors`, but yields each offset with the number of lanes that the vector before it has covered."""
+def counted_vectors(builder: Builder, count: Offset, width: int) -> Iterator[tuple[Offset, int]]:
+    """As `vectors`, but yields each offset with the number of lanes that the vector before it has covered.
+
+    A count that is known only at run time must be a multiple of the width.
+    """
     with builder.loop(count // width) as number:
         yield number * width, 0
-    if count % width:
+    if isinstance(count, int) and count % width:
         yield count - width, -count % width

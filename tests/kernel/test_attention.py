@@ -9,6 +9,7 @@ from tests.support.exactness import (
     assert_runs_like_interpreter,
     compile_for_set,
     kernel_names,
+    seeded_feeds,
 )
 from tests.support.guard_pages import guarded
 from tests.support.model_builder import Graph, Op, Tensor, constant, serialize
@@ -89,6 +90,26 @@ def test_attention_is_one_kernel(network, sizes, instruction_set):
     names = check(net.serialize(), instruction_set)
     assert sum("attention" in name for name in names) == 1, names
     assert len(names) <= (1 if network is encoder else 2), names
+
+
+@pytest.mark.parametrize("instruction_set", SETS)
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("are_values_transposed", [False, True])
+def test_keys_that_a_mask_hides_are_skipped(are_values_transposed, queries, instruction_set):
+    net, keys = Network(), 320
+    scores = net("ADD", net.product(floats(2, queries, 16), floats(2, 16, keys)), floats(queries, keys))
+    values = floats(2, 16, keys) if are_values_transposed else floats(2, keys, 16)
+    net.product(net("SOFTMAX", scores, beta=1.0), values, adj_y=are_values_transposed)
+    content, feeds = net.serialize(), []
+    for first, last in (0, 0), (0, 63), (0, 64), (0, 200), (150, 170), (1, 0):  # from the last, all are hidden
+        q, k, mask, v = seeded_feeds(content, 1, seed=last)[0]
+        is_seen = (first <= np.arange(keys)) & (np.arange(keys) <= last + np.arange(queries)[:, None])
+        feeds.append([q, k, np.where(is_seen, mask, np.float32(-np.inf)), v])
+    model = compile_for_set(content, instruction_set)
+    assert_runs_like_interpreter(model.run, content, feeds)
+    q, k, mask, v = feeds[0]
+    np.moveaxis(v, 2 if are_values_transposed else 1, 0)[-1] = np.nan  # which would spread if it were read
+    assert np.isfinite(model.run(q, k, mask, v)[0]).all()
 
 
 def test_weights_that_are_an_output_too_are_not_fused_away():

@@ -14,6 +14,10 @@ from relay_qext.kernel.machine import Machine
 BATCH, ROW, COLUMN = range(3)
 LOWEST = float(np.finfo(np.float32).min)  # where a running maximum starts; from -inf, a score of -inf would give NaN
 
+# A mask hides a key if the score is at most the first, for any product within the second.
+HIDDEN_SCORE, _LARGEST_PRODUCT = -1e37, 1e29
+_MONOTONE = {"add", "subtract", "multiply", "minimum", "maximum", "where", "tanh", "not_equal"}
+
 
 @dataclass(frozen=True)
 class Attention:
@@ -31,6 +35,17 @@ class Attention:
     @property
     def multiply_adds(self) -> int:
         return math.prod(self.keys.shape[:2]) * self.queries.shape[ROW] * (self.keys.shape[2] + self.values.shape[2])
+
+    @property
+    def can_hide(self) -> bool:
+        """Whether there are masks, and each step is monotone in the one before, so that `ceilings` holds."""
+        functions = {getattr(node.operation, "function", None) for node in self.score.nodes()}
+        return bool(self.masks) and functions <= _MONOTONE
+
+    def ceilings(self, builder: Builder, masks: Sequence[Value]) -> Value:
+        """The highest scores that these elements of the masks allow."""
+        low, high = (self.scores(builder, floats(sign * _LARGEST_PRODUCT, masks[0].lanes), masks) for sign in (-1, 1))
+        return builder.bind(low.maximum(high))
 
     def scores(self, builder: Builder, products: Value, masks: Sequence[Value]) -> Value:
         known = dict(zip(map(id, self.score.inputs), (products, *masks), strict=True))

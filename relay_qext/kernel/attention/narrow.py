@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, accumulate, shuffle
+from relay_qext.codegen import Builder, Offset, Pointer, Value, accumulate, shuffle
 from relay_qext.codegen.float_functions import falling_exp
-from relay_qext.kernel.attention.base import COLUMN, LOWEST, ROW, AttentionKernel, floats, zeros
+from relay_qext.kernel.attention.base import COLUMN, HIDDEN_SCORE, LOWEST, ROW, AttentionKernel, floats, zeros
 from relay_qext.kernel.loops import counted_vectors, fold_lanes, tiles, widest_vector, without_repeats
 
+_KEY_UNIT = 64  # hidden keys are dropped in multiples of this
 _MOST_QUERIES = 4  # that share one pass over the keys and values
 
 Rows = Callable[[int], Pointer]  # the address of each query's row
@@ -22,47 +23,71 @@ class NarrowAttention(AttentionKernel):
         return 4 * (self.rows + 2) * self.key_count
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        attention, count = self.attention, self.key_count
+        attention, pitch = self.attention, self.key_count
         queries, keys, values, *masks = operands
         with (
             builder.loop(self.batch, self.parallel) as batch,
             tiles(builder, self.query_count, self.rows) as (_, first),
         ):
-            weights = builder.stack("float32", self.rows * count)
+            weights = builder.stack("float32", self.rows * pitch)
+
+            def masks_of(row: Offset) -> list[Pointer]:
+                return [
+                    mask + view.offset(batch, first + row, 0) for mask, view in zip(masks, attention.masks, strict=True)
+                ]
+
+            count = self._visible_keys(builder, masks_of)
             self._multiply(
                 builder,
                 lambda row: queries + attention.queries.offset(batch, first + row, 0),
                 keys + attention.keys.offset(batch, 0, 0),
                 (self.depth, count),
                 (attention.keys.stride(COLUMN), attention.keys.stride(ROW)),
-                lambda row: weights + row * count,
+                lambda row: weights + row * pitch,
             )
-            scores = builder.stack("float32", count)
             with builder.loop(self.rows) as row:
-                rows = [
-                    mask + view.offset(batch, first + row, 0) for mask, view in zip(masks, attention.masks, strict=True)
-                ]
-                self._weigh(builder, weights + row * count, rows, scores)
+                self._weigh(builder, weights + row * pitch, masks_of(row), count)
             self._multiply(
                 builder,
-                lambda row: weights + row * count,
+                lambda row: weights + row * pitch,
                 values + attention.values.offset(batch, 0, 0),
                 (count, self.features),
                 (attention.values.stride(ROW), attention.values.stride(COLUMN)),
                 lambda row: results[0] + attention.outputs.offset(batch, first + row, 0),
             )
 
-    def _weigh(self, builder: Builder, row: Pointer, masks: Sequence[Pointer], scratch: Pointer) -> None:
+    def _visible_keys(self, builder: Builder, masks_of: Callable[[Offset], list[Pointer]]) -> Offset:
+        """How many keys count, given that a decoder's masks hide the part of its cache that is not filled yet.
+
+        A query from which all are hidden weighs them all alike, and so needs them all.
+        """
+        units, rest = divmod(self.key_count, _KEY_UNIT)
+        if not self.attention.can_hide or rest or units == 1:
+            return self.key_count
+        lanes, most = self.machine.lanes, builder.variable(Value.constant(0, "int32"))
+        with builder.loop(self.rows if any(view.stride(ROW) != 0 for view in self.attention.masks) else 1) as row:
+            last = builder.variable(Value.constant(0, "int32", lanes))  # by lane, the units up to its last visible key
+            with builder.loop(units) as unit, builder.loop(_KEY_UNIT // lanes) as vector:
+                loaded = self._load_masks(masks_of(row), unit * _KEY_UNIT + vector * lanes, lanes)
+                is_hidden = self.attention.ceilings(builder, loaded) <= HIDDEN_SCORE
+                last.assign(is_hidden.select(last.value, builder.value(unit + 1).broadcast(lanes)))
+            needed = fold_lanes(builder, Value.maximum, last.value)
+            most.assign(most.value.maximum(needed.equals(0).select(needed.like(units), needed)))
+        return builder.index(most.value, units + 1) * _KEY_UNIT
+
+    def _load_masks(self, rows: Sequence[Pointer], key: Offset, lanes: int) -> list[Value]:
+        return [
+            (row + key).load(lanes) if view.stride(COLUMN) else row.load().broadcast(lanes)
+            for row, view in zip(rows, self.attention.masks, strict=True)
+        ]
+
+    def _weigh(self, builder: Builder, row: Pointer, masks: Sequence[Pointer], count: Offset) -> None:
         """Turn one query's products into weights. No pass works in place, since its last vector may repeat elements."""
-        count, lanes = self.key_count, widest_vector(self.key_count, self.machine.lanes)
+        lanes = widest_vector(self.key_count, self.machine.lanes)
         largest, total = builder.variable(floats(LOWEST, lanes)), builder.variable(floats(0, lanes))
-        strides = [view.stride(COLUMN) for view in self.attention.masks]
-        exponentials = builder.stack("float32", count)
+        scratch, exponentials = (builder.stack("float32", self.key_count) for _ in range(2))
         for key, _ in counted_vectors(builder, count, lanes):
-            loaded = [
-                (mask + key).load(lanes) if stride else mask.load().broadcast(lanes)
-                for mask, stride in zip(masks, strides, strict=True)
-            ]
+            loaded = self._load_masks(masks, key, lanes)
             scores = builder.bind(self.attention.scores(builder, (row + key).load(lanes), loaded))
             (scratch + key).store(scores)
             largest.assign(accumulate("maximum", largest.value, scores))
@@ -80,7 +105,7 @@ class NarrowAttention(AttentionKernel):
         builder: Builder,
         left: Rows,
         right: Pointer,
-        shape: tuple[int, int],
+        shape: tuple[Offset, Offset],
         strides: tuple[int | None, int | None],
         target: Rows,
     ) -> None:
@@ -92,12 +117,17 @@ class NarrowAttention(AttentionKernel):
             self._dot_columns(builder, left, lambda column: right + column * across, shape, target)
 
     def _add_rows(
-        self, builder: Builder, left: Rows, row_at: Callable[[Offset], Pointer], shape: tuple[int, int], target: Rows
+        self,
+        builder: Builder,
+        left: Rows,
+        row_at: Callable[[Offset], Pointer],
+        shape: tuple[Offset, Offset],
+        target: Rows,
     ) -> None:
         depth, columns = shape
-        lanes = widest_vector(columns, self.machine.lanes)
-        vectors = min(columns // lanes, self.machine.instructions.registers // (2 * self.rows), 8)
-        with tiles(builder, columns, vectors * lanes) as (_, first):
+        lanes = widest_vector(_least(columns), self.machine.lanes)
+        vectors = min(_least(columns) // lanes, self.machine.instructions.registers // (2 * self.rows), 8)
+        for first, _ in counted_vectors(builder, columns, vectors * lanes):
             sums = zeros(builder, self.rows, vectors, lanes)
             with builder.loop(depth) as step:
                 self.add_outer_product(
@@ -108,12 +138,17 @@ class NarrowAttention(AttentionKernel):
                     (target(row) + first + vector * lanes).store(total.value)
 
     def _dot_columns(
-        self, builder: Builder, left: Rows, column_at: Callable[[Index], Pointer], shape: tuple[int, int], target: Rows
+        self,
+        builder: Builder,
+        left: Rows,
+        column_at: Callable[[Offset], Pointer],
+        shape: tuple[Offset, Offset],
+        target: Rows,
     ) -> None:
         depth, columns = shape
-        lanes, multiply_add = widest_vector(depth, self.machine.lanes), self.machine.instructions.multiply_add
-        group = widest_vector(columns, min(self.machine.instructions.registers // (2 * self.rows), 8))
-        with tiles(builder, columns, group) as (_, first):
+        lanes, multiply_add = widest_vector(_least(depth), self.machine.lanes), self.machine.instructions.multiply_add
+        group = widest_vector(_least(columns), min(self.machine.instructions.registers // (2 * self.rows), 8))
+        for first, _ in counted_vectors(builder, columns, group):
             sums = zeros(builder, self.rows, group, lanes)
             for step, repeated in counted_vectors(builder, depth, lanes):
 
@@ -144,3 +179,8 @@ def _fold_each(builder: Builder, vectors: list[Value]) -> list[Value]:
             builder.bind(shuffle(pair, lower) + shuffle(pair, [lane + size for lane in lower])) for pair in pairs
         ]
     return vectors
+
+
+def _least(extent: Offset) -> int:
+    """The most that a tile may take of an extent. One that is known only at run time is a multiple of the unit."""
+    return extent if isinstance(extent, int) else _KEY_UNIT

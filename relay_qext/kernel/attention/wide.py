@@ -7,20 +7,34 @@ summed is rescaled when m rises:
     weights = exp(scores - m),   total = total * exp(m_old - m) + Σ weights,   sums likewise with weights * values
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, accumulate
 from relay_qext.codegen.float_functions import falling_exp
-from relay_qext.kernel.attention.base import COLUMN, LOWEST, ROW, Attention, AttentionKernel, floats, zeros
-from relay_qext.kernel.loops import count_tiles, fill, tile_start, tiles, widest_vector
+from relay_qext.kernel.attention.base import (
+    COLUMN,
+    HIDDEN_SCORE,
+    LOWEST,
+    ROW,
+    Attention,
+    AttentionKernel,
+    floats,
+    zeros,
+)
+from relay_qext.kernel.loops import count_tiles, fill, fold_lanes, tile_start, tiles, widest_vector
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.transposition import transposed
 
 _MOST_ROWS = 12  # of a tile
-_BLOCK_KEYS = 96
+_BLOCK_KEYS = 128
 
 Address = Callable[[Offset, Offset], Pointer]  # of an element, by its row and column
+Loader = Callable[[Index, int], Value]  # of a mask's vector, by the key within the block and the vector's number
 
 
 @dataclass(frozen=True)
@@ -74,14 +88,14 @@ class WideAttention(AttentionKernel):
             )
             with builder.loop(self.blocks) as number:
                 block = self._block(builder, number)
-                key = keys + attention.keys.offset(batch, block.first, 0)
-                self._multiply_keys(builder, block, key, staged, weights)
-                rescaling = self._weigh(
-                    builder, block, self._masks(builder, block, masks, batch, first), weights, largest, totals
-                )
-                self._multiply_values(
-                    builder, block, values + attention.values.offset(batch, block.first, 0), weights, rescaling, sums
-                )
+                loaders = self._masks(builder, block, masks, batch, first)
+                with self._unless_hidden(builder, block, loaders, largest):
+                    before = [builder.bind(maximum.value) for maximum in largest]
+                    key = keys + attention.keys.offset(batch, block.first, 0)
+                    self._score(builder, block, key, staged, loaders, largest, weights)
+                    factors = self._weigh(builder, block, weights, before, largest, totals)
+                    value = values + attention.values.offset(batch, block.first, 0)
+                    self._multiply_values(builder, block, value, weights, factors, sums)
             self._store(
                 builder, sums, totals, lambda row, x: results[0] + attention.outputs.offset(batch, first + row, x)
             )
@@ -107,10 +121,10 @@ class WideAttention(AttentionKernel):
 
     def _masks(
         self, builder: Builder, block: _Block, masks: Sequence[Pointer], batch: Index, first: Index
-    ) -> list[Callable[[Index, int], Value]]:
-        """For each mask, how to load a vector of it, by the key within the block and the vector's number."""
+    ) -> list[Loader]:
+        """A mask that differs between queries is staged."""
 
-        def loader(number: int) -> Callable[[Index, int], Value]:
+        def loader(number: int) -> Loader:
             mask, view = masks[number], self.attention.masks[number]
             if view.stride(ROW) == 0:
                 return lambda key, _: (mask + view.offset(batch, 0, block.first + key)).load().broadcast(self.lanes)
@@ -120,7 +134,40 @@ class WideAttention(AttentionKernel):
 
         return [loader(number) for number in range(len(masks))]
 
-    def _multiply_keys(self, builder: Builder, block: _Block, keys: Pointer, queries: Pointer, target: Pointer) -> None:
+    @contextmanager
+    def _unless_hidden(
+        self, builder: Builder, block: _Block, masks: Sequence[Loader], largest: Sequence[Variable]
+    ) -> Iterator[None]:
+        """Skip a block that the masks hide, once each query has seen a key. Its weights would all be 0."""
+        if not self.attention.can_hide or self.blocks == 1:
+            yield
+            return
+        ceiling = builder.variable(floats(LOWEST, self.lanes))
+        with builder.loop(block.count) as key:
+            vectors = [
+                self.attention.ceilings(builder, [mask(key, number) for mask in masks])
+                for number in range(self.vectors)
+            ]
+            ceiling.assign(accumulate("maximum", ceiling.value, reduce(Value.maximum, vectors)))
+        seen = builder.bind(reduce(Value.minimum, (maximum.value for maximum in largest)))
+        highest, least_seen = (
+            fold_lanes(builder, Value.maximum, ceiling.value),
+            fold_lanes(builder, Value.minimum, seen),
+        )
+        with builder.when((highest > HIDDEN_SCORE) | (least_seen <= HIDDEN_SCORE)):
+            yield
+
+    def _score(
+        self,
+        builder: Builder,
+        block: _Block,
+        keys: Pointer,
+        queries: Pointer,
+        masks: Sequence[Loader],
+        largest: Sequence[Variable],
+        target: Pointer,
+    ) -> None:
+        """Store the block's scores, and raise the largest."""
         least, most = block.count.bounds()
         rows = min(range(1, min(self.rows, least) + 1), key=lambda rows: count_tiles(most, rows) * (rows + 1))
         down, across = (self.attention.keys.stride(axis) or 0 for axis in (ROW, COLUMN))
@@ -130,28 +177,23 @@ class WideAttention(AttentionKernel):
             with builder.loop(self.depth) as step:
                 scalars = [keys + (first + row) * down + step * across for row in range(rows)]
                 self.add_outer_product(builder, sums, scalars, queries + step * self.width)
-            self._store_tile(sums, target + first * self.width)
+            for row, vector in np.ndindex(rows, self.vectors):
+                loaded = [mask(first + row, vector) for mask in masks]
+                scores = self.attention.scores(builder, sums[row][vector].value, loaded)
+                (target + (first + row) * self.width + vector * self.lanes).store(scores)
+                largest[vector].assign(accumulate("maximum", largest[vector].value, scores))
 
     def _weigh(
         self,
         builder: Builder,
         block: _Block,
-        masks: Sequence[Callable[[Index, int], Value]],
         weights: Pointer,
+        before: Sequence[Value],
         largest: Sequence[Variable],
         totals: Sequence[Variable],
     ) -> list[Value]:
-        """Turn the block's products into weights. Returns the factors by which earlier sums are to be rescaled."""
+        """Turn the block's scores into weights. Returns the factors by which earlier sums are to be rescaled."""
         lanes, beta = self.lanes, self.attention.beta
-        before = [builder.bind(maximum.value) for maximum in largest]
-        with builder.loop(block.count) as key:
-            for vector, maximum in enumerate(largest):
-                place = weights + key * self.width + vector * lanes
-                scores = builder.bind(
-                    self.attention.scores(builder, place.load(lanes), [mask(key, vector) for mask in masks])
-                )
-                place.store(scores)
-                maximum.assign(accumulate("maximum", maximum.value, scores))
         factors = [
             builder.bind(falling_exp(builder, old - new.value, beta)) for old, new in zip(before, largest, strict=True)
         ]
@@ -188,7 +230,8 @@ class WideAttention(AttentionKernel):
             with builder.loop(block.count) as key:
                 scalars = [values + key * down + (first + row) * across for row in range(rows)]
                 self.add_outer_product(builder, tile, scalars, weights + key * self.width)
-            self._store_tile(tile, target)
+            for row, vector in np.ndindex(rows, self.vectors):
+                (target + row * self.width + vector * self.lanes).store(tile[row][vector].value)
 
         whole, rest = divmod(self.features, self.rows)
         if whole:
@@ -196,11 +239,6 @@ class WideAttention(AttentionKernel):
                 add(number * self.rows, self.rows)
         if rest:
             add(whole * self.rows, rest)
-
-    def _store_tile(self, tile: Sequence[Sequence[Variable]], target: Pointer) -> None:
-        for row, sums in enumerate(tile):
-            for vector, total in enumerate(sums):
-                (target + row * self.width + vector * self.lanes).store(total.value)
 
     def _store(self, builder: Builder, sums: Pointer, totals: Sequence[Variable], target: Address) -> None:
         """Divide by the totals, and transpose back."""
