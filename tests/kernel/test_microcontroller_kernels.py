@@ -1,10 +1,16 @@
 """Each core's kernels on layers of random geometry: as twins on this machine, and as they are under QEMU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import relay_qext as qext
 from benchmarks.micro import CORES
+from relay_qext import graph
+from relay_qext.driver.compiler import CompileOptions
+from relay_qext.driver.standalone import compile_for_board
+from relay_qext.host.writer import write_module
 from relay_qext.kernel.microcontroller.core import THUMB1
 from relay_qext.kernel.microcontroller.requantization import FixedPoint
 from relay_qext.quant.output_stage import OutputStage
@@ -61,6 +67,18 @@ def small_depthwise(rng, dtype):
     return conv(rng, dtype, 6, 6, pair(rng, 3, 7), depthwise=True, size=pair(rng, 1, 2, 4))
 
 
+def one_column(rng, dtype):
+    """As in a model that streams audio."""
+    count, (size, strides, padding, dilation) = pick(rng, *CHANNELS[1:]), geometry(rng)
+    return conv(rng, dtype, count, count, (size[0], 1), strides, padding, dilation, depthwise=True, size=(13, 1))
+
+
+def unpadded(rng, dtype):
+    """A tile reads its windows from where they lie."""
+    size, strides, _, dilation = geometry(rng)
+    return conv(rng, dtype, pick(rng, 4, 8, 12), 19, size, strides, "VALID", (dilation[0], 1), size=(12, 9))
+
+
 def fully_connected(rng, dtype):
     shape, per_channel = (pick(rng, 1, 1, 2, 7), pick(rng, *CHANNELS, 259)), dtype != "uint8" and pick(rng, False, True)
     return dense(rng, dtype, shape=shape, units=pick(rng, *CHANNELS), per_channel=per_channel)
@@ -82,6 +100,7 @@ def pooling(rng, dtype):
 
 
 LAYERS = convolution, pointwise, depthwise, small_depthwise, fully_connected, deep_fully_connected, addition, pooling
+LAYERS += one_column, unpadded
 DTYPES = "int8", "int16", "uint8"
 
 
@@ -113,8 +132,33 @@ def test_a_result_trails_its_operand():
     assert compile_for_set(serialize(layer), "dsp").manifest.arena_bytes < 1.15 * 32 * 32 * 16
 
 
+@pytest.mark.parametrize("core", CORE_NAMES)
+def test_multipliers_on_both_sides_of_one_half_share_an_integer_epilogue(core):
+    weights, scales = np.array([[1], [-3], [90], [2]], "int8"), np.array([1.7, 0.51, 0.004, 0.25])
+    data = np.arange(-128, 128, dtype="int8")[:, None]
+    layer = partial(qext.op.dense, weight=weights, input_zero_point=0, kernel_zero_point=0, input_scale=1)
+    layer = partial(layer, kernel_scale=scales, output_scale=1, rounding="DOUBLE")
+    model = compile_for_set(write_module(graph.Graph.trace(layer, graph.TensorType.of(data))), core)
+    assert kernel_names(model) == [f"dense {core} (integer)"]
+    expected = rescale(data.astype(int) * weights.T, scales, "DOUBLE").clip(-128, 127)
+    np.testing.assert_array_equal(model.run(data)[0], expected)
+
+
+def test_scratch_gives_way_where_it_would_set_the_arena():
+    layer = conv(np.random.default_rng(0), "int8", 64, 8, padding="VALID", size=(10, 10), batch=1)
+    executor = compile_for_board(serialize(layer), CompileOptions(CORES["m4"]), required_board(CORES["m4"]), False)
+    assert executor.library.arena_bytes < 1.25 * (10 * 10 * 64 + 8 * 8 * 8)
+
+
+def test_weights_of_four_bits_stay_packed():
+    content = serialize(dense(np.random.default_rng(0), "int8", shape=(1, 96), units=32, weight_dtype="int4"))
+    model = compile_for_set(content, "dsp")
+    assert "compressed" in kernel_names(model)[0]
+    assert_runs_like_interpreter(model.run, content)
+
+
 @pytest.mark.parametrize("rounding", ["DOUBLE", "DOUBLE_UP", "WIDE", "FLOAT", "TONEAREST", "UPWARD"])
-@pytest.mark.parametrize("slope", [0.00317, 2.0**-7, 0.2])
+@pytest.mark.parametrize("slope", [0.00317, 2.0**-7, 0.2, 0.5, 1.37])
 def test_a_formula_gives_the_definition_for_every_sum(rounding, slope):
     stage, sums = OutputStage("int8", 3, -128, 127), np.arange(-50_000, 50_001)
     epilogue = FixedPoint.of(THUMB1, np.array([slope]), rounding, stage, np.zeros(1, int), sums[[0, -1], None])

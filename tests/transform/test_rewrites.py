@@ -137,6 +137,7 @@ CASES = {
     "ComputeLargeTables": (GATES, [], r"\A(?![\s\S]*(TakeSample|BasicLstmCell))"),
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
     "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),
+    "NarrowTiles": (printed(lambda x: pointwise(x, 8), (1, 2, 2, 1024)), ["TunedKernels"], r"\A(?![\s\S]*, 2, 4\])"),
     "SaveMemoryInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
     "RunInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
 }

@@ -94,7 +94,7 @@ def _quantized_dense(layer: Layer, rows: Array) -> Array:
         zero_point = applied_zero_point(layer, zero_point)
     quantization = operand_quantization(layer.quantized(0), (scale, zero_point))
     keywords = requantization(layer, accumulator, kernel)
-    keywords["compressed"] = layer.tensor(1).is_compressed
+    keywords["compressed"] = layer.tensor(1).is_packed
     return op.dense(rows, weight, *quantization, weight.shape[0], bias=bias, activation=layer.activation, **keywords)
 
 

@@ -41,6 +41,11 @@ class TensorRecord:
     unsupported: str = ""  # why it cannot be used. That stops only a conversion that reaches it.
     is_compressed: bool = False  # for TFLite Micro. Either `data` is already expanded, or a DECODE operator gives it
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether the file spends less than a byte on each value."""
+        return self.is_compressed or self.dtype in ("int2", "int4", "uint4")
+
 
 @dataclass(frozen=True, eq=False)
 class OperatorRecord:

@@ -90,9 +90,9 @@ class InstructionSet:
         return ((left.astype("int64") * right.astype("int64") + 2**30) >> 31).astype("int32")
 
     def rounding_shift(self, builder: Builder, value: Value, negated_shift: Value) -> Value:
-        """value * 2^negated_shift with ties up, for a shift of at least 1."""
+        """value * 2^negated_shift with ties up, for a shift to the right or by 0."""
         shift = builder.bind(-negated_shift.astype("int64"))
-        return ((value.astype("int64") + (shift.like(1) << (shift - 1))) >> shift).astype("int32")
+        return ((value.astype("int64") + ((shift.like(1) << shift) >> 1)) >> shift).astype("int32")
 
     def multiply_add(self, left: Value, right: Value, addend: Value) -> Value:
         """left * right + addend in float32, rounded once."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,13 +59,17 @@ class Accumulation:
         steps = self.filters.as_bytes(rows).reshape(*channels.shape, self.steps, -1)
         return self.products.pack(steps.swapaxes(1, 2))
 
-    def interleave(self, builder: Builder, window: Pointer, target: Pointer) -> None:
-        """Write one pixel's operands, which lie as many apart as the tile has pixels."""
-        products, pixels = self.products, self.tile.pixels
-        for steps in self._trips(builder, _INTERLEAVED_STEPS, self._whole_steps):
-            for step in steps:
-                for number, operand in enumerate(products.operands(builder, window + self._start(step), self.tile)):
-                    (target + (step * products.operand_count + number) * pixels).store(operand)
+    def interleave(self, builder: Builder, window: Pointer, rows: int, pitch: int, target: Pointer) -> None:
+        """Write one pixel's operands, which lie as many apart as the tile has pixels.
+
+        The window's `rows` begin `pitch` apart. If there are several, each is a whole number of steps.
+        """
+        products, pixels, count = self.products, self.tile.pixels, self.steps // rows
+        with rolled_loop(builder, rows) as row:
+            for step in chain.from_iterable(_trips(builder, count, _INTERLEAVED_STEPS, self._whole_steps // rows)):
+                operands = products.operands(builder, window + row * pitch + self._start(step), self.tile)
+                for number, operand in enumerate(operands):
+                    (target + ((row * count + step) * products.operand_count + number) * pixels).store(operand)
 
     def totals(
         self, builder: Builder, data: Pointer, weights: Pointer, block: Index, entry: Pointer
@@ -80,7 +85,7 @@ class Accumulation:
         if self.filters.is_wide:
             wide = [[builder.variable(Value.constant(0, "int64", lanes)) for _ in starts] for _ in sums]
         regular_steps = self.steps if self.interleaves else self._whole_steps
-        for steps in self._trips(builder, products.unrolled_steps(tile), regular_steps):
+        for steps in _trips(builder, self.steps, products.unrolled_steps(tile), regular_steps):
             first, factors = data + self._start(steps[0], self.interleaves), weights + steps[0] * step_size
             if lanes == 1:  # Helium's pointers advance as they load
                 first, factors = anchored(builder, first), anchored(builder, factors)
@@ -121,13 +126,14 @@ class Accumulation:
             min(start, max(self.products.factors.depth - self.products.depth, 0)) if isinstance(start, int) else start
         )
 
-    def _trips(self, builder: Builder, most: int, regular: int) -> Iterator[Sequence[Offset]]:
-        """Yields the steps of a trip inside a loop, and then any that remain. Only the `regular` ones may be looped."""
-        looped = 0
-        if self.steps > most:
-            trip = min(range(most, most // 2, -1), key=lambda length: regular % length)
-            looped = regular - regular % trip
-            with rolled_loop(builder, looped // trip) as number:
-                yield [number * trip + step for step in range(trip)]
-        if looped < self.steps:
-            yield range(looped, self.steps)
+
+def _trips(builder: Builder, steps: int, most: int, regular: int) -> Iterator[Sequence[Offset]]:
+    """Yields the steps of a trip inside a loop, and then any that remain. Only the `regular` ones may be looped."""
+    looped = 0
+    if steps > most:
+        trip = min(range(most, most // 2, -1), key=lambda length: regular % length)
+        looped = regular - regular % trip
+        with rolled_loop(builder, looped // trip) as number:
+            yield [number * trip + step for step in range(trip)]
+    if looped < steps:
+        yield range(looped, steps)

@@ -90,8 +90,9 @@ class CompressedProduct(TiledProduct):
     A slab of output channels has its weights expanded into scratch memory, and is then computed as a layer by itself.
     """
 
-    def __init__(self, kind: str, window: Window, filters: ByteFilters) -> None:
-        super().__init__(f"compressed {kind}", window, filters)
+    def __init__(self, kind: str, window: Window, filters: ByteFilters, widest: int | None = None) -> None:
+        super().__init__(kind, window, filters, widest)
+        self.name = f"compressed {self.name}"
         self.products = filters.core.products(replace(filters.factors, keeps_bytes=True))
         self.accumulation = replace(self.accumulation, products=self.products)
         count, width = len(filters.weights), self.tile.channels

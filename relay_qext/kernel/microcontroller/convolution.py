@@ -23,9 +23,10 @@ class TiledProduct(Kernel):
 
     tuned = True
 
-    def __init__(self, kind: str, window: Window, filters: ByteFilters) -> None:
+    def __init__(self, kind: str, window: Window, filters: ByteFilters, widest: int | None = None) -> None:
+        """A tile has at most `widest` pixels."""
         self.name = f"{kind} {filters.core.name} ({filters.epilogue.name})"
-        self.window, self.filters = window, filters
+        self.kind, self.window, self.filters = kind, window, filters
         self.pixels = window.data_shape[0] * math.prod(window.positions)
         self.multiply_adds = self.pixels * filters.weights.size
         depth = filters.weights.shape[3]
@@ -33,10 +34,18 @@ class TiledProduct(Kernel):
         self.groups = window.data_shape[3] // depth
         self.channels = len(filters.weights) // self.groups  # of one group
         products = filters.core.products(filters.factors)
-        candidates = [Accumulation(filters, products, tile) for tile in products.tiles if tile.pixels <= self.pixels]
+        tiles = [tile for tile in products.tiles if tile.pixels <= (widest or self.pixels)]
+        candidates = [Accumulation(filters, products, tile) for tile in tiles]
         self.accumulation = min(candidates, key=lambda candidate: candidate.instructions(self.pixels, self.channels))
         self.tile = self.accumulation.tile
-        self.gathers = window.size != (1, 1) or any(window.padding) or depth < products.depth
+        # A window can be interleaved from where it lies, row by row, if each row is a whole number of steps.
+        has_solid_rows = self.groups == 1 and window.dilation[1] == 1 and window.size[1] * depth % products.depth == 0
+        is_readable = depth >= products.depth if window.size == (1, 1) else has_solid_rows and self.tile.pixels > 1
+        self.gathers = any(window.padding) or not is_readable
+
+    def narrower(self) -> "TiledProduct":
+        """The same layer with fewer pixels in a tile, which needs less scratch."""
+        return type(self)(self.kind, self.window, self.filters, self.tile.pixels - 1)
 
     def apply(self, data: Array) -> Array:
         firsts = np.arange(self.groups)[:, None, None] * self.channels
@@ -87,7 +96,9 @@ class TiledProduct(Kernel):
             if self.gathers:
                 self.gather.emit(builder, *self._image_and_corner(data, first + pixel), padding, window)
             if self.accumulation.interleaves:
-                self.accumulation.interleave(builder, window, scratch[-1] + pixel)
+                rows = 1 if self.gathers else self.window.size[0]
+                pitch = self.window.dilation[0] * math.prod(self.window.data_shape[2:])
+                self.accumulation.interleave(builder, window, rows, pitch, scratch[-1] + pixel)
         return scratch[-1]
 
     def _first_element(self, data: Pointer, pixel: Index) -> Pointer:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value, join
 from relay_qext.kernel.isa import Dot, InstructionSet
+from relay_qext.kernel.isa.portable import SCALAR
 from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
 from relay_qext.kernel.microcontroller.restraints import define_restraints, pinned
 from relay_qext.kernel.microcontroller.taps import Taps
@@ -17,6 +18,8 @@ from relay_qext.quant.fixed_point import limits
 
 @dataclass(frozen=True)
 class Core(InstructionSet):
+    word_dot: Dot = SCALAR.word_dot  # unused: `products` and `taps` take its place
+    narrowed_vectors: int = 1
     quotient_bits: int = 16
     copied_bytes: int = 1  # the most that one load and one store move, at any alignment
     has_long_multiply: bool = True  # 32 by 32 bits to 64
@@ -77,11 +80,11 @@ class Core(InstructionSet):
         return entries.astype("int32")
 
     def shift_parameters(self, shift: NDArray[Any], zero_point: int) -> tuple[list[NDArray[Any]], int]:
-        """What `shift_right` takes for each shift of at least 1, and the part of the zero point that it leaves out.
+        """What `shift_right` takes for each shift, and the part of the zero point that it leaves out.
 
         The zero point joins the half that is added before the shift, if that leaves 2^30 for the value.
         """
-        half = 1 << (shift - 1)
+        half = (1 << shift) >> 1
         if (np.abs(half + (zero_point << shift)) < 2**30).all():
             return [half + (zero_point << shift), shift], 0
         return [half, shift], zero_point
@@ -105,10 +108,6 @@ class Core(InstructionSet):
         return dividend.combine("Div", divisor.broadcast(dividend.lanes))
 
 
-NO_DOT = Dot(depth=1, data_dtype="int16", weight_dtype="int16", instructions=1)
-
-THUMB1 = Core(
-    "thumb1", lanes=1, registers=8, word_dot=NO_DOT, narrowed_vectors=1, has_long_multiply=False, has_signed_loads=False
-)
-THUMB2 = Core("thumb2", lanes=1, registers=14, word_dot=NO_DOT, narrowed_vectors=1, copied_bytes=4)
-RISCV32 = Core("riscv32", lanes=1, registers=27, word_dot=NO_DOT, narrowed_vectors=1)
+THUMB1 = Core("thumb1", lanes=1, registers=8, has_long_multiply=False, has_signed_loads=False)
+THUMB2 = Core("thumb2", lanes=1, registers=14, copied_bytes=4)
+RISCV32 = Core("riscv32", lanes=1, registers=27)

@@ -1,6 +1,6 @@
 """Requantization in 32-bit integers: the high half of a product, and then a shift with ties up.
 
-    result = shift_right(product(sum, mantissa) - (sum < 0 and ties go away), shift) + zero_point
+    result = shift_right(product(sum << lift, mantissa) - (sum < 0 and ties go away), shift) + zero_point
 
 With the product rounded, that is DOUBLE or DOUBLE_UP by construction. With it truncated, the two steps are one
 rounding. That is WIDE by construction, and any other rounding where its staircase proves so.
@@ -26,17 +26,28 @@ _MOST_STEPS = 2**20  # that a proof may take
 
 
 class Formula(NamedTuple):
+    lifts: Integers  # 0 but for large multipliers
     mantissas: Integers
     shifts: Integers
     rounds_product: bool
     ties_away: bool
-    lift: int = 0  # a left shift of the sums, for multipliers from 1/2 on
+
+    @classmethod
+    def truncating(cls, mantissas: Integers, exponents: Integers, ties_away: bool) -> "Formula":
+        """The shift does all the rounding, so the sums are lifted until it is at least 1."""
+        lifts = np.maximum(exponents + 2, 0)
+        return cls(lifts, mantissas, lifts - 1 - exponents, False, ties_away)
+
+    @property
+    def tie_masks(self) -> Integers:
+        """All ones for a channel whose ties go away. A shift by 0 has none."""
+        return np.where(self.shifts > 0, -int(self.ties_away), 0)
 
     def evaluate(self, sums: Integers) -> Integers:
         """For [channel, sum], without the zero point."""
-        products = (sums << self.lift) * self.mantissas[:, None]
+        products = (sums << self.lifts[:, None]) * self.mantissas[:, None]
         high = shift_ties_up(products, 31) if self.rounds_product else products >> 32
-        result: Integers = shift_ties_up(high - ((sums < 0) & self.ties_away), self.shifts[:, None])
+        result: Integers = shift_ties_up(high + ((sums >> 63) & self.tie_masks[:, None]), self.shifts[:, None])
         return result
 
 
@@ -47,7 +58,7 @@ class FixedPoint(Epilogue):
     instructions: Core
     formula: Formula
     stage: OutputStage  # with that part of the zero point which the shift leaves out
-    parameters: tuple[int | None, ...]  # the mantissa, and then the shift's; None for the next row of the table
+    parameters: tuple[int | None, ...]  # 2^lift, mantissa, tie mask and the shift's; None for the table's next row
     reach: int  # bounds the results before the clamp
 
     name = "integer"
@@ -68,12 +79,12 @@ class FixedPoint(Epilogue):
         starts = np.where(live, biases, np.int64(first / _CONSTANT_SLOPE))
         ends = np.where(live[:, None], ends, starts[:, None])
         formula = _formula(slopes, rounding, stage, ends)
-        if formula is None or not 1 <= formula.shifts.min() <= formula.shifts.max() <= 30:
+        if formula is None or formula.shifts.max() > 30:
             return None
-        if formula.rounds_product and np.abs(ends).max() >= 2**30:
+        if (np.abs(ends).max(1) * 2.0**formula.lifts).max() >= (2**30 if formula.rounds_product else 2**31 - 1):
             return None
         shifting, zero_point = core.shift_parameters(formula.shifts, stage.zero_point)
-        rows = [row.astype(np.int32) for row in (formula.mantissas, *shifting)]
+        rows = [row.astype(np.int32) for row in (1 << formula.lifts, formula.mantissas, formula.tie_masks, *shifting)]
         parameters = tuple(None if np.ptp(row) else int(row[0]) for row in rows)
         varying = tuple(row for row, shared in zip(rows, parameters, strict=True) if shared is None)
         largest = int(np.abs(formula.evaluate(ends) + stage.zero_point).max())
@@ -83,11 +94,10 @@ class FixedPoint(Epilogue):
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
         (cell,) = cells
         core, stage, sums = self.instructions, self.stage, builder.bind(cell.sums)
-        mantissa, *shifting = self._parameters(cell)
-        product = (core.multiply_high if self.formula.rounds_product else core.high_half)(
-            builder, sums * 2**self.formula.lift if self.formula.lift else sums, mantissa
-        )
-        shifted = core.shift_right(builder, product + (sums >> 31) if self.formula.ties_away else product, shifting)
+        factor, mantissa, tie_mask, *shifting = self._parameters(cell)
+        multiply = core.multiply_high if self.formula.rounds_product else core.high_half
+        product = multiply(builder, builder.bind(sums * factor), mantissa)
+        shifted = core.shift_right(builder, product + ((sums >> 31) & tie_mask), shifting)
         return core.saturate(builder, shifted + stage.zero_point, stage.low, stage.high, stage.dtype, self.reach)
 
     def _parameters(self, cell: Cell) -> list[Value]:
@@ -100,17 +110,11 @@ class FixedPoint(Epilogue):
 
 def _formula(slopes: Reals, rounding: str, stage: OutputStage, ends: Integers) -> Formula | None:
     multiplier = Multiplier.of(slopes)
-    can_be_negative = stage.low < stage.zero_point
-    exponent = int(multiplier.exponent.max())
-    if rounding in ("DOUBLE", "DOUBLE_UP", "WIDE") and exponent >= -(rounding == "WIDE"):
-        # Only the product rounds. Lifting the sums makes that a truncating product and a shift by 1.
-        mantissas = multiplier.short_mantissa << 16 if rounding == "WIDE" else multiplier.mantissa
-        fits = not np.ptp(multiplier.exponent) and int(np.abs(ends).max()) << (exponent + 2) < 2**31 - 1
-        return Formula(mantissas, np.ones_like(mantissas), False, False, exponent + 2) if fits else None
     if rounding in ("DOUBLE", "DOUBLE_UP"):
-        return Formula(multiplier.mantissa, -multiplier.exponent, True, can_be_negative and rounding == "DOUBLE")
+        ties_away = rounding == "DOUBLE" and stage.low < stage.zero_point
+        return Formula(multiplier.left_shift, multiplier.mantissa, multiplier.right_shift, True, ties_away)
     if rounding == "WIDE":
-        return Formula(multiplier.short_mantissa << 16, -1 - multiplier.exponent, False, False)
+        return Formula.truncating(multiplier.short_mantissa << 16, multiplier.exponent, False)
     return _proved(slopes, rounding, stage, ends)
 
 
@@ -121,7 +125,7 @@ def _proved(slopes: Reals, rounding: str, stage: OutputStage, ends: Integers) ->
     np.minimum.at(least, members, ends[:, 0])
     np.maximum.at(greatest, members, ends[:, 1])
     multiplier = Multiplier.of(distinct)
-    if len(distinct) * (stage.high - stage.low) > _MOST_STEPS or multiplier.exponent.max() > -2:
+    if len(distinct) * (stage.high - stage.low) > _MOST_STEPS:
         return None
     stairs = Staircase.of(distinct, rounding, stage, np.zeros_like(least), least, greatest)
     if stairs is None:
@@ -132,9 +136,9 @@ def _proved(slopes: Reals, rounding: str, stage: OutputStage, ends: Integers) ->
     expected = stage(rescale(points, distinct[:, None], rounding))
     candidates = np.minimum(multiplier.mantissa + np.array([0, 1, -1])[:, None], 2**31 - 1)
     for ties_away in False, True:
-        formulas = [Formula(mantissas, -1 - multiplier.exponent, False, ties_away) for mantissas in candidates]
+        formulas = [Formula.truncating(mantissas, multiplier.exponent, ties_away) for mantissas in candidates]
         agrees = np.array([(stage(formula.evaluate(points)) == expected).all(1) for formula in formulas])
         if agrees.any(0).all():
             mantissas = candidates[agrees.argmax(0), np.arange(len(distinct))]
-            return Formula(mantissas[members], formulas[0].shifts[members], False, ties_away)
+            return Formula.truncating(mantissas[members], multiplier.exponent[members], ties_away)
     return None

@@ -1,7 +1,7 @@
 """Which of a microcontroller's kernels takes which operator. A rule returns None to leave it to its canonical form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 
 import numpy as np
@@ -114,10 +114,21 @@ def _addition(layer: Additive, operands: Sequence[Array], machine: Microcontroll
 def _convolve(kind: str, data: Array, window: Window, filters: ByteFilters, compressed: bool = False) -> Array:
     count, *_, depth = filters.weights.shape
     if depth == 1 and count == data.shape[3] > 1 and not filters.is_wide:
-        return TiledDepthwise(window, filters).apply(data)
+        return _depthwise(data, window, filters)
     if compressed and depth == data.shape[3] and (kernel := CompressedProduct(kind, window, filters)).saves_flash:
         return kernel.apply(data)
     return TiledProduct(kind, window, filters).apply(data)
+
+
+def _depthwise(data: Array, window: Window, filters: ByteFilters) -> Array:
+    """A tile runs along a row, so an image of one column is taken for one row. Both lie alike in memory."""
+    (batch, height, width, channels), (top, left, bottom, right) = data.shape, window.padding
+    if width > 1 or left or right or window.positions[0] == 1:
+        return TiledDepthwise(window, filters).apply(data)
+    row = data.reshape(batch, 1, height, channels)
+    turned = Window(row.shape, window.size[::-1], window.strides[::-1], window.dilation[::-1], (0, top, 0, bottom))
+    kernel = TiledDepthwise(turned, replace(filters, weights=filters.weights.swapaxes(1, 2)))
+    return kernel.apply(row).reshape(batch, -1, 1, channels)
 
 
 def _narrowed(value: Array) -> tuple[Array, int] | None:

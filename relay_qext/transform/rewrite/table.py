@@ -21,6 +21,7 @@ from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
 from relay_qext.transform.rewrite.gates import defer_gate_rescaling
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
+from relay_qext.transform.rewrite.narrow_tiles import narrow_tiles
 from relay_qext.transform.rewrite.narrowing import narrow_integers
 from relay_qext.transform.rewrite.phases import split_phases
 from relay_qext.transform.rewrite.rows import fuse_rows
@@ -71,6 +72,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
     Rewrite("NarrowIntegers", Stage.PRIMITIVES, _SMALL, narrow_integers),
     Rewrite("TuneNests", Stage.KERNELS, _KERNELS | _SMALL, tune_nests),
+    Rewrite("NarrowTiles", Stage.KERNELS, _KERNELS | _SMALL, narrow_tiles),
     Rewrite("SaveMemoryInStrips", Stage.KERNELS, _SMALL, run_in_strips),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
 )}

@@ -73,7 +73,7 @@ def convolution(layer: Layer) -> Array:
             groups=groups,
             data_layout="NHWC",
             kernel_layout="IHWO" if is_depthwise else "OHWI",
-            compressed=layer.tensor(1).is_compressed,
+            compressed=layer.tensor(1).is_packed,
         )
         return _quantized(layer, convolve_integers, 0, channel_axis, bias)
     require(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from relay_qext.kernel.microcontroller.core import NO_DOT, Core
+from relay_qext.kernel.microcontroller.core import Core
 from relay_qext.kernel.microcontroller.dsp.instructions import Halves
 from relay_qext.kernel.microcontroller.dsp.products import PairedProducts
 from relay_qext.kernel.microcontroller.dsp.taps import PairedTaps
@@ -19,4 +19,4 @@ class Dsp(Core):
         return PairedTaps(self.lanes, self.registers, weight_offset, Halves(self.is_native))
 
 
-DSP = Dsp("dsp", lanes=1, registers=14, word_dot=NO_DOT, narrowed_vectors=1, copied_bytes=4)
+DSP = Dsp("dsp", lanes=1, registers=14, copied_bytes=4)

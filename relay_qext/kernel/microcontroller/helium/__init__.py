@@ -1,6 +1,5 @@
 """Helium, the vector extension of the Cortex-M55 and M85: eight registers of 16 bytes."""
 
-from relay_qext.kernel.microcontroller.core import NO_DOT
 from relay_qext.kernel.microcontroller.helium.instructions import Helium
 
-HELIUM = Helium("helium", lanes=4, registers=8, word_dot=NO_DOT, narrowed_vectors=1, copied_bytes=16)
+HELIUM = Helium("helium", lanes=4, registers=8, copied_bytes=16)
