@@ -27,6 +27,7 @@ class Capability(Flag):
     """What a back end offers to rewrites. Each rewrite says which of these it needs."""
 
     TUNED_KERNELS = auto()  # `select_kernel` takes some operators
+    CPU = auto()  # `emit` takes any kernel, since it need not be spread over a device's threads
     VECTOR_UNIT = auto()  # a CPU with vector registers, and caches in front of its memory
     SMALL_CORE = auto()  # a microcontroller: 32-bit registers, little flash, and perhaps no floating-point unit
 

@@ -20,6 +20,11 @@ class Kernel(Operation):
         raise NotImplementedError
 
     @property
+    def updated_operand(self) -> int | None:
+        """The operand of which the result is a copy with a part changed. At one address, they need no copy."""
+        return None
+
+    @property
     def leads(self) -> Mapping[int, int]:
         """The operands, by position, over which the first result may be written if this is their last read.
 

@@ -30,6 +30,7 @@ from relay_qext.kernel.elementwise.multiplication import Product
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
+from relay_qext.kernel.movement.update import SliceUpdate
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
 from relay_qext.kernel.reduction.rows import OrderedRowSum
 from relay_qext.kernel.window import Window
@@ -41,6 +42,7 @@ from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
+from relay_qext.op.update import UpdateSlice
 from relay_qext.quant.fixed_point import limits
 
 
@@ -58,6 +60,12 @@ def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Machine) 
     prepare = partial(prepare_filters, machine, layer, image.data.dtype.name, operands[2])
     result = convolve(image.kind, image.data, image.window, image.weights, prepare)
     return None if result is None else image.restore(result)
+
+
+@select.register
+def _update_slice(operation: UpdateSlice, operands: Sequence[Array], machine: Machine) -> Array:
+    data, _, update = operands
+    return SliceUpdate(TensorType.of(data), update.shape)(*operands)
 
 
 @select.register

@@ -15,6 +15,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Kernel, Pointer
 from relay_qext.graph import Array, Branch, Control, Graph, Node, Tensor, TensorType, While, branch, while_loop
 from relay_qext.op.check import Check, holds_throughout
+from relay_qext.op.update import replaced_part, updates_behind
 from relay_qext.runtime.manifest import FIRST_FAILURE, UNFINISHED
 from relay_qext.transform.interface import Interface, describe
 
@@ -32,10 +33,6 @@ def with_status(graph: Graph, interruptible: bool) -> Graph:
     results = run.through(graph, graph.inputs)
     inputs, old_states = graph.inputs[: len(interface.inputs)], graph.inputs[len(interface.inputs) :]
     outputs, new_states = results[: len(interface.outputs)], results[len(interface.outputs) :]
-    states = [
-        old if new is old else np.where(run.status == 0, new, old)
-        for new, old in zip(new_states, old_states, strict=True)
-    ]
     interface = replace(
         interface,
         inputs=(*interface.inputs, *(describe(limit.name, limit) for limit in limits)),
@@ -44,7 +41,37 @@ def with_status(graph: Graph, interruptible: bool) -> Graph:
         has_work_limit=has_limit,
     )
     attributes = graph.attributes | interface.as_attributes()
-    return Graph((*inputs, *limits, *old_states), (*outputs, run.status, *states), attributes)
+    checked = Graph((*inputs, *limits, *old_states), (*outputs, run.status, *new_states), attributes)
+    return _keeping_state_on_failure(checked, len(old_states)) if old_states else checked
+
+
+def _keeping_state_on_failure(graph: Graph, count: int) -> Graph:
+    """For a graph that returns a status and then `count` new states.
+
+    Choosing between a new state and the old one copies all of it. So where the new one is the old one with parts
+    replaced, and the status is known before that, the choice is between the new parts and the old ones.
+    """
+    old_states, status = graph.inputs[-count:], graph.outputs[-count - 1]
+    before_status = set(Graph(graph.inputs, (status,)).nodes())
+    guarded: set[Node] = set()
+    is_kept = []
+    for old, new in zip(old_states, graph.outputs[-count:], strict=True):
+        source, updates = updates_behind(new)
+        is_kept.append(source is old and before_status.isdisjoint(updates))
+        guarded.update(updates if is_kept[-1] else ())
+
+    def guard(node: Node, operands: list[Array]) -> Array:
+        if node in before_status:
+            return node.results
+        if node not in guarded:
+            return None
+        data, place, update = operands
+        return node.operation(data, place, np.where(status == 0, update, replaced_part(node, data, place, update)))
+
+    results = graph.apply(graph.inputs, guard)
+    choices = zip(results[-count:], old_states, is_kept, strict=True)
+    states = [new if kept else np.where(status == 0, new, old) for new, old, kept in choices]
+    return Graph(graph.inputs, (*results[:-count], *states), graph.attributes)
 
 
 @dataclass

@@ -100,7 +100,7 @@ def compile_for_set(content, name, arithmetic="reference"):
 
 def compile_as_for_small_core(source, arithmetic="reference"):
     """A model for this machine, from canonical forms and the rewrites that a microcontroller takes."""
-    with mock.patch("relay_qext.backend.cpu.backend.CpuBackend.capabilities", Capability.SMALL_CORE):
+    with mock.patch("relay_qext.backend.cpu.backend.CpuBackend.capabilities", Capability.CPU | Capability.SMALL_CORE):
         return qext.compile(source, CANONICAL, arithmetic=arithmetic)
 
 

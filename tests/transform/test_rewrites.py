@@ -14,6 +14,7 @@ from relay_qext.graph.printer import print_graph
 from relay_qext.host.writer import write_module
 from relay_qext.op.recurrent.basic_lstm import BasicLstmCell
 from relay_qext.op.recurrent.float_cells import FloatRnn
+from relay_qext.op.update import UpdateSlice
 from relay_qext.quant.parameters import Quantization
 from relay_qext.transform import REWRITES, apply_rewrites
 from tests.support.exactness import SMALL_TARGET, assert_same, compile_as_for_small_core
@@ -98,6 +99,10 @@ def self_attention(x):
     return powers / np.sum(powers, 2, keepdims=True) @ x
 
 
+def first_row_moved(x):
+    return UpdateSlice()(x, x[1, :2].astype("int32"), x[:1] + np.int8(1))
+
+
 def centred_powers(x):
     power = x.astype("int32")
     for step in range(8):
@@ -140,6 +145,7 @@ CASES = {
     "NarrowTiles": (printed(lambda x: pointwise(x, 8), (1, 2, 2, 1024)), ["TunedKernels"], r"\A(?![\s\S]*, 2, 4\])"),
     "SaveMemoryInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
     "RunInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
+    "UpdateInPlace": (printed(first_row_moved, (8, 4)), ["TunedKernels"], r"kernel\('slice update in place'\)"),
 }
 
 

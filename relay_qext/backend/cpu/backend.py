@@ -34,6 +34,7 @@ _UNKNOWN_VECTOR_WIDTH = r".*Set native vector bits to be .*"
 
 
 class CpuBackend(Backend):
+    capabilities = Capability.CPU
     needs_c_compiler = True
     can_be_interrupted = True
 

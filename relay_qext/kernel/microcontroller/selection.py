@@ -37,6 +37,7 @@ from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import Pool2D
 from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
+from relay_qext.op.update import UpdateSlice
 from relay_qext.quant.fixed_point import limits
 
 
@@ -55,7 +56,7 @@ def select(operation: Operation, operands: Sequence[Array], machine: Microcontro
     return None
 
 
-for _shared in Pool2D, Summing:
+for _shared in Pool2D, Summing, UpdateSlice:
     select.register(_shared, selection.select.dispatch(_shared))
 
 

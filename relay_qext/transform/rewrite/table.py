@@ -20,6 +20,7 @@ from relay_qext.transform.rewrite.float_order import order_sums_before_quantizat
 from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
 from relay_qext.transform.rewrite.gates import defer_gate_rescaling
+from relay_qext.transform.rewrite.in_place import update_in_place
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrow_tiles import narrow_tiles
 from relay_qext.transform.rewrite.narrowing import narrow_integers
@@ -35,10 +36,11 @@ from relay_qext.transform.rewrite.transposes import transpose_in_tiles
 class Stage(IntEnum):
     """What a rewrite finds in the graph."""
 
-    MODEL = auto()  # the whole model as it was read; the later stages also see each body of a loop or a branch
+    MODEL = auto()  # the whole model as it was read; the next three stages also see each body of a loop or a branch
     OPERATORS = auto()  # `qext.*` operators and primitives
     PRIMITIVES = auto()  # tuned kernels, and primitives in place of the other operators
     KERNELS = auto()  # kernels alone: the primitives have become loop nests
+    PROGRAM = auto()  # the whole model again, as kernels
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("NarrowTiles", Stage.KERNELS, _KERNELS | _SMALL, narrow_tiles),
     Rewrite("SaveMemoryInStrips", Stage.KERNELS, _SMALL, run_in_strips),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
+    Rewrite("UpdateInPlace", Stage.PROGRAM, _KERNELS | Capability.CPU, update_in_place),
 )}
 # fmt: on
 
@@ -87,7 +90,7 @@ def rewrite_into_kernels(graph: Graph, backend: Backend) -> Graph:
     return run_rewrites(graph, backend, chosen)
 
 
-def run_rewrites(graph: Graph, backend: Backend, chosen: Sequence[Rewrite], until: Stage = Stage.KERNELS) -> Graph:
+def run_rewrites(graph: Graph, backend: Backend, chosen: Sequence[Rewrite], until: Stage = Stage.PROGRAM) -> Graph:
     """Take a graph through the stages, with those of the chosen rewrites that the back end takes."""
 
     def run(stage: Stage, graph: Graph, capabilities: Capability) -> Graph:
@@ -108,7 +111,8 @@ def run_rewrites(graph: Graph, backend: Backend, chosen: Sequence[Rewrite], unti
             graph = run(Stage.KERNELS, lower_to_kernels(graph, _nest_style(capabilities), lower_body), capabilities)
         return graph
 
-    return lower(run(Stage.MODEL, graph, backend.capabilities), backend.capabilities)
+    lowered = lower(run(Stage.MODEL, graph, backend.capabilities), backend.capabilities)
+    return run(Stage.PROGRAM, lowered, backend.capabilities)
 
 
 def _nest_style(capabilities: Capability) -> NestStyle:

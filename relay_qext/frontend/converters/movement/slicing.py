@@ -7,9 +7,10 @@ import numpy as np
 
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.converters.checks import checked
-from relay_qext.frontend.converters.movement.moving import index_input, moves, positions_along, slice_along
+from relay_qext.frontend.converters.movement.moving import index_input, moves, slice_along
 from relay_qext.frontend.layer import Layer
 from relay_qext.graph import Array, Concatenate, TensorType, is_constant, producer, take
+from relay_qext.op.update import UpdateSlice
 
 _SIZE_UNKNOWN = "the size of its result depends on the model's input"
 
@@ -90,13 +91,10 @@ def dynamic_update_slice(layer: Layer) -> Array:
         raise ModelError(f"cannot put {TensorType.of(update)} into {TensorType.of(data)} at {len(starts)} indices")
     if update.size == 0:
         return data
-    inside: Array = np.True_
-    for axis, (start, size, extent) in enumerate(zip(starts, update.shape, data.shape, strict=True)):
-        if size < extent:
-            offsets = positions_along(axis, data.shape) - np.clip(start, 0, extent - size).astype(np.int32)
-            inside = inside & (offsets >= 0) & (offsets < size)
-            update = take(update, offsets.reshape(-1), axis) if size > 1 else update
-    return update if inside is np.True_ else np.where(inside, update, data)
+    if update.shape == data.shape:
+        return update
+    start = np.clip(index_input(layer, 2, "start"), 0, max(data.shape)).astype(np.int32)
+    return UpdateSlice()(data, start, update)
 
 
 def _entries(layer: Layer, index: int, what: str) -> list[Any]:
