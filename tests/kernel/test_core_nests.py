@@ -15,6 +15,7 @@ from tests.support.cases.binary import binary
 from tests.support.cases.lstm import lstm
 from tests.support.cross import required_board
 from tests.support.model_builder import Graph, serialize
+from tests.support.random_tensors import with_ties
 from tests.support.real_models import EXHAUSTIVE
 
 
@@ -25,6 +26,7 @@ def pointwise_layers():
         binary(rng, "MUL", "int8", (3, 11), (11,)),
         binary(rng, "MUL", "int16", (3, 11), (3, 1), activation="RELU"),
         binary(rng, "MUL", "uint8", (2,), (2,)),
+        with_ties(binary(rng, "MUL", "int8", (3, 11), ())),  # a multiplier that is a power of two
         squash(rng, "TANH", "int8", shape=(3, 7)),
         squash(rng, "LOGISTIC", "int16", shape=(3, 7)),
         squash(rng, "SOFTMAX", "int8", shape=(3, 7)),
@@ -37,7 +39,7 @@ def pointwise_layers():
 def test_pointwise_layers_are_exact(core):
     required_board(CORES[core])
     report = qext.verify(pointwise_layers(), CORES[core], runs=3)
-    assert report.ok and report.tensors == 7, report
+    assert report.ok and report.tensors == 8, report
 
 
 @pytest.mark.parametrize("core", CORES if EXHAUSTIVE else ["m55"])

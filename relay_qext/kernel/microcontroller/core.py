@@ -66,7 +66,8 @@ class Core(InstructionSet):
         if value.lanes > 1:
             return InstructionSet.multiply_high(self, builder, value, fraction)
         if not self.has_long_multiply:
-            low = value.view("uint32") * fraction.view("uint32")
+            # TVM tells LLVM that not even an unsigned product wraps round. This one still takes a single multiply.
+            low = (value.astype("int64") * fraction.astype("int64")).astype("uint32")
             return (self.high_half(builder, value, fraction) * 2) + (((low >> 30) + 1) >> 1).view("int32")
         doubled = builder.bind((fraction.view("uint32") << 1).view("int32"))
         # Were it a known negative constant, LLVM would widen it once for the whole loop, and multiply in 64 bits.
