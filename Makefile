@@ -48,7 +48,7 @@ docs: $(VENV)/.has-verify
 	$(BIN)/python -m docs.operators
 
 # make bench [MODELS=folder] [ARGS="sets or model names"]; with names, TVM_NUM_THREADS is the thread count.
-bench: $(VENV)/.has-bench $(if $(ARGS),,$(RELAY_VENV)/.ready)
+bench: $(VENV)/.has-bench $(VENV)/.has-openvino $(if $(ARGS),,$(RELAY_VENV)/.ready)
 	$(BIN)/python -m benchmarks --models "$(MODELS)" --relay-python $(RELAY_VENV)/bin/python $(ARGS)
 
 # make bench-plugin [MODELS=folder] [ARGS="sets or model names"]: TVM's own builds beside qext.compile, on both hosts.

@@ -16,7 +16,7 @@ def draw_chart(speed_ups: Mapping[str, Mapping[str, float]], processor: str, pat
         panel.set_title(title, loc="left", fontsize=10)
         panel.invert_yaxis()
         panel.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel("times as fast as the faster of LiteRT's XNNPACK and built-in kernels")
+    panels[-1].set_xlabel("times as fast as the fastest of LiteRT's two paths and OpenVINO")
     figure.suptitle(processor, fontsize=10)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

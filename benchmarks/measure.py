@@ -1,25 +1,48 @@
-"""Times models in this process, at TVM_NUM_THREADS, and prints one line of JSON for each.
+"""What the report says of one model: its times, its share of the core's peak, and the size of its arena."""
 
-TVM reads its thread count once, and the two hosts cannot share a process, so each row of the report gets its own.
-"""
-
-import argparse
-import json
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from benchmarks.peak import peak_loop
-from benchmarks.timing import PEAK, describe_processor, fix_thread_count, race, tensor_shapes, timed_compile
-from relay_qext.frontend.reader import read_model
+from benchmarks.peers import PEERS, Subject
+from benchmarks.timing import OURS, PEAK, race, sample_inputs
 from relay_qext.graph import DTYPES, TensorType
 from relay_qext.runtime import Model
 
 
-def most_live_bytes(path: Path, model: Model) -> int:
+@dataclass(frozen=True)
+class Measurement:
+    seconds: Mapping[str, float]  # for a run of each contestant that can run the model
+    fastest_peer: str | None
+    speed_up: float | None  # over that peer
+    peak: float | None  # one core's multiply-adds a second
+    share_of_peak: float | None
+    arena_ratio: float
+
+
+def measure(
+    model: Model, subject: Subject, threads: int, rounds: int, peak_loop: tuple[Callable[[], object], int] | None
+) -> Measurement:
+    peak, peak_multiply_adds = peak_loop or (None, 0)
+    result = race(model, subject, PEERS, threads, rounds, peak)
+    fastest = min(result.peers, key=result.speed_up, default=None)
+    multiply_adds = sum(step.multiply_adds for step in model.manifest.steps)
+    return Measurement(
+        {name: result.seconds(name) for name in (OURS, *result.peers)},
+        fastest,
+        result.speed_up(fastest) if fastest else None,
+        peak_multiply_adds / result.seconds(PEAK) if peak else None,
+        result.speed_up(PEAK) * multiply_adds / (peak_multiply_adds * threads) if peak else None,
+        model.manifest.arena_bytes / most_live_bytes(subject, model),
+    )
+
+
+def most_live_bytes(subject: Subject, model: Model) -> int:
     """The most bytes that the file's tensors need at once when its operators run in order, state included."""
-    subgraph = read_model(path).subgraphs[0]
-    shapes = tensor_shapes(path, model)
+    subgraph = subject.subgraph()
+    shapes = {} if subject.signature else _shapes_after_a_run(subject, model)
     end = len(subgraph.operators)
     written_at = {tensor: operator.index for operator in subgraph.operators for tensor in operator.outputs}
     last_read_at = {
@@ -34,30 +57,12 @@ def most_live_bytes(path: Path, model: Model) -> int:
     return max(1, int(live.max()) + sum(state.nbytes for state in model.read_state().values()))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--target")
-    parser.add_argument("--rounds", type=int, required=True)
-    arguments = parser.parse_args()
-    threads = fix_thread_count()
-    peak, peak_multiply_adds = peak_loop(arguments.target) or (None, 0)
-    for path in arguments.paths:
-        model, compile_seconds = timed_compile(path, arguments.target)
-        result = race(model, path, threads, arguments.rounds, peak)
-        multiply_adds = sum(step.multiply_adds for step in model.manifest.steps)
-        measurement = {
-            "model": path.stem,
-            "processor": describe_processor(threads),
-            "compile_seconds": compile_seconds,
-            "seconds": {name: result.seconds(name) for name in result.rounds},
-            "speed_up": min(map(result.speed_up, result.rivals), default=None),
-            "arena_ratio": model.manifest.arena_bytes / most_live_bytes(path, model),
-            "peak": peak and peak_multiply_adds / result.seconds(PEAK),
-            "share_of_peak": peak and result.speed_up(PEAK) * multiply_adds / (peak_multiply_adds * threads),
-        }
-        print(json.dumps(measurement), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def _shapes_after_a_run(subject: Subject, model: Model) -> dict[int, tuple[int, ...]]:
+    """Those of the first subgraph's tensors by index, as the interpreter has them. A file may state placeholders."""
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(str(subject.path), experimental_op_resolver_type=resolver)
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), sample_inputs(model), strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return {details["index"]: tuple(details["shape"].tolist()) for details in interpreter.get_tensor_details()}

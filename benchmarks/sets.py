@@ -1,6 +1,11 @@
-"""What is timed: sets of models by file name without `.tflite`, and the rows of the report."""
+"""What is timed: sets of models, and the rows of the report.
+
+A model is its path in the folder of models without `.tflite`, and after a colon the signature, if one is chosen.
+"""
 
 from dataclasses import dataclass
+
+_DECODERS = "modern/decoder_int8_weights", "modern/decoder_int4_weights", "modern/decoder_int4_blockwise"
 
 SETS = {
     "convolutional": (
@@ -21,6 +26,25 @@ SETS = {
         "rnnoise_gru_int8",
         "wakeword_okay_nabu_streaming_int8",
         "kws_ds_cnn_small_int16x8",
+    ),
+    "float-convolutional": (
+        "mlperf_tiny_resnet8_float32",
+        "mobilenet_v1_025_224_float32",
+        "hand_recrop_prelu_float32",
+        "blazeface_short_range_float16",
+    ),
+    "float-activations": (
+        "modern/minilm_2_layers_dynamic_range",
+        "modern/minilm_2_layers_weight_only",
+        "modern/whisper_tiny_encoder_dynamic_range",
+        *(f"{decoder}:prefill_64" for decoder in _DECODERS),
+    ),
+    "decoding": tuple(f"{decoder}:decode" for decoder in _DECODERS),
+    "fully-integer": (
+        "modern/vit_tiny_int8",
+        "modern/minilm_2_layers_int8",
+        "modern/convnext_atto_int8",
+        "modern/efficientnet_b0_logits_int8",
     ),
     "core": (
         "mlperf_tiny_anomaly_int8",
@@ -47,4 +71,8 @@ ROWS = (
     Row("Convolutional, two threads", SETS["convolutional"], threads=2),
     Row("Convolutional, one thread, Relay host", SETS["convolutional"], on_relay=True),
     Row("Audio and recurrent, one thread", SETS["audio"]),
+    Row("Float convolutional, one thread", SETS["float-convolutional"]),
+    Row("Float activations, one thread", SETS["float-activations"]),
+    Row("Decoding one token, one thread", SETS["decoding"]),
+    Row("Fully integer, one thread", SETS["fully-integer"]),
 )

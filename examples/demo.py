@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import relay_qext as qext
+from benchmarks.peers import LITERT_PEERS, Subject
 from benchmarks.timing import OURS, describe_processor, fix_thread_count, race, timed_compile
 from examples.make_model import make_model
 
@@ -18,7 +19,7 @@ def demonstrate(path: Path) -> bool:
     """Print each stage, and return whether the model agreed with the interpreter."""
     threads = fix_thread_count()
     print(f"Compiling {path.name} for {describe_processor(threads)}", flush=True)
-    model, seconds = timed_compile(path)
+    model, seconds = timed_compile(Subject(path))
     steps = model.manifest.steps
     print(f"  {len(steps)} kernels and an arena of {model.manifest.arena_bytes / 1024:.0f} KiB, in {seconds:.1f} s")
     for (kernel, tuned), count in Counter((step.kernel, step.tuned) for step in steps).most_common():
@@ -29,10 +30,10 @@ def demonstrate(path: Path) -> bool:
     print(f"  {report}")
 
     print("\nTiming, NumPy in to NumPy out", flush=True)
-    result = race(model, path, threads)
+    result = race(model, Subject(path), LITERT_PEERS, threads)
     print(f"  {OURS:<16}{result.seconds(OURS) * 1e6:>10.1f} us")
-    for rival in result.rivals:
-        print(f"  LiteRT {rival:<9}{result.seconds(rival) * 1e6:>10.1f} us, {result.speed_up(rival):.2f} times as long")
+    for peer in result.peers:
+        print(f"  LiteRT {peer:<9}{result.seconds(peer) * 1e6:>10.1f} us, {result.speed_up(peer):.2f} times as long")
     return report.ok
 
 
