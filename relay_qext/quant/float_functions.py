@@ -7,12 +7,16 @@ import numpy as np
 
 from relay_qext.graph import Array, is_constant
 
-# Abramowitz and Stegun, Handbook of Mathematical Functions, 4.4.49 and 7.1.26.
+# Abramowitz and Stegun, Handbook of Mathematical Functions, 4.4.49.
 _ARCTANGENT = (
     *(1.0, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393),
     *(-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257),
 )
-_ERROR_FUNCTION_TAIL = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# The logarithm of the normal distribution's tail, fitted on [0, 7] so that the tail is within 4e-7. It falls beyond.
+_LOGARITHM_OF_TAIL = (
+    *(-math.log(2), -0.797907207, -0.318100333, -0.0369568702),
+    *(0.00562295441, -0.000565545236, 3.20457755e-05, -7.385144e-07),
+)
 _DIGIT_BITS = 28
 
 
@@ -30,8 +34,7 @@ def exponential_less_one(value: Array) -> Array:
 
 def normal_distribution(value: Array) -> Array:
     """The probability that a standard normal variable lies below the value: erfc(-value / sqrt(2)) / 2."""
-    t = 1 / (1 + 0.3275911 * math.sqrt(0.5) * np.abs(value))
-    tail = 0.5 * t * _polynomial(_ERROR_FUNCTION_TAIL, t) * np.exp(-0.5 * value * value)
+    tail = np.exp(_polynomial(_LOGARITHM_OF_TAIL, np.abs(value)))
     return np.where(value < 0, tail, 1 - tail)
 
 
