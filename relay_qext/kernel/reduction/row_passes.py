@@ -11,11 +11,10 @@ from relay_qext import graph
 from relay_qext.codegen import Builder, Index, Kernel, Offset, Pointer, Value, accumulate, apply_function, unfused
 from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Graph, Node, TensorType, is_constant
-from relay_qext.kernel.loops import counted_vectors, fold_lanes, tiles, widest_vector, without_repeats
+from relay_qext.kernel.loops import count_tiles, counted_vectors, fold_lanes, tiles, widest_vector, without_repeats
 from relay_qext.kernel.machine import Machine
 
-_SHORT_PASS = 3  # steps; so short a pass would wait for its own sum
-_INDEPENDENT_SUMS = 4
+_REGISTERS_FOR_A_VECTOR = 8  # for the values of one chain of steps
 _INEXACT_FUNCTIONS = graph.Elementwise("exp"), graph.Elementwise("tanh")
 
 
@@ -81,16 +80,17 @@ class RowPasses(Kernel):
             places[id(node.results[0])].at(0, 0).store(self._compute(builder, node, known, self.block))
 
     def _emit_wide(self, builder: Builder, nodes: Sequence[Node], places: dict[int, "_Place"], row: Index) -> None:
-        lanes = widest_vector(self.length, self.machine.lanes)
-        reductions = {node: node.operation.function for node in nodes if isinstance(node.operation, graph.Reduce)}
-        copies = (
-            widest_vector(self.length // lanes, _INDEPENDENT_SUMS) if reductions and len(nodes) <= _SHORT_PASS else 1
-        )
-        neutral = {
-            node: Value.constant(graph.identity(function, "float32"), "float32", lanes)
-            for node, function in reductions.items()
+        lanes = self._width
+        folds = {
+            node: partial(accumulate, node.operation.function)
+            for node in nodes
+            if isinstance(node.operation, graph.Reduce)
         }
-        totals = {node: [builder.variable(neutral[node]) for _ in range(copies)] for node in reductions}
+        neutral = {
+            node: Value.constant(graph.identity(fold.args[0], "float32"), "float32", lanes)
+            for node, fold in folds.items()
+        }
+        totals = {node: builder.variable(neutral[node]) for node in folds}
         made = {id(node.results[0]) for node in nodes}
         read = dict.fromkeys(id(x) for node in nodes for x in node.operands if not is_constant(x) and id(x) not in made)
         fixed = {
@@ -98,28 +98,27 @@ class RowPasses(Kernel):
             for key in read
             if not places[key].view.stride(1)
         }
-        for start, repeated in counted_vectors(builder, self.length, copies * lanes):
-            for copy in range(repeated // lanes, copies):
-                column = start + copy * lanes
-                known = fixed | {
-                    key: builder.bind(places[key].at(row, column).load(lanes)) for key in read if key not in fixed
-                }
-                for node in nodes:
-                    if node in reductions:
-                        term = without_repeats(
-                            known[id(node.operands[0])], max(repeated - copy * lanes, 0), neutral[node]
-                        )
-                        totals[node][copy].assign(accumulate(reductions[node], totals[node][copy].value, term))
-                        continue
-                    value = self._compute(builder, node, known, lanes)
-                    if place := places.get(id(node.results[0])):
-                        place.at(row, column).store(value)
-        for node, function in reductions.items():
-            total = totals[node][0].value
-            for other in totals[node][1:]:
-                total = accumulate(function, total, other.value)
-            folded = fold_lanes(builder, partial(accumulate, function), builder.bind(total))
-            places[id(node.results[0])].at(row, 0).store(folded)
+        for column, repeated in counted_vectors(builder, self.length, lanes):
+            loaded = {key: builder.bind(places[key].at(row, column).load(lanes)) for key in read if key not in fixed}
+            known = fixed | loaded
+            for node in nodes:
+                if node in folds:
+                    term = without_repeats(known[id(node.operands[0])], repeated, neutral[node])
+                    totals[node].assign(folds[node](totals[node].value, term))
+                    continue
+                value = self._compute(builder, node, known, lanes)
+                if place := places.get(id(node.results[0])):
+                    place.at(row, column).store(value)
+        for node, fold in folds.items():
+            places[id(node.results[0])].at(row, 0).store(fold_lanes(builder, fold, totals[node].value))
+
+    @property
+    def _width(self) -> int:
+        """The elements of one step. Each step waits for the one before, so a few vectors advance together."""
+        lanes = widest_vector(self.length, self.machine.lanes)
+        most = widest_vector(self.length, lanes * self.machine.instructions.registers // _REGISTERS_FOR_A_VECTOR)
+        widths = [width for width in (most, most // 2, most // 4) if width >= lanes]
+        return min(widths, key=lambda width: count_tiles(self.length, width) * (width + lanes))
 
     def _compute(self, builder: Builder, node: Node, known: dict[int, Value], lanes: int) -> Value:
         """A node's result from the `known` values, to which it is added."""
