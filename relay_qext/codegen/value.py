@@ -63,6 +63,15 @@ class Value:
             getattr(nodes, node)(self.expression, self.like(other).expression), dtype or self.dtype, self.lanes
         )
 
+    def wrapping(self, node: str, other: Operand) -> "Value":
+        """Add, Sub or Mul modulo the type's range. TVM tells LLVM that no step of 32 bits overflows, signed or not.
+
+        So the step is taken in 64 bits and cut, which LLVM folds back into one instruction.
+        """
+        if size_of(self.dtype) < 4:
+            return self.combine(node, other)
+        return self.astype("int64").combine(node, self.like(other).astype("int64")).astype(self.dtype)
+
     def __add__(self, other: Operand) -> "Value":
         return self.combine("Add", other)
 

@@ -1,6 +1,7 @@
 """The CPUs that have tuned kernels."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from relay_qext.kernel import selection
@@ -32,6 +33,9 @@ MACHINES = (
     Microcontroller(RISCV32, frozenset({"riscv32"})),
 )
 
+# What differs for a maker's cores, by a feature that only they have. AMD's add on twice as many pipes as they multiply.
+_TUNINGS: dict[str, dict[str, Any]] = {"sse4a": {"simple_per_cycle": 4}}
+
 # The rules that match operators to kernels, for each kind of machine.
 SELECTORS: dict[type[Machine], Callable[..., Any]] = {
     Machine: selection.select,
@@ -42,4 +46,7 @@ SELECTORS: dict[type[Machine], Callable[..., Any]] = {
 def machine_for(target: Target) -> Machine | None:
     """The best machine whose features the target has, or None if every operator must take its canonical form."""
     present = target.features | {target.architecture}
-    return next((machine for machine in MACHINES if machine.features <= present), None)
+    machine = next((machine for machine in MACHINES if machine.features <= present), None)
+    for feature, fields in _TUNINGS.items():
+        machine = replace(machine, **fields) if machine and feature in present else machine
+    return machine

@@ -74,12 +74,6 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     shape = (data.shape[0], *window.positions, len(weights))
     channels = data.shape[3]
     is_depthwise = weights.shape[3] == 1 and channels > 1
-    if data.dtype.itemsize == 1 and winograd.suits(window, weights.shape[3]):
-        filters = prepare(weights, replace(winograd.NEEDS, sums_windows=True))
-        if filters and filters.dot.data_dtype == "int16":  # a byte dot product is as fast without it
-            transformed = winograd.WinogradConvolution(window, filters)
-            if transformed.strip.nbytes <= filters.machine.stack_bytes:
-                return transformed.apply(data)
     is_small = math.prod(shape[:3]) <= _FEW_PIXELS
     needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=weights.shape[3] == channels)
     filters = prepare(weights, Needs() if is_depthwise else needs)
@@ -92,6 +86,11 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
             return depthwise.apply(spread)
     candidates = [_tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
+    if data.dtype.itemsize == 1 and weights.shape[3] == channels:
+        for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
+            words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < kernel.cycles else None
+            if words and (transformed := winograd.WinogradConvolution(window, words, plan)).fits:
+                return transformed.apply(data)
     if kernel.strip.nbytes > filters.machine.stack_bytes:
         return None
     kernel.multiply_adds = math.prod(shape) * weights[0].size

@@ -79,6 +79,7 @@ class Needs:
     weights: int = 1  # the factor by which it may enlarge a weight, as Winograd's transform does
     sums: int = 1  # likewise for a sum
     compact: bool = False  # keep the weights in 8 bits, and widen them as they are loaded
+    takes_words: bool = False  # whether it enlarges the data past 8 bits
     pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
     sums_windows: bool = False  # whether it can make up for a `weight_offset`
 
@@ -99,7 +100,11 @@ def prepare_filters(
     offset = _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT else 0
     fits_bytes = _fits(rows - offset, "int8")
     byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
-    dot = byte_dot if byte_dot and fits_bytes and data_dtype in EIGHT_BIT else instructions.word_dot
+    dot = (
+        byte_dot
+        if byte_dot and fits_bytes and data_dtype in EIGHT_BIT and not needs.takes_words
+        else instructions.word_dot
+    )
     weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
     # The epilogue may scale a channel's weights by a gain, as long as the weights and the sums still fit their types.
     most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)

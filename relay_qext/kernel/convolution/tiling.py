@@ -18,6 +18,7 @@ _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 # Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
 _STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
+_NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _OVERFLOW_PENALTY = 0.02  # the slowdown each time a strip doubles beyond its share of the cache
 
 
@@ -31,7 +32,14 @@ class Tile:
     cycles: float  # for the whole layer
 
 
-def choose_tile(machine: Machine, dot: Dot, positions: tuple[int, int], channels: int, steps: int) -> Tile:
+def choose_tile(
+    machine: Machine,
+    dot: Dot,
+    positions: tuple[int, int],
+    channels: int,
+    steps: int,
+    epilogue_cycles: float = _EPILOGUE_CYCLES,
+) -> Tile:
     """`steps` is the number of dot instructions that make one sum."""
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
@@ -46,10 +54,17 @@ def choose_tile(machine: Machine, dot: Dot, positions: tuple[int, int], channels
                 pixels = count_tiles(rows * columns, dot.pixels) * dot.pixels
                 count = count_tiles(height, rows) * count_tiles(width, columns)
                 count *= count_tiles(channels, vectors * machine.lanes)
-                epilogue = count_tiles(pixels * vectors, 4) * 4 * _EPILOGUE_CYCLES  # four vectors narrow together
+                epilogue = count_tiles(pixels * vectors, 4) * 4 * epilogue_cycles  # four vectors narrow together
                 cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors) + epilogue + _TILE_CYCLES)
                 candidates.append(Tile(rows, columns, vectors, cycles))
     return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
+
+
+def with_streaming(machine: Machine, cycles: float, weight_bytes: int) -> float:
+    """The time of products that read these weights once. Only reads from the second-level cache hide behind them."""
+    if weight_bytes <= 2 * machine.second_level_cache_bytes:
+        return max(cycles, weight_bytes / _NEAR_BYTES_PER_CYCLE)
+    return cycles + weight_bytes / _FAR_BYTES_PER_CYCLE
 
 
 def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int) -> float:

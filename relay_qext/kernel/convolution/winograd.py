@@ -1,144 +1,169 @@
-"""3x3 convolution by Winograd's F(2x2, 3x3) in integers: 16 products for four outputs, in place of 36.
-
-    4 * outputs = A [(G g G') * (B d B')] A'
-
-G is doubled so that it holds integers, hence the 4. Every step is exact modulo 2^32, and the filters are prepared
-so that the transformed weights fit 16 bits and four times a sum fits 32.
-"""
+"""3x3 convolution by one of Winograd's forms. A block of patches is transformed, and multiplied at each point."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from relay_qext.codegen import Builder, Index, Pointer, Value
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
-from relay_qext.kernel.convolution.filters import Filters, Needs
+from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
-from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_strip, choose_tile
+from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_tile, with_streaming
+from relay_qext.kernel.convolution.winograd_forms import FORMS, Form
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
-from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors
+from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors, widest_vector
+from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
 
-NEEDS = Needs(weights=9, sums=4)  # a row of G sums to at most 3 in magnitude, and G is applied on both axes
-_G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]])
-_POINTS = 16
-_LEAST_CHANNELS, _LEAST_SIZE = 8, 4
+_LEAST_DEPTH = 8  # with less, the transforms' vectors are mostly empty
+_EPILOGUE_COST = 8  # in instructions, for a vector of outputs
+_STORING_CYCLES = 0.5  # for a vector of sums
+_SCRATCH_PENALTY = 1e-3  # for each patch of a block, so that of two equal plans the smaller wins
+_STAGING_CYCLES = 2  # for a vector of words
 
 
-def suits(window: Window, depth: int) -> bool:
-    """Below these sizes the transforms cost what the products save."""
+@dataclass(frozen=True)
+class Plan:
+    form: Form
+    rows: int  # of the output, in one strip
+    tile: Tile  # its columns are patches, which are numbered row by row within a strip
+    patches: int  # in a block, which meets the weights once
+    cycles: float  # for one image
+
+
+def plans(machine: Machine, window: Window, channels: int) -> list[Plan]:
+    """The fastest for each form that suits a layer without groups."""
+    depth, dot = window.data_shape[3], machine.instructions.word_dot
     is_plain = (window.size, window.strides, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    is_large = depth >= _LEAST_CHANNELS and min(window.positions) >= _LEAST_SIZE
-    return is_plain and is_large and depth == window.data_shape[3] and depth % 2 == 0
+    if not is_plain or depth % dot.depth or depth < _LEAST_DEPTH:
+        return []
+    height, width = window.positions
+    data_vectors = count_tiles(depth, widest_vector(depth, 2 * machine.lanes))
+    row_bytes = 2 * (width + 2) * depth
+
+    def blocks_of(form: Form, rows: int) -> Iterator[Plan]:
+        strips, patches = count_tiles(height, rows), count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
+        tile = choose_tile(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES)
+        vectors = count_tiles(channels, tile.vectors * machine.lanes) * tile.vectors
+        transforms = data_vectors * form.data_cost + vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
+        tile_cycles = form.points * tile.cycles / count_tiles(patches, tile.columns)
+        weight_bytes = 2 * form.points * depth * channels
+        staging = (rows + 2) * (width + 2) * data_vectors * _STAGING_CYCLES
+        for count in sorted({min(tile.columns * repeats, patches) for repeats in (1, 2, 4)}):
+            products = with_streaming(machine, count_tiles(count, tile.columns) * tile_cycles, weight_bytes)
+            block = products + count * transforms / machine.simple_per_cycle
+            yield Plan(form, rows, tile, count, strips * (count_tiles(patches, count) * block + staging))
+
+    def fastest(form: Form) -> Plan:
+        most = max(min(machine.second_level_cache_bytes // 2 // row_bytes - 2, height), form.outputs)
+        heights = {min(rows, height) for rows in range(form.outputs, most + form.outputs, form.outputs)}
+        candidates = (plan for rows in sorted(heights) for plan in blocks_of(form, rows))
+        return min(candidates, key=lambda plan: plan.cycles * (1 + _SCRATCH_PENALTY * plan.patches))
+
+    return [fastest(form) for form in FORMS if min(height, width) >= form.outputs]
 
 
 class WinogradConvolution(FusibleKernel):
-    """A patch is 2x2 outputs. A block of patches is transformed, and then multiplied at each of the 16 points."""
+    """The last strip, block, and patch of each axis are moved back to overlap their neighbours."""
 
-    kind = "Winograd convolution"
-
-    def __init__(self, window: Window, filters: Filters) -> None:
-        instructions = filters.instructions
-        height, width = window.positions
+    def __init__(self, window: Window, filters: Filters, plan: Plan) -> None:
+        instructions, form = filters.instructions, plan.form
+        self.kind = f"Winograd {form.outputs}x{form.outputs} convolution"
         self.window, self.filters, self.depth = window, filters, window.data_shape[3]
+        self.form, self.tile, self.patches = form, plan.tile, plan.patches
         self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
         self.pitch = len(filters.weights)
-        self.shape = (window.data_shape[0], height, width, self.pitch)
+        self.shape = (window.data_shape[0], *window.positions, self.pitch)
         self.multiply_adds = math.prod(self.shape) * 9 * self.depth
         self.sum_steps = self.depth // filters.dot.depth
-        self.block = choose_tile(filters.machine, filters.dot, (height // 2, width // 2), self.pitch, self.sum_steps)
-        self.panel = self.block.vectors * instructions.lanes
-        self.channels = tile_members(self.pitch, self.panel)
-        tile = Tile(2 * self.block.rows, 2 * self.block.columns, self.block.vectors, _POINTS * self.block.cycles)
-        self.parallel = ISSUED_PER_CYCLE * tile.cycles * self.shape[0] > filters.machine.parallel_instructions
-        row_bytes = 2 * (width + 2) * self.depth  # padded, in int16
-        rows = choose_strip(filters.machine, window, tile, row_bytes, weight_bytes=0, parallel=self.parallel)
-        self.strip = Strip(window, rows, "int16", filters.padding_value, 4 * instructions.lanes, reads_past_runs=False)
+        self.panel = self.tile.vectors * instructions.lanes
+        # A panel that is wider than the layer has its last vector moved back.
+        within = tile_members(min(self.panel, self.pitch), instructions.lanes).ravel()
+        self.channels = tile_members(self.pitch, self.panel)[:, within]
+        self.parallel = ISSUED_PER_CYCLE * plan.cycles * self.shape[0] > filters.machine.parallel_instructions
+        self.strip = Strip(window, plan.rows, "int16", filters.padding_value, 4 * instructions.lanes, False)
+        self.points = form.transform_weights(filters.weights)
+
+    @property
+    def fits(self) -> bool:
+        scratch = self.strip.nbytes + self.form.points * self.patches * (2 * self.depth + 4 * self.panel)
+        return bool(np.abs(self.points).max() < 2**15) and scratch <= self.filters.machine.stack_bytes
 
     def apply(self, data: Array) -> Array:
-        points = np.einsum("ai,oijc,bj->oabc", _G, self.filters.weights, _G).astype(np.int16)
-        packed = points.reshape(self.shape[3], _POINTS * self.sum_steps, -1)[self.channels].transpose(0, 2, 1, 3)
-        return self(data, packed, self.filters.table(self.channels))
+        steps = self.points.astype(np.int16).reshape(self.shape[3], self.form.points * self.sum_steps, -1)
+        return self(data, steps[self.channels].transpose(0, 2, 1, 3), self.filters.table(self.channels))
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         data, weights, table = operands[:3]
         batch, height, width, channels = self.shape
-        rows = self.strip.rows
-        patches = self.block.rows * self.block.columns
+        form, rows, count, lanes = self.form, self.strip.rows, self.patches, self.filters.instructions.lanes
+        across = count_tiles(width, form.outputs)
+
+        def corner(patch: Index) -> tuple[Index, Index]:
+            row, column = divmod(patch, across)
+            return tile_start(builder, row, rows, form.outputs), tile_start(builder, column, width, form.outputs)
+
         with builder.loop(batch * count_tiles(height, rows), self.parallel) as strip:
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
             staged = self.strip.stage(builder, data, image, first_row)
-            points = builder.stack("int16", _POINTS * patches * self.depth)
-            sums = builder.stack("int32", _POINTS * patches * self.panel)
-            with (
-                tiles(builder, rows, 2 * self.block.rows) as (_, y),
-                tiles(builder, width, 2 * self.block.columns) as (_, x),
-            ):
-                self._transform_data(builder, staged + y * self.strip.pitch + x * self.depth, points)
+            points = builder.stack("int16", form.points * count * self.depth)
+            sums = builder.stack("int32", form.points * count * self.panel)
+            with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, first):
+                with builder.loop(count) as patch:
+                    y, x = corner(first + patch)
+                    self._transform_data(
+                        builder, staged + y * self.strip.pitch + x * self.depth, points + patch * self.depth
+                    )
                 with tiles(builder, channels, self.panel) as (panel, channel):
-                    self._multiply(builder, points, weights + panel * (_POINTS * self.depth * self.panel), sums)
-                    first = ((image * height + first_row + y) * width + x) * self.pitch + channel
-                    entries = table + panel * (self.block.vectors * self.epilogue.entry_bytes)
-                    self._transform_sums(builder, sums, entries, self.output(operands, results[0]), first)
+                    self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
+                    with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
+                        y, x = corner(first + patch)
+                        self._transform_sums(
+                            builder,
+                            sums + (patch * self.tile.vectors + vector) * (form.points * lanes),
+                            table + (panel * self.tile.vectors + vector) * self.epilogue.entry_bytes,
+                            self.output(operands, results[0]),
+                            ((image * height + first_row + y) * width + x) * self.pitch
+                            + channel
+                            + tile_start(builder, vector, min(self.panel, channels), lanes),
+                        )
 
-    def _transform_data(self, builder: Builder, corner: Pointer, points: Pointer) -> None:
-        """B d B' for each patch of a block, stored as [patch, point, channel]."""
-        pitch, depth = self.strip.pitch, self.depth
-        with builder.loop(self.block.rows) as row, builder.loop(self.block.columns) as column:
-            patch = corner + row * (2 * pitch) + column * (2 * depth)
-            target = points + (row * self.block.columns + column) * (_POINTS * depth)
-            for offset, lanes in vectors(builder, depth, 2 * self.filters.instructions.lanes):
-                square = [
-                    [builder.bind((patch + y * pitch + x * depth + offset).load(lanes)) for x in range(4)]
-                    for y in range(4)
-                ]
-                transformed = _on_both_axes(builder, lambda a, b, c, d: (a - c, b + c, c - b, b - d), square)
-                for point, value in enumerate(transformed):
-                    (target + point * depth + offset).store(value)
+    def _transform_data(self, builder: Builder, patch: Pointer, target: Pointer) -> None:
+        """B d B', into [point, patch, channel]."""
+        side, pitch, depth = range(self.form.side), self.strip.pitch, self.depth
+        for offset, lanes in vectors(builder, depth, 2 * self.filters.instructions.lanes):
+            square = [[(patch + y * pitch + x * depth + offset).load(lanes) for x in side] for y in side]
+            for point, value in enumerate(self.form.transform_data(builder, square)):
+                (target + point * self.patches * depth + offset).store(value)
 
     def _multiply(self, builder: Builder, points: Pointer, weights: Pointer, sums: Pointer) -> None:
-        """One matrix product for each point, stored as [patch, point, channel of the panel]."""
-        filters, patches = self.filters, range(self.block.rows * self.block.columns)
+        """One matrix product for each point, into [patch, vector, point]."""
+        filters, count = self.filters, self.patches
         lanes, depth = filters.instructions.lanes, filters.dot.depth
-        with builder.loop(_POINTS) as point:
-            zeros = [Value.constant(0, "int32", lanes)] * self.block.vectors
-            totals = Accumulators(builder, filters, len(patches), zeros, self.sum_steps)
+        columns = self.tile.columns
+        with builder.loop(self.form.points) as point, tiles(builder, count, columns) as (_, first):
+            zeros = [Value.constant(0, "int32", lanes)] * self.tile.vectors
+            totals = Accumulators(builder, filters, columns, zeros, self.sum_steps)
             with builder.loop(self.sum_steps // totals.unroll) as turn:
                 step = turn * totals.unroll
-                sources = [points + (point + patch * _POINTS) * self.depth + step * depth for patch in patches]
-                totals.advance(sources, weights + (point * self.sum_steps + step) * (self.panel * depth))
-            for patch, row in zip(patches, totals.results(), strict=True):
-                for vector, total in enumerate(row):
-                    (sums + (point + patch * _POINTS) * self.panel + vector * lanes).store(total)
-
-    def _transform_sums(self, builder: Builder, sums: Pointer, table: Pointer, output: Output, first: Index) -> None:
-        """A [sums] A' for each patch of a block, divided by 4 and sent through the epilogue."""
-        lanes, width, channels = self.filters.instructions.lanes, self.shape[2], self.shape[3]
-        with builder.loop(self.block.rows) as row, builder.loop(self.block.columns) as column:
-            for vector in range(self.block.vectors):
-                patch = sums + (row * self.block.columns + column) * (_POINTS * self.panel) + vector * lanes
-                square = [
-                    [builder.bind((patch + (4 * y + x) * self.panel).load(lanes)) for x in range(4)] for y in range(4)
+                sources = [
+                    points + (point * count + first + patch) * self.depth + step * depth for patch in range(columns)
                 ]
-                outputs = _on_both_axes(builder, lambda a, b, c, d: (a + b + c, b - c - d), square)
-                entry = table + vector * self.epilogue.entry_bytes
-                corner = first + (row * width + column) * (2 * self.pitch)
-                offsets = [corner + (y * width + x) * self.pitch + vector * lanes for y, x in np.ndindex(2, 2)]
-                count = min(lanes, channels - vector * lanes)
-                cells = zip(outputs, offsets, strict=True)
-                output.store(
-                    builder, [Cell((total >> 2) + self.epilogue.start(entry), entry, at, count) for total, at in cells]
-                )
+                totals.advance(sources, weights + (point * self.sum_steps + step) * (self.panel * depth))
+            for number, total in enumerate(total for row in totals.results() for total in row):
+                (sums + ((first * self.tile.vectors + number) * self.form.points + point) * lanes).store(total)
 
-
-def _on_both_axes(
-    builder: Builder, transform: Callable[..., Sequence[Value]], square: Sequence[Sequence[Value]]
-) -> list[Value]:
-    """Transform the rows and then the columns. The result is flat, row by row."""
-    for _ in range(2):
-        square = list(zip(*([builder.bind(value) for value in transform(*row)] for row in square), strict=True))
-    return [value for row in square for value in row]
+    def _transform_sums(self, builder: Builder, sums: Pointer, entry: Pointer, output: Output, first: Index) -> None:
+        """A [sums] A' for one vector of a patch, sent through the epilogue."""
+        form, lanes, width = self.form, self.filters.instructions.lanes, self.shape[2]
+        side = range(form.side)
+        square = [[(sums + (y * form.side + x) * lanes).load(lanes) for x in side] for y in side]
+        offsets = [first + (y * width + x) * self.pitch for y, x in np.ndindex(form.outputs, form.outputs)]
+        cells = zip(form.transform_sums(builder, square), offsets, strict=True)
+        count = min(lanes, self.shape[3])
+        output.store(builder, [Cell(total + self.epilogue.start(entry), entry, at, count) for total, at in cells])

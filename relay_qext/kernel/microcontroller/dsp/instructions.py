@@ -23,7 +23,5 @@ class Halves:
         """`total` plus the products of the lower halves and of the upper halves. It wraps round. SMLAD."""
         if self.is_native:
             return intrinsic("arm.smlad", "int32", 1, left, right, total)
-        products = builder.bind(
-            (left.view("int16").astype("int32") * right.view("int16").astype("int32")).view("uint32")
-        )
-        return (total.view("uint32") + products.pick([0]) + products.pick([1])).view("int32")
+        products = builder.bind(left.view("int16").astype("int32") * right.view("int16").astype("int32"))
+        return total.wrapping("Add", products.pick([0])).wrapping("Add", products.pick([1]))

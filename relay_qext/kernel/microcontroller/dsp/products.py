@@ -89,6 +89,6 @@ class PairedProducts(Products):
     def end(self, builder: Builder, sums: Sequence[Value], starts: Sequence[Value]) -> list[Value]:
         totals = list(sums)
         for odd in range(1, len(sums), 2) if self.mixes_channels else ():
-            difference = (sums[odd].view("uint32") - sums[odd - 1].view("uint32")).view("int32")
+            difference = sums[odd].wrapping("Sub", sums[odd - 1])
             totals[odd] = builder.bind(starts[odd] + (difference >> 8))
         return totals

@@ -1,0 +1,58 @@
+"""Each of Winograd's forms, whether or not the cost model would choose it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution.winograd_forms import FORMS
+from tests.support.cases.conv import conv
+from tests.support.exactness import (
+    EVERY_SET_NAME,
+    SET_NAMES,
+    assert_runs_like_interpreter,
+    compile_for_set,
+    kernel_names,
+    seeded_feeds,
+)
+from tests.support.guard_pages import guarded
+from tests.support.model_builder import serialize
+from tests.support.real_models import EXHAUSTIVE
+
+
+@pytest.fixture(params=[form.outputs for form in FORMS])
+def outputs(request, monkeypatch):
+    plans = winograd.plans
+
+    def forced(*layer):
+        return [replace(plan, cycles=0) for plan in plans(*layer) if plan.form.outputs == request.param]
+
+    monkeypatch.setattr(winograd, "plans", forced)
+    return request.param
+
+
+@pytest.mark.parametrize("instruction_set", EVERY_SET_NAME if EXHAUSTIVE else SET_NAMES[::2])
+@pytest.mark.parametrize(
+    ("dtype", "size", "depth", "filters", "padding"),
+    [("int8", (13, 10), 34, 70, "SAME"), ("uint8", (6, 23), 8, 5, "VALID"), ("int8", (4, 5), 18, 24, "SAME")],
+)
+def test_ragged_shapes(outputs, dtype, size, depth, filters, padding, instruction_set):
+    content = serialize(conv(np.random.default_rng(depth), dtype, depth, filters, padding=padding, size=size))
+    model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)
+    assert f"Winograd {outputs}x{outputs}" in kernel_names(model)[0]
+    assert_runs_like_interpreter(model.run, content)
+
+
+@pytest.mark.parametrize("depth", [112, 128])
+def test_the_largest_sums(outputs, depth):
+    """Every product has one sign. Past a depth of 114, 64 times a sum would not fit, and the larger form declines."""
+    layer = conv(np.random.default_rng(0), "int8", depth, 16, size=(8, 8), batch=1)
+    weights = layer.inputs[1]
+    weights.data = np.broadcast_to(np.resize([127, -127], 16)[:, None, None, None], weights.shape)
+    layer.output.scale *= 100
+    content = serialize(layer)
+    model = compile_for_set(content, SET_NAMES[0])
+    assert ("Winograd" in kernel_names(model)[0]) == (outputs == 2 or depth < 114)
+    extremes = [[np.full((1, 8, 8, depth), value, "int8")] for value in (-128, 127)]
+    assert_runs_like_interpreter(model.run, content, [*extremes, *seeded_feeds(content, 1)])
