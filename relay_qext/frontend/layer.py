@@ -31,6 +31,7 @@ class Context(Protocol):
     check_numbers: Iterator[int]
     unsupported: dict[OperatorRecord, str]
     runtime_faults: dict[OperatorRecord, str]
+    producers: dict[TensorRecord, "Layer"]
 
     def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]: ...
 
@@ -83,6 +84,10 @@ class Layer:
         if record is None:
             raise ModelError(f"input {index} is missing")
         return record
+
+    def producer(self, index: int) -> "Layer | None":
+        """The layer whose output an input is, if there is one."""
+        return self.context.producers.get(self.tensor(index))
 
     def constant(self, index: int, what: str) -> NDArray[Any]:
         """An input that must be known at compile time."""

@@ -43,6 +43,7 @@ class Conversion:
         self.unsupported: dict[OperatorRecord, str] = {}  # each with its reason, which may be empty
         self._main: tuple[SubgraphRecord, Sequence[Array]] | None = None  # the outermost subgraph, and its inputs
         self.runtime_faults: dict[OperatorRecord, str] = {}  # see `Layer.note_runtime_fault`
+        self.producers: dict[TensorRecord, Layer] = {}
         self._remaining_operators = MAX_CONVERTED_OPERATORS
         self._computed_bytes = 0  # the total size of the constants computed at compile time
 
@@ -77,6 +78,7 @@ class Conversion:
                     if tensor.is_variable:
                         self.state.variable(tensor)  # declares it, if nothing has read it yet
                         self.state.values[tensor] = result
+            self.producers.update(dict.fromkeys(operator.outputs, layer))
             self.state.finish_layer()
             check_limit("the model", self._computed_bytes, "bytes of computed constants", MAX_CONSTANT_BYTES)
         return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}

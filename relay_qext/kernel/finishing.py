@@ -121,8 +121,10 @@ class FusibleKernel(Kernel):
         fused.steps, fused.dtype = (*self.steps, step), dtype
         return fused
 
-    def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8]:
-        """The table with a bias added. Only for float sums, whose table holds nothing but their initial values."""
+    def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8] | None:
+        """The table with a bias added, or None. Only for float sums, whose table holds just their initial values."""
+        if self.filters.dot.in_order:
+            return None
         starts: NDArray[np.float32] = table.view(np.float32) + bias[self.channels].reshape(len(table), -1)
         return starts.view(np.uint8)
 

@@ -65,6 +65,13 @@ def load_partly(builder: Builder, source: Pointer, count: int, lanes: int) -> Va
     return builder.bind(loaded).pick(np.arange(lanes) % count)
 
 
+def in_every_lane(elements: Value, lanes: int) -> Value:
+    """A data operand for a dot instruction, from one element or 32 bits of them."""
+    if elements.lanes == 1:
+        return elements.broadcast(lanes)
+    return elements.view("int32").broadcast(lanes).view(elements.dtype)
+
+
 def fold_lanes(builder: Builder, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
     """Combine a vector's halves until one lane is left."""
     while half := vector.lanes // 2:

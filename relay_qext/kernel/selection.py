@@ -25,6 +25,7 @@ from relay_qext.graph import (
 from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convolve, has_constant_weights
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
+from relay_qext.kernel.dynamic.choice import multiply_floats, multiply_quantized
 from relay_qext.kernel.elementwise.addition import sum_formula
 from relay_qext.kernel.elementwise.multiplication import Product
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
@@ -36,14 +37,18 @@ from relay_qext.kernel.reduction.rows import OrderedRowSum
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul
+from relay_qext.op.blockwise import BlockwiseDense, WeightOnlyDense
 from relay_qext.op.convolution import Conv2D
+from relay_qext.op.dynamic import ScaledDense
 from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
 from relay_qext.op.update import UpdateSlice
+from relay_qext.quant.dynamic import QuantizedRows
 from relay_qext.quant.fixed_point import limits
+from relay_qext.quant.packing import centre_blocks
 
 
 @singledispatch
@@ -96,6 +101,26 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine
     if kernel.strip.nbytes > machine.stack_bytes:
         return None
     return kernel.apply(data).reshape(*left.shape[:-1], columns)
+
+
+@select.register
+def _scaled_dense(layer: ScaledDense, operands: Sequence[Array], machine: Machine) -> Array:
+    return multiply_quantized(machine, QuantizedRows(*operands[:3]), *operands[3:])
+
+
+@select.register
+def _blockwise_dense(layer: BlockwiseDense, operands: Sequence[Array], machine: Machine) -> Array:
+    """A float result needs no float64. Whole zero points go into the weights, if those stay within 8 bits."""
+    data, weight, scales, zeros = operands
+    if layer.input or not has_constant_weights(operands) or (centred := centre_blocks(weight, zeros)) is None:
+        return None
+    result = multiply_quantized(machine, layer.rows(data), centred, scales)
+    return None if result is None else result.astype(np.float64)
+
+
+@select.register
+def _weight_only_dense(layer: WeightOnlyDense, operands: Sequence[Array], machine: Machine) -> Array:
+    return None if layer.in_order else multiply_floats(machine, *operands)
 
 
 @select.register

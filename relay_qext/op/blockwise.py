@@ -2,7 +2,7 @@
 
     x . w = sum over the blocks b of  scale[b] * (x[b] . w[b])
 
-The data is int8, or becomes int8 as the model runs, so each block's product is an exact integer.
+Except in a weight-only layer, the data is or becomes int8, so each block's product is an exact integer.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 
 from relay_qext.graph import Array, MatrixProduct, TensorType, multiply_rows
 from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.dynamic import ScaledDense
 from relay_qext.op.matrix import batch_matmul, product_shape
 from relay_qext.op.operator import Operator
 from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows, quantize_rows, quantize_rows_with_offset
@@ -32,6 +33,11 @@ class Blockwise(Operator):
         )
         return product_shape(data, weight)
 
+    def float_result(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
+        check_dtype(data.dtype, ("float32",), "data")
+        check_dtype(weight.dtype, ("int8",), "the weight")
+        return TensorType(self.checked_shape(data, weight, scales), "float32")
+
 
 @dataclass(frozen=True)
 class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
@@ -40,13 +46,22 @@ class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
     quantizer: str = "ASYMMETRIC"  # a key of ROW_QUANTIZERS
 
     def result_type(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
-        check_dtype(data.dtype, ("float32",), "data")
-        check_dtype(weight.dtype, ("int8",), "the weight")
-        return TensorType(self.checked_shape(data, weight, scales), "float32")
+        return self.float_result(data, weight, scales)
 
     def canonicalize(self, data: Array, weight: Array, scales: Array) -> Array:
-        rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
-        values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
+        return self.multiply(ROW_QUANTIZERS[self.quantizer](data, (-1,)), weight, scales)
+
+    def multiply(self, rows: QuantizedRows, weight: Array, scales: Array) -> Array:
+        """The layer's result from its quantized data."""
+        return ScaledBlockwiseDense()(rows.values, rows.scales, rows.zero_points, weight, scales)
+
+
+@dataclass(frozen=True)
+class ScaledBlockwiseDense(ScaledDense, name="scaled_blockwise_dense"):
+    """As its base, with scales of shape [units, blocks]."""
+
+    def canonicalize(self, values: Array, row_scales: Array, zeros: Array, weight: Array, scales: Array) -> Array:
+        values, weight = (_by_block(operand, scales.shape[1]) for operand in (values, weight))
 
         def scaled_sum(sums: Array) -> Array:
             """From [blocks, rows, units] to [rows, units]."""
@@ -55,7 +70,21 @@ class DynamicBlockwiseDense(Blockwise, name="dynamic_blockwise_dense"):
 
         products = scaled_sum(batch_matmul(values, weight, 0, 0, 1, 1))
         weight_sums = scaled_sum(np.expand_dims(np.sum(weight, -1, np.int32), 1))
-        return (products - rows.zero_points.astype(np.float32) * weight_sums) * rows.scales
+        return (products - zeros.astype(np.float32) * weight_sums) * row_scales
+
+
+@dataclass(frozen=True)
+class WeightOnlyDense(Blockwise, name="weight_only_dense"):
+    """The float32 product with the dequantized weight. The data is not quantized."""
+
+    in_order: bool = False  # as in `MatrixProduct`
+
+    def result_type(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
+        return self.float_result(data, weight, scales)
+
+    def canonicalize(self, data: Array, weight: Array, scales: Array) -> Array:
+        real = weight.astype(np.float32).reshape(*scales.shape, -1) * scales[..., None]
+        return MatrixProduct(self.in_order)(data, real.reshape(weight.shape))
 
 
 @dataclass(frozen=True)
@@ -75,7 +104,7 @@ class BlockwiseDense(Blockwise, name="blockwise_dense"):
         return TensorType(self.checked_shape(data, weight, scales), "float64")
 
     def canonicalize(self, data: Array, weight: Array, scales: Array, zeros: Array) -> Array:
-        rows = self._rows(data)
+        rows = self.rows(data)
         values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
         if weight.dtype == "int8":
             products = batch_matmul(values, weight, 0, 0, 1, 1)
@@ -87,7 +116,7 @@ class BlockwiseDense(Blockwise, name="blockwise_dense"):
         terms = (centred.astype(np.float64) - zeros * value_sums.astype(np.float64)) * scales
         return np.sum(terms, 0) * rows.scales.astype(np.float64)
 
-    def _rows(self, data: Array) -> QuantizedRows:
+    def rows(self, data: Array) -> QuantizedRows:
         if self.input:
             return QuantizedRows(
                 data, np.array(self.input.scale, np.float32), np.array(self.input.zero_point, np.int32)

@@ -10,13 +10,17 @@ from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.convolution import conv2d
 from relay_qext.op.matrix import batch_matmul, dense, product_shape
 from relay_qext.op.operator import Operator
-from relay_qext.quant.dynamic import ROW_QUANTIZERS
+from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows
 
 
 @dataclass(frozen=True)
 class DynamicRange(Operator):
     scales: tuple[float, ...]  # of the weight: one, or one for each output channel
     quantizer: str  # of the data: a key of ROW_QUANTIZERS
+
+    @property
+    def weight_scales(self) -> Array:
+        return np.array(self.scales, np.float32)
 
     def checked_result(self, shape: tuple[int, ...], data: TensorType, weight: TensorType) -> TensorType:
         check_dtype(data.dtype, ("float32",), "data")
@@ -36,8 +40,27 @@ class DynamicDense(DynamicRange, name="dynamic_dense"):
         return self.checked_result(product_shape(data, weight), data, weight)
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
-        rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
-        return rows.to_real(dense(rows.values, weight, 0, 0, 1, 1), np.sum(weight, -1, np.int32), self.scales)
+        return self.multiply(ROW_QUANTIZERS[self.quantizer](data, (-1,)), weight)
+
+    def multiply(self, rows: QuantizedRows, weight: Array) -> Array:
+        """The layer's result from its quantized data."""
+        return ScaledDense()(rows.values, rows.scales, rows.zero_points, weight, self.weight_scales)
+
+
+@dataclass(frozen=True)
+class ScaledDense(Operator, name="scaled_dense"):
+    """What is left of a dynamic-range dense layer once its data is quantized. It takes the parts of `QuantizedRows`."""
+
+    def result_type(
+        self, values: TensorType, row_scales: TensorType, zeros: TensorType, weight: TensorType, scales: TensorType
+    ) -> TensorType:
+        check_dtype(values.dtype, ("int8",), "data")
+        check_dtype(weight.dtype, ("int8",), "the weight")
+        return TensorType(product_shape(values, weight), "float32")
+
+    def canonicalize(self, values: Array, row_scales: Array, zeros: Array, weight: Array, scales: Array) -> Array:
+        sums = dense(values, weight, 0, 0, 1, 1)
+        return QuantizedRows(values, row_scales, zeros).to_real(sums, np.sum(weight, -1, np.int32), scales)
 
 
 @dataclass(frozen=True)
@@ -50,7 +73,7 @@ class DynamicBatchMatMul(DynamicRange, name="dynamic_batch_matmul"):
     def canonicalize(self, data: Array, weight: Array) -> Array:
         rows = ROW_QUANTIZERS[self.quantizer](data, (-1,))
         sums = batch_matmul(rows.values, weight, 0, 0, 1, 1)
-        return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.scales)
+        return rows.to_real(sums, np.expand_dims(np.sum(weight, -1, np.int32), -2), self.weight_scales)
 
 
 @dataclass(frozen=True)
@@ -83,9 +106,8 @@ class DynamicConv2D(DynamicRange, name="dynamic_conv2d"):
         sums = conv2d(values, weight, 0, 0, 1, 1, groups=groups, data_layout="NHWC", kernel_layout="OHWI", **window)
         weight_sums = np.sum(weight, (1, 2, 3), np.int32)
         if self.scales_in_turn:
-            scales = np.array(self.scales, np.float32)
-            return images.centre(sums, weight_sums).astype(np.float32) * scales * images.scales
-        return images.to_real(sums, weight_sums, self.scales)
+            return images.centre(sums, weight_sums).astype(np.float32) * self.weight_scales * images.scales
+        return images.to_real(sums, weight_sums, self.weight_scales)
 
     def _pad_widths(self) -> list[Pair]:
         return [(0, 0), *self.padding, (0, 0)]

@@ -30,7 +30,7 @@ class QuantizedRows:
 
     def to_real(self, sums: Array, weight_sums: Array, weight_scales: Array) -> Array:
         """The float32 product that those sums stand for. The two scales are multiplied first."""
-        return self.centre(sums, weight_sums).astype(np.float32) * (self.scales * np.asarray(weight_scales, np.float32))
+        return self.centre(sums, weight_sums).astype(np.float32) * (self.scales * weight_scales)
 
 
 def quantize_rows(data: Array, asymmetric: bool, axes: tuple[int, ...] = (-1,)) -> QuantizedRows:

@@ -10,59 +10,9 @@ from relay_qext.frontend.converter import convert_file
 from relay_qext.frontend.reader import read_model
 from tests.support.cases.conv import conv
 from tests.support.exactness import assert_three_ways, seeded_feeds
-from tests.support.model_builder import Graph, Op, Tensor, build_model, pack
+from tests.support.model_builder import Op, Tensor, build_model, pack
 from tests.support.oracle import run_reference
-
-UNITS, DEPTH = 8, 256
-BITS = {"int2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8, "int16": 16}
-
-
-def weighted(layer, dtype, block=None, zero_points=None, scale_type="float16"):
-    """The file of `layer(weight)`. `block` is a size, a shape, or None for a scale for each row."""
-    rng = np.random.default_rng(0)
-    weight = Tensor("uint8", (UNITS, DEPTH), data=rng.integers(0, 256, UNITS * DEPTH * BITS[dtype] // 8), name="w")
-    shape = block if isinstance(block, tuple) else (1, block or DEPTH)
-    grid = (UNITS // shape[0], DEPTH // shape[1])
-    scales = Tensor(scale_type, grid, data=rng.uniform(0.1, 0.3, grid) / 2 ** BITS[dtype])
-    zeros = Tensor(zero_points or "int8", grid, data=rng.integers(0, 3, grid))
-    op = layer(weight)
-    model = build_model(Graph([op], outputs=[op.output, scales, zeros]))
-    graph = model.subgraphs[0]
-    scale_index, zero_index = graph.outputs[1:]
-    del graph.outputs[1:]
-    table = next(tensor for tensor in graph.tensors if tensor.name == "w")
-    table.type = getattr(schema.TensorType, dtype.upper())
-    if block is None:
-        table.quantization = schema.QuantizationParametersT(scale=scales.data.ravel().tolist(), zeroPoint=[0] * UNITS)
-    else:
-        size_and_shape = (0, list(block)) if isinstance(block, tuple) else (block, None)
-        details = schema.BlockwiseQuantizationT(scale_index, zero_index if zero_points else -1, *size_and_shape)
-        kind = schema.QuantizationDetails.BlockwiseQuantization
-        table.quantization = schema.QuantizationParametersT(detailsType=kind, details=details)
-    return pack(model)
-
-
-def dense(dtype="float32", asymmetric=False, activation="NONE", has_bias=True):
-    def layer(weight):
-        options = {"asymmetric_quantize_inputs": asymmetric, "fused_activation_function": activation}
-        if dtype == "int8":
-            bias = Tensor("int32", (UNITS,), 0.001, data=np.arange(UNITS) * 100 - 300)
-            data, output = Tensor(dtype, (40, DEPTH), 0.02, 3), Tensor(dtype, (40, UNITS), 0.03, -5)
-        else:
-            bias = Tensor(dtype, (UNITS,), data=np.linspace(-1, 1, UNITS))
-            data, output = Tensor(dtype, (40, DEPTH)), Tensor(dtype, (40, UNITS))
-        return Op("FULLY_CONNECTED", [data, weight, bias if has_bias else None], output, options)
-
-    return layer
-
-
-def lookup(dtype="float32"):
-    return lambda weight: Op("EMBEDDING_LOOKUP", [Tensor("int32", (5,)), weight], Tensor(dtype, (5, DEPTH)))
-
-
-def dequantize(weight):
-    return Op("DEQUANTIZE", [weight], Tensor("float32", weight.shape))
-
+from tests.support.packed_weights import BITS, DEPTH, UNITS, dense, dequantize, lookup, weighted
 
 CASES = {
     **{f"dense_{dtype}": (dense(), dtype, (2, 16), "int32") for dtype in BITS},

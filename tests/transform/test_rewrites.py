@@ -12,6 +12,7 @@ from relay_qext.graph import Convolution, Graph, TensorType
 from relay_qext.graph.parser import parse_graph
 from relay_qext.graph.printer import print_graph
 from relay_qext.host.writer import write_module
+from relay_qext.op.dynamic import DynamicDense
 from relay_qext.op.recurrent.basic_lstm import BasicLstmCell
 from relay_qext.op.recurrent.float_cells import FloatRnn
 from relay_qext.op.update import UpdateSlice
@@ -133,6 +134,15 @@ CASES = {
         "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
     ),
     "FuseAttention": (printed(self_attention, (2, 20, 16), "float32"), [], r"t0 = kernel\('attention .*\n +return"),
+    "ShareQuantization": (
+        printed(
+            lambda x: [DynamicDense((0.5,), "SYMMETRIC")(x.reshape(2, 8), weights(n, 8)) for n in (3, 4)],
+            (16,),
+            "float32",
+        ),
+        [],
+        r"(?s)ScaledDense\(\)\((t\d+),.*ScaledDense\(\)\(\1,",
+    ),
     "FuseRows": (CENTRED_ROWS, [], r"kernel\('row passes .*\n +return"),
     "TileTransposes": (TRANSPOSE, [], r"kernel\('transposition avx512-vnni'\)"),
     "DeferGateRescaling": (printed(two_gates, (1, 8)), [], r"Dense\(.*# int32\[1, 128\]"),

@@ -6,11 +6,12 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.converters.weights import bias_of, row_quantizer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import BlockQuantization
-from relay_qext.graph import Array, take
-from relay_qext.op.arguments import check_dtype, require
+from relay_qext.graph import Array, is_constant
+from relay_qext.op.arguments import EIGHT_BIT, check_dtype, require
 from relay_qext.op.blockwise import BlockwiseDense, DynamicBlockwiseDense
 from relay_qext.quant.fixed_point import round_ties_away
 from relay_qext.quant.output_stage import OutputStage, clamp_real
+from relay_qext.quant.packing import centre_blocks, take_packed
 from relay_qext.quant.parameters import Quantization
 
 
@@ -19,7 +20,7 @@ def dequantize_blocks(values: Array, blocks: BlockQuantization, rows: Array = No
     check_dtype(values.dtype.name, ("int8", "uint8", "int16"), "a blockwise tensor")
     scales, zero_points = _by_row(blocks)
     if rows is not None:
-        values, scales, zero_points = (take(array, rows) for array in (values, scales, zero_points))
+        values, scales, zero_points = (take_packed(array, rows) for array in (values, scales, zero_points))
     # Split each later axis into the block and the position in it, along which the parameters broadcast.
     split, per_block = [values.shape[0]], [values.shape[0]]
     for count, extent in zip(scales.shape[1:], blocks.block_shape[1:], strict=True):
@@ -60,6 +61,28 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
     require(0 < output.scale < np.inf, f"the output's scale must be positive and finite, got {output.scale}")
     steps = (BlockwiseDense(source, False)(rows, weight, scales, zero_points) + bias) / output.scale
     return OutputStage.of("int8", output, layer.activation)(round_ties_away(np.clip(steps, -256, 256), "int32"))
+
+
+def stored_weight(layer: Layer) -> tuple[Array, Array] | None:
+    """For a float matrix that DEQUANTIZE makes of a constant: int8 values, and their scales as [rows, blocks].
+
+    None for any other second input, and if the values less their zero points leave int8.
+    """
+    source = layer.producer(1)
+    if source is None or source.record.builtin != "DEQUANTIZE" or not is_constant(layer.inputs[1]):
+        return None
+    values, stored = source.inputs[0], source.tensor(0)
+    if not is_constant(values) or values.ndim != 2 or values.dtype not in EIGHT_BIT or not values.size:
+        return None
+    if stored.blocks:
+        scales, zero_points = _by_row(stored.blocks)
+    elif stored.quantization and not (stored.quantization.per_channel and stored.quantization.axis):
+        per_row = (np.array(numbers, np.float32).reshape(-1, 1) for numbers in source.quantized(0))
+        scales, zero_points = (np.broadcast_to(column, (len(values), 1)) for column in per_row)
+    else:
+        return None
+    centred = centre_blocks(values, zero_points)
+    return None if centred is None else (centred, scales)
 
 
 def _nearest_bfloat16(values: Array) -> Array:

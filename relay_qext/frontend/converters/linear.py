@@ -6,7 +6,7 @@ import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
-from relay_qext.frontend.converters.blockwise import blockwise_dense, dequantize_blocks
+from relay_qext.frontend.converters.blockwise import blockwise_dense, dequantize_blocks, stored_weight
 from relay_qext.frontend.converters.checks import checked_indices
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
@@ -27,9 +27,11 @@ from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.blockwise import WeightOnlyDense
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
 from relay_qext.quant.output_stage import ACTIVATIONS
+from relay_qext.quant.packing import take_packed
 
 _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 
@@ -74,7 +76,9 @@ def fully_connected(layer: Layer) -> Array:
     if activation not in ("NONE", layer.activation):
         raise UnsupportedError(f"fused {activation}")
     if data.dtype == "float32":
-        return finish_float(layer, multiply_rows(rows, weight), bias_of(layer, 2)).reshape(shape)
+        stored = stored_weight(layer)
+        sums = WeightOnlyDense()(rows, *stored) if stored else multiply_rows(rows, weight)
+        return finish_float(layer, sums, bias_of(layer, 2)).reshape(shape)
     if layer.options["weights_format"] != "DEFAULT":
         result, workspace = _shuffled_dense(layer, rows)
         return result.reshape(shape), workspace
@@ -165,6 +169,10 @@ def embedding_lookup(layer: Layer) -> Array:
     if blocks := layer.tensor(1).blocks:
         check_dtype(layer.output.dtype, ("float32", "float16"), "the output of a blockwise table")
         return dequantize_blocks(table, blocks, indices).astype(layer.output.dtype)
+    if layer.output.dtype == "float32" and (stored := stored_weight(layer)):
+        values, block_scales = (take_packed(array, indices) for array in stored)
+        real = values.astype(np.float32).reshape(*block_scales.shape, table.shape[1] // block_scales.shape[1])
+        return (real * block_scales[..., None]).reshape(values.shape)
     if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
         return take(table, indices)
     table, scales = dynamic_range_weight(layer, 0)
@@ -173,7 +181,7 @@ def embedding_lookup(layer: Layer) -> Array:
     if width % per_byte:
         layer.note_runtime_fault("the runtime starts each row of packed values at a whole byte, and the file does not")
     row_scales = np.array(scales, np.float32).reshape(-1, *[1] * (table.ndim - 1))
-    return (take(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
+    return (take_packed(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
 
 
 @converts("DENSIFY", note="done as the file is read")

@@ -8,6 +8,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Pointer, Value, shuffle
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.isa import convert
+from relay_qext.kernel.loops import in_every_lane
 
 
 class Accumulators:
@@ -53,7 +54,7 @@ class Accumulators:
 
     def _multiply(self, data: list[Value], factors: list[Value]) -> None:
         for row, elements in zip(self.sums, data, strict=True):
-            repeated = self.builder.bind(_in_every_lane(elements, self.instructions.lanes))
+            repeated = self.builder.bind(in_every_lane(elements, self.instructions.lanes))
             for total, factor in zip(row, factors, strict=True):
                 total.assign(self.filters.accumulate(self.builder, total.value, repeated, factor))
 
@@ -65,12 +66,6 @@ class Accumulators:
                 for total, factor in zip(self.sums[first + half], factors, strict=True):
                     channels = factor.pick(range(half * factor.lanes // 2, (half + 1) * factor.lanes // 2))
                     total.assign(self.instructions.matrix_product(self.builder, total.value, pair, channels))
-
-
-def _in_every_lane(elements: Value, lanes: int) -> Value:
-    if elements.lanes == 1:
-        return elements.broadcast(lanes)
-    return elements.view("int32").broadcast(lanes).view(elements.dtype)
 
 
 def _paired_order(lanes: int) -> np.ndarray:

@@ -41,6 +41,7 @@ class InstructionSet:
     matrix_dot: Dot | None = None  # of 8-bit operands, for two pixels at once
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
+    has_pair_products: bool = False  # `pair_products` is an instruction
     narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
     quotient_bits: int = 8  # for which `divide` is exact
 
@@ -57,6 +58,11 @@ class InstructionSet:
         for step in range(depth):
             total = total + products.pick(range(step, data.lanes, depth))
         return total
+
+    def pair_products(self, builder: Builder, unsigned: Value, signed: Value) -> Value:
+        """Int16 sums of the products of adjacent bytes. The caller knows that they fit."""
+        products = builder.bind(unsigned.astype("int16") * signed.astype("int16"))
+        return products.pick(range(0, products.lanes, 2)) + products.pick(range(1, products.lanes, 2))
 
     def matrix_product(self, builder: Builder, total: Value, pixels: Value, weights: Value) -> Value:
         """Add the products of two pixels' data with each channel's weights. `total` is [channel pair, pixel, 2]."""

@@ -1,6 +1,7 @@
 """AVX2 and AVX-512, with and without VNNI.
 
-Without VNNI every product goes through `vpmaddwd` on 16-bit words, since `vpmaddubsw` saturates.
+Without VNNI products go through `vpmaddwd` on 16-bit words. `vpmaddubsw` saturates, unless the weights are narrower
+than a byte.
 """
 
 from collections.abc import Sequence
@@ -33,6 +34,9 @@ class X86(InstructionSet):
         name = "vpdpwssd" if data.dtype == "int16" else "vpdpbusd"
         operands = [value.view(weights.dtype if LLVM_VERSION >= 22 else "int32") for value in (data, weights)]
         return intrinsic(f"x86.avx512.{name}.{32 * self.lanes}", "int32", self.lanes, total, *operands)
+
+    def pair_products(self, builder: Builder, unsigned: Value, signed: Value) -> Value:
+        return self._call("pmaddubs.w" if self.lanes == 16 else "pmadd.ub.sw", "int16", unsigned, signed)
 
     def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
         """A load can repeat a row in every 128-bit part of a vector for free, and `vpshufb` picks within parts."""
@@ -141,7 +145,7 @@ _WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=2) 
 _FUSED_WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=1)  # vpdpwssd
 _BYTES = Dot(depth=4, data_dtype="uint8", weight_dtype="int8", instructions=1)  # vpdpbusd
 
-AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS)
+AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS, has_pair_products=True)
 AVX_VNNI = replace(AVX2, name="avx-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
-AVX512 = X86("avx512", lanes=16, registers=32, word_dot=_WORDS, has_truncating_multiply_add=True)
+AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True)
 AVX512_VNNI = replace(AVX512, name="avx512-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)

@@ -59,7 +59,8 @@ def _fused(node: Node, operands: list[Array], candidate: Node, position: int) ->
     with originating(candidate.origin):
         if node.operation == graph.Elementwise("add") and _is_bias(others[0], operands[position], kernel):
             data, weights, table, *rest = candidate.operands
-            return kernel(data, weights, kernel.with_bias(table, others[0].ravel()), *rest).reshape(result.shape)
+            if (table := kernel.with_bias(table, others[0].ravel())) is not None:
+                return kernel(data, weights, table, *rest).reshape(result.shape)
         if (step := _as_step(node, others, position)) is None:
             return None
         extras = others if step.has_operand else []
@@ -68,7 +69,7 @@ def _fused(node: Node, operands: list[Array], candidate: Node, position: int) ->
 
 def _is_bias(other: Array, outputs: Array, kernel: FusibleKernel) -> bool:
     along_channels = is_constant(other) and other.shape[-1:] == (other.size,) == outputs.shape[-1:] == kernel.shape[3:]
-    return along_channels and other.dtype == "float32" and not kernel.steps and not kernel.filters.dot.in_order
+    return along_channels and other.dtype == "float32" and not kernel.steps
 
 
 def _as_step(node: Node, others: list[Array], position: int) -> FusedStep | None:

@@ -26,6 +26,7 @@ from relay_qext.transform.rewrite.narrow_tiles import narrow_tiles
 from relay_qext.transform.rewrite.narrowing import narrow_integers
 from relay_qext.transform.rewrite.phases import split_phases
 from relay_qext.transform.rewrite.rows import fuse_rows
+from relay_qext.transform.rewrite.shared_rows import share_quantization
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from relay_qext.transform.rewrite.stepwise import multiply_stepwise
 from relay_qext.transform.rewrite.strips import run_in_strips
@@ -62,6 +63,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
     Rewrite("FuseAttention", Stage.OPERATORS, _KERNELS | _VECTORS, fuse_attention),
     Rewrite("SplitBatches", Stage.OPERATORS, _SMALL, split_batches),
+    Rewrite("ShareQuantization", Stage.OPERATORS, _NOTHING, share_quantization),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),

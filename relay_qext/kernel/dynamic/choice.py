@@ -1,0 +1,52 @@
+"""Shapes the kernel for a dense layer with packed weights. Each function gives None if the kernel does not take it."""
+
+import numpy as np
+
+from relay_qext.graph import Array, OrderedSum, is_constant
+from relay_qext.kernel.dynamic.multipliers import choose_multiplier
+from relay_qext.kernel.dynamic.packing import Panels
+from relay_qext.kernel.dynamic.product import PackedDense
+from relay_qext.kernel.dynamic.scaling import Scaling
+from relay_qext.kernel.machine import Machine
+from relay_qext.quant.dynamic import QuantizedRows
+from relay_qext.quant.packing import fewest_bits
+
+_FEW_ROWS = 4
+_SHORTEST_BLOCK = 16  # a shorter one could be padded to several times its size
+
+
+def multiply_quantized(machine: Machine, rows: QuantizedRows, weights: Array, scales: Array) -> Array:
+    """`scales` has one entry or one for each unit, or else it is [units, blocks]."""
+    per_row = [rows.scales]
+    if not is_constant(rows.zero_points) or rows.zero_points.any():
+        per_row.append(rows.zero_points)
+    per_row = [np.broadcast_to(operand, (*rows.values.shape[:-1], 1)) for operand in per_row]
+    return _multiply("dynamic-range", machine, rows.values, weights, scales, *per_row)
+
+
+def multiply_floats(machine: Machine, data: Array, weights: Array, scales: Array) -> Array:
+    """`scales` is [units, blocks]."""
+    return _multiply("weight-only", machine, data, weights, scales[:, 0] if scales.shape[1] == 1 else scales)
+
+
+def _multiply(kind: str, machine: Machine, data: Array, weights: Array, scales: Array, *per_row: Array) -> Array:
+    if not (is_constant(weights) and is_constant(scales) and data.size) or weights.ndim != 2:
+        return None
+    (units, depth), has_blocks = weights.shape, scales.ndim == 2
+    rows, bits, instructions = data.size // depth, fewest_bits(weights), machine.instructions
+    if has_blocks and depth < _SHORTEST_BLOCK * scales.shape[1]:
+        return None
+    if instructions.matrix_dot and (bits, data.dtype) == (8, "int8") and rows > _FEW_ROWS and not has_blocks:
+        return None  # the convolution's kernel has the faster instruction
+    scales = np.ascontiguousarray(scales)
+    if has_blocks:
+        block_sums = np.sum(weights.reshape(*scales.shape, -1), -1, np.int32)
+        scaling = Scaling.of(instructions, OrderedSum.of_rows(block_sums.astype(np.float32) * scales)[:, 0], None)
+    else:
+        scaling = Scaling.of(instructions, np.sum(weights, -1, np.int32), scales)
+    panels = Panels(choose_multiplier(instructions, data.dtype.name, bits), weights, scales if has_blocks else None)
+    name = f"{kind} dense, {'blockwise ' * has_blocks}int{bits}"
+    kernel = PackedDense(name, machine, rows, panels, scaling, len(per_row))
+    if kernel.stack_bytes > machine.stack_bytes:
+        return None
+    return kernel.apply(data, *per_row).reshape(*data.shape[:-1], units)

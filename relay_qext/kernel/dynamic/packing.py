@@ -1,0 +1,84 @@
+"""A layer's weights in the order in which its kernel reads them.
+
+The order does not depend on the number of rows, so signatures that share a layer also share its packed weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.codegen import Pointer, Value
+from relay_qext.kernel.dynamic.multipliers import Multiplier
+from relay_qext.kernel.loops import count_tiles, tile_members
+from relay_qext.quant.packing import fits_float16, pack_fields
+
+_REGISTERS_PER_VECTOR = 8  # of a panel, which leaves room for the sums of six rows
+
+
+@dataclass(frozen=True)
+class ScaleFormat:
+    dtype: str
+    holds: Callable[[NDArray[np.float32]], bool]
+    encode: Callable[[NDArray[np.float32]], NDArray[Any]]
+    decode: Callable[[Value], Value]
+
+
+_FLOAT32 = ScaleFormat("float32", lambda scales: True, lambda scales: scales, lambda stored: stored)
+_FLOAT16 = ScaleFormat(
+    "float16", fits_float16, lambda scales: scales.astype(np.float16), lambda stored: stored.astype("float32")
+)
+_BFLOAT16 = ScaleFormat(
+    "uint16",
+    lambda scales: not (scales.view(np.uint32) & 0xFFFF).any(),
+    lambda scales: (scales.view(np.uint32) >> 16).astype(np.uint16),
+    lambda stored: (stored.astype("uint32") << 16).view("float32"),
+)
+
+
+class Panels:
+    """A panel is a few vectors of output channels. It holds each block's words, [word, vector], and then its scales.
+
+    Without `block_scales`, a whole row is one block. A block is padded to whole words.
+    """
+
+    def __init__(
+        self, multiplier: Multiplier, weights: NDArray[np.int8], block_scales: NDArray[np.float32] | None
+    ) -> None:
+        self.multiplier, self._weights, self._block_scales = multiplier, weights, block_scales
+        instructions = multiplier.instructions
+        self.units, self.depth = weights.shape
+        self.vectors = min(count_tiles(self.units, instructions.lanes), instructions.registers // _REGISTERS_PER_VECTOR)
+        self.width = self.vectors * instructions.lanes
+        self.channels = tile_members(self.units, self.width)
+        self.blocks = 1 if block_scales is None else block_scales.shape[1]
+        self.block_depth = self.depth // self.blocks
+        self.word_depth = multiplier.fields * multiplier.dot.depth
+        self.words = count_tiles(self.block_depth, self.word_depth)  # of a block
+        self.padded_block_depth = self.words * self.word_depth
+        self.scale_format, self.block_bytes = None, self.words * self.vectors * multiplier.word_bytes
+        if block_scales is not None:
+            self.scale_format = next(form for form in (_BFLOAT16, _FLOAT16, _FLOAT32) if form.holds(block_scales))
+            self.block_bytes += self.width * np.dtype(self.scale_format.dtype).itemsize
+        self.nbytes = self.blocks * self.block_bytes  # of a panel
+
+    def pack(self) -> NDArray[np.int8]:
+        multiplier, count = self.multiplier, len(self.channels)
+        weights = self._weights.reshape(self.units, self.blocks, -1)
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, self.padded_block_depth - self.block_depth)])
+        fields = weights.view(np.uint8) + np.uint8(multiplier.offset)
+        fields = fields.reshape(self.units, self.blocks, self.words, multiplier.fields, -1)
+        parts = [pack_fields(fields, axis=3)[self.channels].transpose(0, 2, 3, 1, 4)]
+        if self.scale_format and self._block_scales is not None:
+            parts.append(self.scale_format.encode(self._block_scales)[self.channels].transpose(0, 2, 1))
+        flat = [np.ascontiguousarray(part).view(np.int8).reshape(count, self.blocks, -1) for part in parts]
+        return np.concatenate(flat, 2).reshape(count, -1)
+
+    def scales(self, block: Pointer, vector: int) -> Value:
+        """The float32 scales of the block that begins there."""
+        assert self.scale_format
+        lanes = self.multiplier.instructions.lanes
+        stored = (block + self.words * self.vectors * self.multiplier.word_bytes).view(self.scale_format.dtype)
+        return self.scale_format.decode((stored + vector * lanes).load(lanes))

@@ -1,0 +1,67 @@
+"""Constants in fewer bits than their array's type has: 4-bit and 2-bit weights, and 16-bit scales."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.graph import Array, is_constant, take
+
+_MANTISSA_BITS = 10  # of a float16
+
+
+def fewest_bits(values: NDArray[np.int8]) -> int:
+    """The narrowest of int2, int4 and int8 that holds them all."""
+    largest = max(int(values.max()), ~int(values.min()))
+    return next(bits for bits in (2, 4, 8) if largest < 2 ** (bits - 1))
+
+
+def fits_float16(values: NDArray[np.float32]) -> bool:
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(values).all() and (values.astype(np.float16) == values).all())
+
+
+def centre_blocks(weights: NDArray[Any], zero_points: NDArray[Any]) -> NDArray[np.int8] | None:
+    """A matrix less the zero points of its blocks, which are [rows, blocks]. None unless the result is int8."""
+    if weights.dtype == "int8" and not zero_points.any():
+        return weights
+    centred = weights.reshape(*zero_points.shape, -1) - zero_points[..., None].astype(np.float32)
+    if not ((centred >= -128) & (centred <= 127) & (centred == np.rint(centred))).all():
+        return None
+    narrowed: NDArray[np.int8] = centred.astype(np.int8)
+    return narrowed.reshape(weights.shape)
+
+
+def pack_fields(fields: NDArray[np.uint8], axis: int) -> NDArray[np.int8]:
+    """Join the low bits of the 1, 2 or 4 entries along an axis into one byte, the first in its lowest bits."""
+    bits = 8 // fields.shape[axis]
+    first, *others = np.moveaxis(fields, axis, 0)
+    packed: NDArray[np.uint8] = first & (2**bits - 1)
+    for position, field in enumerate(others, start=1):
+        packed |= (field & (2**bits - 1)) << (position * bits)
+    return packed.view(np.int8)
+
+
+def take_packed(table: Array, rows: Array) -> Array:
+    """`take` of rows, such that a constant table is stored in the fewest bits that hold it."""
+    if not is_constant(table) or not table.size:
+        return take(table, rows)
+    if table.dtype == "float32" and fits_float16(table):
+        return _float16_value(take(table.astype(np.float16).view(np.uint16), rows))
+    if table.dtype != "int8" or (bits := fewest_bits(table)) == 8 or table[0].size % (8 // bits):
+        return take(table, rows)
+    packed = pack_fields(table.view(np.uint8).reshape(len(table), 8 // bits, -1), axis=1)
+    # Each field moves to the top of an int32 and back down, which extends its sign.
+    shifts = np.arange(32 - bits, 23, -bits, dtype=np.int32)[:, None]
+    fields = take(packed[:, None], rows).astype(np.int32) << shifts >> (32 - bits)
+    return fields.astype(np.int8).reshape(*rows.shape, *table.shape[1:])
+
+
+def _float16_value(bits: Array) -> Array:
+    """Finite float16s from their bits, as mantissa * step. Not every target has the type."""
+    exponents = np.arange(32)
+    steps = np.ldexp(1.0, np.maximum(exponents, 1) - 15 - _MANTISSA_BITS)
+    bits = bits.astype(np.int32)
+    high = bits >> _MANTISSA_BITS  # the sign and the exponent
+    mantissas = (bits & (2**_MANTISSA_BITS - 1)) + (np.minimum(high & 31, 1) << _MANTISSA_BITS)
+    return mantissas.astype(np.float32) * take(np.concatenate([steps, -steps]).astype(np.float32), high)
