@@ -91,6 +91,11 @@ Scales and zero points must be constants. LiteRT's reference kernels run blocks 
 They refuse a FULLY_CONNECTED whose int4 weights have only a `block_size`, so that layer follows LiteRT's optimized
 kernel.
 
+On a CPU with tuned kernels, a dense layer with float input keeps its weights packed, whether they have a scale for each
+channel or for each block of 16 or more, and its scales in 16 bits if they fit. So does a float layer whose weights
+are a DEQUANTIZE of a constant, unless [its sums must be ordered](arithmetic.md#what-exact-means). Zero points widen the
+weights to the next type that holds the differences. Embedding tables stay packed on every target.
+
 ## Limits on a file
 
 A file past one of these is refused with `UnsupportedError`.

@@ -63,6 +63,10 @@ def test_dense_with_a_block_size_equals_the_optimized_kernel():
     np.testing.assert_array_equal(qext.compile(content).run(data)[0], expected, strict=True)
 
 
+def test_verify_asks_the_optimized_kernels_about_a_block_size():
+    assert qext.verify(weighted(dense(), "int4", 32)).ok
+
+
 def product(weight):
     return Op("BATCH_MATMUL", [Tensor("float32", (2, UNITS)), weight], Tensor("float32", (2, DEPTH)), {})
 

@@ -20,18 +20,18 @@ _ENDED_BY_A_BUFFER = 15  # kTfLiteAbort
 
 
 class LiteRT:
-    """One subgraph in an interpreter of its own."""
+    """One subgraph in an interpreter of its own. `resolver` names an `OpResolverType`."""
 
     def __init__(
-        self, content: bytes, is_reference: bool, subgraph: int, initializers: list[int], wanted: list[int]
+        self, content: bytes, resolver: str, subgraph: int, initializers: list[int], wanted: list[int]
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         # Preserving all tensors also turns off in-place operators, whose results would overwrite their operands.
         self._interpreter = Interpreter(
             model_content=content,
-            experimental_op_resolver_type=OpResolverType.BUILTIN_REF if is_reference else OpResolverType.AUTO,
-            experimental_preserve_all_tensors=is_reference,
+            experimental_op_resolver_type=OpResolverType[resolver],
+            experimental_preserve_all_tensors=resolver != "AUTO",
         )
         # The public signature runner hides inner tensors, and allocates on every call, which can reset the state.
         self._native = self._interpreter._interpreter

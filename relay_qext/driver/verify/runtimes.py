@@ -57,7 +57,8 @@ class _ReferenceKernels(_Runtime):
     installation = "the LiteRT interpreter, which is the extra 'verify': pip install ai-edge-litert==2.4.1"
 
     def session(self, file: ModelFile, subgraph: SubgraphRecord, wanted: list[TensorRecord]) -> tuple[Any, ...]:
-        return "LiteRT", file.content, True, subgraph.index, _initializers(file, subgraph), _indices(wanted)
+        resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if _needs_optimized_kernels(file) else "BUILTIN_REF"
+        return "LiteRT", file.content, resolver, subgraph.index, _initializers(file, subgraph), _indices(wanted)
 
 
 class _DefaultInterpreter(_ReferenceKernels):
@@ -77,7 +78,7 @@ class _DefaultInterpreter(_ReferenceKernels):
         if not _is_signature(file, subgraph):  # its callers would not take the added outputs
             kept = _reached(file, [subgraph.index, *initializers])
             content = with_subgraph_at(content, subgraph, set(range(len(file.subgraphs))) - kept)
-        return "LiteRT", content, False, subgraph.index, initializers, _indices(shown)
+        return "LiteRT", content, "AUTO", subgraph.index, initializers, _indices(shown)
 
 
 class _Micro(_Runtime):
@@ -104,6 +105,13 @@ ORACLES: dict[str, Oracle] = {"reference": _ReferenceKernels(), "xnnpack": _Defa
 
 def oracle_for(arithmetic: str) -> Oracle:
     return ORACLES[arithmetic_named(arithmetic).name]
+
+
+def _needs_optimized_kernels(file: ModelFile) -> bool:
+    """The reference kernels refuse a dense layer whose blockwise weights have a block size, but no block shape."""
+    operators = (operator for subgraph in file.subgraphs for operator in subgraph.operators)
+    operands = (tensor for operator in operators if operator.builtin == "FULLY_CONNECTED" for tensor in operator.inputs)
+    return any(tensor and tensor.blocks and not tensor.blocks.has_block_shape for tensor in operands)
 
 
 def _indices(tensors: Iterable[TensorRecord]) -> list[int]:

@@ -7,6 +7,7 @@ registers as it goes. With few rows there is one tile, and the weights are read 
 import math
 from collections.abc import Sequence
 from operator import add
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,8 @@ from relay_qext.kernel.machine import Machine
 _MOST_ROWS = 6  # of a tile
 _INDEPENDENT_SUMS = 8  # that keep the dot instructions from waiting for each other
 _STREAMED_BYTES_PER_INSTRUCTION = 8  # the weights that arrive from memory in the time of one vector instruction
+
+_Sums: TypeAlias = dict[tuple[int, ...], Variable]  # by row and vector
 
 
 class PackedDense(FusibleKernel):
@@ -84,8 +87,8 @@ class PackedDense(FusibleKernel):
             starts = builder.stack("int32", self.strip_tiles * height * panels.blocks)
             with builder.loop(count) as tile:
                 first_row = tile_start(builder, first_tile + tile, self.rows, height)
-                with builder.loop(height) as row:
-                    source, place = data + (first_row + row) * panels.depth, tile * height + row
+                with builder.loop(height) as member:
+                    source, place = data + (first_row + member) * panels.depth, tile * height + member
                     self._stage_row(builder, source, staged + place * self.staged_pitch, starts + place * panels.blocks)
             with builder.loop(len(self.channels), self.parallel and strips == 1) as panel, builder.loop(count) as tile:
                 sums = self._tile_sums(
@@ -122,10 +125,8 @@ class PackedDense(FusibleKernel):
             if offset:
                 (starts + block).store(fold_lanes(builder, add, total.value) * -offset)
 
-    def _tile_sums(
-        self, builder: Builder, tile: Index, staged: Pointer, starts: Pointer, weights: Pointer
-    ) -> dict[tuple[int, ...], Variable]:
-        """By row and vector. Blocks are scaled and added one by one, in float32."""
+    def _tile_sums(self, builder: Builder, tile: Index, staged: Pointer, starts: Pointer, weights: Pointer) -> _Sums:
+        """Blocks are scaled and added one by one, in float32."""
         panels = self.panels
         if panels.scale_format is None:
             return self._block_sums(builder, tile, Index(), staged, starts, weights)
@@ -143,10 +144,10 @@ class PackedDense(FusibleKernel):
 
     def _block_sums(
         self, builder: Builder, tile: Index, block: Index, staged: Pointer, starts: Pointer, weights: Pointer
-    ) -> dict[tuple[int, ...], Variable]:
+    ) -> _Sums:
         panels, multiplier, lanes = self.panels, self.multiplier, self.machine.lanes
         zeros = Value.constant(0, multiplier.sum_dtype, lanes)
-        sums = {
+        sums: _Sums = {
             (row, vector): builder.variable(
                 (starts + row * panels.blocks + block).load().broadcast(lanes) if multiplier.offset else zeros
             )
@@ -173,9 +174,7 @@ class PackedDense(FusibleKernel):
                 total.assign(multiplier.end_run(builder, total.value, builder.bind(partial)))
         return sums
 
-    def _multiply_words(
-        self, builder: Builder, sums: dict[tuple[int, ...], Variable], source: Pointer, words: Pointer
-    ) -> None:
+    def _multiply_words(self, builder: Builder, sums: _Sums, source: Pointer, words: Pointer) -> None:
         """Add the products of one word for each vector."""
         multiplier, depth, size = self.multiplier, self.multiplier.dot.depth, self.multiplier.word_bytes
         for field in range(multiplier.fields):

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value, rounded
+from relay_qext.graph import Array
 from relay_qext.kernel.epilogue import Cell, Epilogue
 from relay_qext.kernel.isa import InstructionSet
 
@@ -24,7 +25,7 @@ class Scaling(Epilogue):
     name = "scaled"
 
     @classmethod
-    def of(cls, instructions: InstructionSet, weight_sums: NDArray[Any], scales: NDArray[np.float32] | None) -> Self:
+    def of(cls, instructions: InstructionSet, weight_sums: Array, scales: NDArray[np.float32] | None) -> Self:
         zeros = np.zeros(len(weight_sums), np.float32)
         rows = (weight_sums,) if scales is None else (weight_sums, np.broadcast_to(scales, zeros.shape))
         return cls(instructions, zeros, zeros, rows)
