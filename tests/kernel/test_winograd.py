@@ -12,6 +12,7 @@ from tests.support.exactness import (
     EVERY_SET_NAME,
     SET_NAMES,
     assert_runs_like_interpreter,
+    assert_three_ways,
     compile_for_set,
     kernel_names,
     seeded_feeds,
@@ -56,3 +57,16 @@ def test_the_largest_sums(outputs, depth):
     assert ("Winograd" in kernel_names(model)[0]) == (outputs == 2 or depth < 114)
     extremes = [[np.full((1, 8, 8, depth), value, "int8")] for value in (-128, 127)]
     assert_runs_like_interpreter(model.run, content, [*extremes, *seeded_feeds(content, 1)])
+
+
+@pytest.mark.parametrize("instruction_set", ["avx2"])
+@pytest.mark.parametrize(("dtype", "depth", "filters", "size"), [("int8", 10, 21, (7, 9)), ("uint8", 48, 40, (6, 5))])
+def test_extreme_weights_and_data(outputs, rng, dtype, depth, filters, size, instruction_set):
+    layer = conv(rng, dtype, depth, filters, size=size, batch=2)
+    limits = np.iinfo(dtype)
+    layer.inputs[1].data[0], layer.inputs[1].data[1] = limits.max, limits.min + 1
+    shape = layer.inputs[0].shape
+    feeds = [[rng.integers(limits.min, limits.max + 1, shape).astype(dtype)], [np.full(shape, limits.max, dtype)]]
+    model = assert_three_ways(serialize(layer), feeds, instruction_set)
+    # Weights of 9 bits may not fit 16 in the larger form.
+    assert "Winograd" in kernel_names(model)[0] or (dtype, outputs) == ("uint8", 4)

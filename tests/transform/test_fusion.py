@@ -97,18 +97,6 @@ def test_a_channel_gate_multiplies_every_pixel(rng, instruction_set):
     assert kinds(assert_three_ways(serialize(layer), None, instruction_set), instruction_set) == ["multiply"]
 
 
-@pytest.mark.parametrize("instruction_set", ["avx2", "avx512"])
-@pytest.mark.parametrize(("dtype", "depth", "filters", "size"), [("int8", 10, 21, (7, 9)), ("uint8", 48, 40, (6, 5))])
-def test_winograd_at_the_extremes(rng, dtype, depth, filters, size, instruction_set):
-    layer = conv(rng, dtype, depth, filters, size=size, batch=2)
-    limits = np.iinfo(dtype)
-    layer.inputs[1].data[0], layer.inputs[1].data[1] = limits.max, limits.min + 1
-    shape = layer.inputs[0].shape
-    feeds = [[rng.integers(limits.min, limits.max + 1, shape).astype(dtype)], [np.full(shape, limits.max, dtype)]]
-    model = assert_three_ways(serialize(layer), feeds, instruction_set)
-    assert kinds(model, instruction_set) == ["Winograd convolution"]
-
-
 @every_set
 @pytest.mark.parametrize(
     ("kernel", "stride", "filters"), [((3, 3), (2, 2), 8), ((1, 1), (1, 1), 2), ((2, 5), (1, 1), 3)]
