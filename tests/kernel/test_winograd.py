@@ -61,7 +61,8 @@ def test_the_largest_sums(outputs, depth):
 
 @pytest.mark.parametrize("instruction_set", ["avx2"])
 @pytest.mark.parametrize(("dtype", "depth", "filters", "size"), [("int8", 10, 21, (7, 9)), ("uint8", 48, 40, (6, 5))])
-def test_extreme_weights_and_data(outputs, rng, dtype, depth, filters, size, instruction_set):
+def test_extreme_weights_and_data(outputs, dtype, depth, filters, size, instruction_set):
+    rng = np.random.default_rng(0)
     layer = conv(rng, dtype, depth, filters, size=size, batch=2)
     limits = np.iinfo(dtype)
     layer.inputs[1].data[0], layer.inputs[1].data[1] = limits.max, limits.min + 1
