@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ from relay_qext.op.convolution import Conv2D, Windowed, read_window
 from relay_qext.op.linear import NO_BIAS, read_linear
 from relay_qext.op.operator import Expression, constructor
 from relay_qext.quant.parameters import Quantization
+
+
+class Part(NamedTuple):
+    """One phase as a convolution of its own, along one axis."""
+
+    phase: int
+    gap: int  # the places without a tap at the start of its window, which are dropped
+    before: int  # its padding, which may be negative
+    after: int
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,16 @@ class PhasedAxis:
         taps, between = np.divmod(offsets.ravel(), self.dilation)
         return taps, (between == 0) & (taps < self.taps)
 
-    def gaps(self) -> list[int]:
-        """For each phase, how many places at the start of the window can be dropped, together with as much padding."""
+    def parts(self) -> list[Part]:
+        """A convolution for each phase that computes only what is kept, in the order of the kept positions."""
         exists = self.sources()[1].reshape(self.phases, self.window)
-        return [min(int(np.argmax(places)), self.padding[0]) for places in exists]
+        steps, parts = -(-self.length // self.stride), []
+        for position in range(min(self.stride, self.length)):
+            step, phase = divmod(self.kept.start + position, self.stride)
+            gap = int(np.argmax(exists[phase]))
+            before = self.padding[0] - gap - step
+            parts.append(Part(phase, gap, before, steps + self.window - gap - 1 - self.extent - before))
+        return parts
 
 
 @dataclass(frozen=True)
@@ -162,13 +177,17 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
             data_layout="NHWC",
             kernel_layout="OHWI",
         )
-        filters, gaps = phases.filters(weight, zero_points), list(product(*(axis.gaps() for axis in phases.axes)))
-        if splits_phases and self.groups == 1 and np.any(gaps):
-            layers = (
-                replace(convolve, kernel=self.kernel, padding=(top - y, left - x, bottom, right)) for y, x in gaps
-            )
-            windows = (part[:, y:, x:] for part, (y, x) in zip(np.split(filters, len(gaps)), gaps, strict=True))
-            result = np.concatenate([layer(image, taps, bias) for layer, taps in zip(layers, windows, strict=True)], 3)
+        filters, (rows, columns) = phases.filters(weight, zero_points), (axis.parts() for axis in phases.axes)
+        has_gaps = any(part.gap for part in rows + columns)
+        crops_data = any(min(part.before, part.after) < 0 for part in rows + columns)
+        if splits_phases and self.groups == 1 and has_gaps and not crops_data:
+            filters = filters.reshape(*(axis.phases for axis in phases.axes), -1, *filters.shape[1:])
+            results = []
+            for y, x in product(rows, columns):
+                layer = replace(convolve, kernel=self.kernel, padding=(y.before, x.before, y.after, x.after))
+                results.append(layer(image, filters[y.phase, x.phase, :, y.gap :, x.gap :], bias))
+            result = np.concatenate(results, 3)
+            phases = Phases(tuple(replace(axis, skipped=0) for axis in phases.axes))
         else:
             result = convolve(image, filters, phases.tiled(bias))
         return phases.interleave(result).transpose(permutation("NHWC", self.data_layout))
