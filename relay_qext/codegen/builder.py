@@ -134,6 +134,7 @@ class Builder:
 
     def __init__(self, threads: bool = False) -> None:
         self.threads = threads
+        self.never_inlined = False
         self.parameters: list[Any] = []
         self._overlapping: list[int] = []
         self._frames = [_Frame()]
@@ -326,11 +327,14 @@ class Builder:
 
         TVM tells LLVM that accesses through different pointer variables never meet. It excepts only the variables
         that a function without `noalias` binds ahead of its compute scope, so those parameters are bound there.
+        It lets LLVM inline a scope that has only such variables. With `never_inlined`, the scope names one more.
         """
         parameters, bindings = list(self.parameters), []
         for index in self._overlapping:
             parameters[index] = statements.pointer_variable("overlapping")
             bindings.append(statements.let(self.parameters[index], parameters[index]))
+        if self.never_inlined and len(bindings) == len(parameters):
+            self.append(nodes.Evaluate(parameters[0]))
         return statements.private_function(parameters, self.body(), bindings)
 
     def packed_function(self, name: str) -> Any:

@@ -61,6 +61,8 @@ class CpuBackend(Backend):
         ]
         results = [builder.parameter("result", result.dtype.name, may_overlap=bool(leads)) for result in node.results]
         kernel.emit(builder, operands, results)
+        # Inlined, a kernel's frame would stay on the stack under every other kernel's.
+        builder.never_inlined = Capability.SMALL_CORE in self.capabilities
         return builder.function()
 
     def leads(self, kernel: Kernel, node: Node) -> Mapping[int, int]:
@@ -87,7 +89,8 @@ class CpuBackend(Backend):
         self, program: Program, module: Any, request: StandaloneRequest, dump: Dump
     ) -> StandaloneLibrary:
         steps = {STEP_FUNCTION: one_step} if request.with_steps else {}
-        functions = link_entries(program, module, {RUN_FUNCTION: whole_run, **steps})
+        run = partial(whole_run, spares_stack=Capability.SMALL_CORE in self.capabilities)
+        functions = link_entries(program, module, {RUN_FUNCTION: run, **steps})
         dump(("tir",), lambda _: str(functions))
         source = self.standalone_source(functions, dump)
         if _RUNTIME_CALL.search(source):

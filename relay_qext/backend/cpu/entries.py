@@ -12,6 +12,7 @@ import tvm
 from relay_qext.backend.program import Call, Copy, Program
 from relay_qext.codegen import Builder, Pointer
 from relay_qext.host.dialect import statements
+from relay_qext.kernel.microcontroller.restraints import anchored, define_restraints
 from relay_qext.runtime.manifest import ARENA, CONSTANTS
 
 _C_CALLING_CONVENTION = 1
@@ -40,10 +41,13 @@ class StepWriter:
     builder: Builder
     buffers: Mapping[str, Pointer]
     kernels: Kernels
+    spares_stack: bool = False  # LLVM would keep on the stack each address that a later step uses again
 
     def write(self, step: Call | Copy) -> None:
         pointers = [self.buffers[buffer] + offset for buffer, offset in step.arguments]
         if isinstance(step, Call):
+            if self.spares_stack:
+                pointers = [anchored(self.builder, pointer) for pointer in pointers]
             addresses = [pointer.address() for pointer in pointers]
             self.builder.append(statements.call(self.kernels[step.function], addresses))
         else:
@@ -52,9 +56,9 @@ class StepWriter:
                 (destination + byte).store((source + byte).load())
 
 
-def whole_run(symbol: str, program: Program, kernels: Kernels) -> Any:
+def whole_run(symbol: str, program: Program, kernels: Kernels, spares_stack: bool = False) -> Any:
     """One inference, as a C function of the arena and the constants."""
-    writer = _new_writer(kernels)
+    writer = _new_writer(kernels, spares_stack)
     for step in program.steps:
         writer.write(step)
     return _c_function(symbol, writer.builder)
@@ -70,9 +74,12 @@ def one_step(symbol: str, program: Program, kernels: Kernels) -> Any:
     return _c_function(symbol, writer.builder)
 
 
-def _new_writer(kernels: Kernels) -> StepWriter:
+def _new_writer(kernels: Kernels, spares_stack: bool = False) -> StepWriter:
     builder = Builder()
-    return StepWriter(builder, {name: builder.parameter(name, "uint8") for name in (ARENA, CONSTANTS)}, kernels)
+    buffers = {name: builder.parameter(name, "uint8") for name in (ARENA, CONSTANTS)}
+    if spares_stack:
+        define_restraints(builder)
+    return StepWriter(builder, buffers, kernels, spares_stack)
 
 
 def _c_function(symbol: str, builder: Builder) -> Any:

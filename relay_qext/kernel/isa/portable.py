@@ -4,13 +4,14 @@ The primitives here are plain TIR, and are the definitions. A real set overrides
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join, shuffle
+from relay_qext.codegen import Builder, Index, Pointer, Value, intrinsic, join, shuffle
 from relay_qext.quant.fixed_point import limits
 
 
@@ -94,6 +95,10 @@ class InstructionSet:
     def multiply_high(self, builder: Builder, left: Value, right: Value) -> Value:
         """left * right / 2^31 with ties up, for a `right` that is not negative."""
         return ((left.astype("int64") * right.astype("int64") + 2**30) >> 31).astype("int32")
+
+    def window_loop(self, builder: Builder, extent: Index) -> AbstractContextManager[Index]:
+        """A loop over the rows or the columns of a window."""
+        return builder.loop(extent)
 
     def rounding_shift(self, builder: Builder, value: Value, negated_shift: Value) -> Value:
         """value * 2^negated_shift with ties up, for a shift to the right or by 0."""

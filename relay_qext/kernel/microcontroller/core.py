@@ -1,19 +1,22 @@
 """What a microcontroller's kernels need of its instruction set. The methods here suit any scalar core."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Pointer, Value, join
+from relay_qext.codegen import Builder, Index, Pointer, Value, join
 from relay_qext.kernel.isa import Dot, InstructionSet
 from relay_qext.kernel.isa.portable import SCALAR
 from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
-from relay_qext.kernel.microcontroller.restraints import define_restraints, pinned
+from relay_qext.kernel.microcontroller.restraints import define_restraints, pinned, rolled_loop
 from relay_qext.kernel.microcontroller.taps import Taps
 from relay_qext.quant.fixed_point import limits
+
+_UNROLLED_POSITIONS = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Core(InstructionSet):
     def taps(self, weight_offset: int) -> Taps:
         """The inner loop of a depthwise convolution."""
         return Taps(self.lanes, self.registers, weight_offset)
+
+    def window_loop(self, builder: Builder, extent: Index) -> AbstractContextManager[Index]:
+        """Unrolled, a long one would keep each position's address on the stack."""
+        if extent.bounds()[1] <= _UNROLLED_POSITIONS:
+            return builder.loop(extent)
+        define_restraints(builder)
+        return rolled_loop(builder, extent)
 
     def copy(self, source: Pointer, target: Pointer, count: int) -> None:
         """At most `copied_bytes`. LLVM would split a vector of bytes, but it moves a short `memcpy` as one word."""

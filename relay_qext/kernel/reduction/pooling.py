@@ -47,7 +47,7 @@ class _Pool(Kernel):
         raise NotImplementedError
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        window, data = self.window, operands[0]
+        window, data, loop = self.window, operands[0], self.machine.instructions.window_loop
         batch, height, width, channels = window.data_shape
         out_height, out_width = window.positions
         work = batch * out_height * out_width * channels * window.size[0] * window.size[1] / self.machine.lanes
@@ -60,7 +60,7 @@ class _Pool(Kernel):
             left, columns = self._overlap(builder, 1, x)
             with tiles(builder, channels, self.width) as (_, channel):
                 totals = [builder.variable(value) for value in self.start(data.dtype)]
-                with builder.loop(rows) as down, builder.loop(columns) as across:
+                with loop(builder, rows) as down, loop(builder, columns) as across:
                     source = data + ((image * height + top + down) * width + left + across) * channels + channel
                     for number, total in enumerate(totals):
                         lanes = total.value.lanes
