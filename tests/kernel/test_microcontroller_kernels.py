@@ -89,6 +89,11 @@ def deep_fully_connected(rng, dtype):
     return dense(rng, dtype, shape=(pick(rng, 1, 3), 3001), units=5)
 
 
+def wide_fully_connected(rng, dtype):
+    """Zeros that filled its last step would take much flash."""
+    return dense(rng, dtype, shape=(2, pick(rng, 17, 35, 163)), units=515)
+
+
 def addition(rng, dtype):
     second = pick(rng, "nhwc", "nhwc", "n11c", "c")
     return binary(rng, pick(rng, "ADD", "SUB"), dtype, second=second, activation=activation(rng))
@@ -100,7 +105,7 @@ def pooling(rng, dtype):
 
 
 LAYERS = convolution, pointwise, depthwise, small_depthwise, fully_connected, deep_fully_connected, addition, pooling
-LAYERS += one_column, unpadded
+LAYERS += one_column, unpadded, wide_fully_connected
 DTYPES = "int8", "int16", "uint8"
 
 

@@ -57,7 +57,11 @@ class Accumulation:
         is_new[np.unique(elements, return_index=True)[1]] = True
         rows = self.filters.weights[channels].reshape(*channels.shape, -1)[..., elements] * is_new
         steps = self.filters.as_bytes(rows).reshape(*channels.shape, self.steps, -1)
-        return self.products.pack(steps.swapaxes(1, 2))
+        if not self.products.dropped:
+            return self.products.pack(steps.swapaxes(1, 2))
+        whole = self.products.pack(steps[:, :, :-1].swapaxes(1, 2)).reshape(len(channels), -1)
+        last = np.ascontiguousarray(steps[:, :, -1, self.products.dropped :]).reshape(len(channels), -1)
+        return np.hstack([whole, last.view(whole.dtype)])
 
     def interleave(self, builder: Builder, window: Pointer, rows: int, pitch: int, target: Pointer) -> None:
         """Write one pixel's operands, which lie as many apart as the tile has pixels.
@@ -77,7 +81,7 @@ class Accumulation:
         """By pixel and by vector of channels. `data` is the one window, or else the interleaved ones."""
         products, tile, lanes = self.products, self.tile, self.filters.core.lanes
         step_size = products.depth * tile.channels // size_of(weights.dtype)
-        weights += block * self.steps * step_size
+        weights += block * (self.steps * step_size - products.dropped * tile.channels // size_of(weights.dtype))
         starts = [self.filters.start(entry, vector) for vector in range(tile.channels // lanes)]
         initial = [builder.bind(value) for value in products.begin(starts)]
         sums = [[builder.variable(value) for value in initial] for _ in range(tile.pixels)]
@@ -91,7 +95,9 @@ class Accumulation:
                 first, factors = anchored(builder, first), anchored(builder, factors)
             for number, step in enumerate(steps):
                 source = first + (self._start(step, self.interleaves) - self._start(steps[0], self.interleaves))
-                products.multiply(builder, sums, self._operands(builder, source), factors + number * step_size)
+                is_last = isinstance(step, int) and step == self.steps - 1
+                multiply = products.multiply_last if is_last else products.multiply
+                multiply(builder, sums, self._operands(builder, source), factors + number * step_size)
             self._carry(builder, sums, wide, starts)
         if wide:
             return [[total.value for total in pixel] for pixel in wide]

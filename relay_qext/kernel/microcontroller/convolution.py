@@ -14,6 +14,8 @@ from relay_qext.kernel.microcontroller.restraints import define_restraints, mino
 from relay_qext.kernel.microcontroller.windows import Corner, Gather
 from relay_qext.kernel.window import Window
 
+_MOST_REPEATED_WEIGHTS = 2048  # a block that is moved back has its own copy of the filters that it repeats
+
 
 class TiledProduct(Kernel):
     """The operands are the data, the packed weights, the epilogue's table and the padding.
@@ -35,6 +37,8 @@ class TiledProduct(Kernel):
         self.channels = len(filters.weights) // self.groups  # of one group
         products = filters.core.products(filters.factors)
         tiles = [tile for tile in products.tiles if tile.pixels <= (widest or self.pixels)]
+        repeats = {tile: -self.channels % tile.channels * filters.weights[0].size for tile in tiles}
+        tiles = [tile for tile in tiles if repeats[tile] <= min(repeats.values()) + _MOST_REPEATED_WEIGHTS]
         candidates = [Accumulation(filters, products, tile) for tile in tiles]
         self.accumulation = min(candidates, key=lambda candidate: candidate.instructions(self.pixels, self.channels))
         self.tile = self.accumulation.tile

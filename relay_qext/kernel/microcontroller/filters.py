@@ -34,14 +34,15 @@ class ByteFilters:
 
     @classmethod
     def of(cls, core: Core, data_dtype: str, zero_point: int, weights: Integers, dtype: str) -> "ByteFilters | None":
-        """For the bare sums of products, as int32 or int64. None if the weights span more than a byte."""
+        """For the bare sums of products, in 32 bits if those hold them. None if the weights span more than a byte."""
         least, greatest = int(weights.min(initial=0)), int(weights.max(initial=0))
         is_wide = dtype == "int64" and int(np.abs(_reach(weights, data_dtype, zero_point)).max()) >= 2**31
         if greatest - least > 255 or (is_wide and zero_point):
             return None
         offset = min(max(greatest - 127, 0), least + 128)
-        epilogue = Definition.of(core, lambda sums: sums.astype(dtype), len(weights), "int64" if is_wide else "int32")
-        return cls(core, data_dtype, zero_point, weights, offset, is_wide, epilogue, dtype)
+        stored = "int64" if is_wide else "int32"
+        epilogue = Definition.of(core, lambda sums: sums, len(weights), stored)
+        return cls(core, data_dtype, zero_point, weights, offset, is_wide, epilogue, stored)
 
     def finished_by(self, layer: Linear, bias: Array) -> "ByteFilters | None":
         """With the layer's bias and requantization in the epilogue. None if that would take floating point."""
@@ -55,9 +56,9 @@ class ByteFilters:
                 return replace(self, weights=weights, epilogue=fixed, out_dtype=stage.dtype)
 
         def finish(sums: Array) -> Array:
-            return layer.finish(sums.astype(self.out_dtype), bias, dtype)
+            return layer.finish(sums.astype(layer.accumulator_for(dtype)), bias, dtype)
 
-        definition = Definition.of(self.core, finish, channels, "int64" if self.is_wide else "int32")
+        definition = Definition.of(self.core, finish, channels, self.out_dtype)
         if any(result.dtype.kind == "f" for node in definition.rule.nodes() for result in node.results):
             return None
         return replace(self, epilogue=definition, out_dtype=definition.rule.outputs[0].dtype.name)
@@ -65,17 +66,19 @@ class ByteFilters:
     def finish_apart(self, layer: Linear, sums: Array, bias: Array) -> Array:
         """The layer's result from the bare sums, by primitives. FLOAT takes a short integer form if it can."""
         dtype, multipliers = self.data_dtype, layer.multipliers()
+        sums = sums.astype(layer.accumulator_for(dtype))
         largest = int(np.abs(_reach(self.weights, dtype, self.zero_point)).max()) + max(map(abs, bias.ravel().tolist()))
         if layer.rounding_for(dtype) != "FLOAT" or not can_round_in_integers(largest, multipliers):
             return layer.finish(sums, bias, dtype)
-        total = (sums + bias.astype(sums.dtype)).astype(layer.accumulator_for(dtype))
+        total = sums + bias.astype(sums.dtype)
         return layer.stage_for(dtype)(saturate(round_float_product(widen(total), multipliers), 31))
 
     @property
     def factors(self) -> Factors:
         largest_sum = int(np.abs(self.weights).sum((1, 2, 3)).max()) * max(map(abs, limits(self.data_dtype)))
         has_least_byte = bool(self.weights.min() - self.weight_offset == -128)
-        return Factors(self.data_dtype, self.weights[0].size, self.weight_offset, largest_sum, has_least_byte)
+        depth, channels = self.weights[0].size, len(self.weights)
+        return Factors(self.data_dtype, depth, channels, self.weight_offset, largest_sum, has_least_byte)
 
     def as_bytes(self, weights: Integers) -> NDArray[np.int8]:
         return (weights - self.weight_offset).astype(np.int8)

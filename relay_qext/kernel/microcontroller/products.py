@@ -20,6 +20,7 @@ class Factors:
 
     data_dtype: str
     depth: int  # the products in one sum
+    channels: int
     weight_offset: int  # a weight is its stored byte plus this
     largest_sum: int  # bounds the magnitude of any sum of products
     has_least_byte: bool  # whether any stored weight is -128
@@ -67,6 +68,11 @@ class Products(ABC):
     def operand_count(self) -> int:
         return 1
 
+    @property
+    def dropped(self) -> int:
+        """How many weights of each channel's last step are not stored. Otherwise they would be zeros."""
+        return 0
+
     def data_offset(self, tile: Tile) -> int:
         """What `operands` adds to every element."""
         return 0
@@ -86,6 +92,12 @@ class Products(ABC):
     @abstractmethod
     def multiply(self, builder: Builder, sums: Sums, operands: Sequence[Sequence[Value]], weights: Pointer) -> None:
         """One step. `operands` holds each pixel's, and they are loaded where they are first bound."""
+
+    def multiply_last(
+        self, builder: Builder, sums: Sums, operands: Sequence[Sequence[Value]], weights: Pointer
+    ) -> None:
+        """The last step. If it has `dropped` weights, each channel's others lie side by side."""
+        self.multiply(builder, sums, operands, weights)
 
     def end(self, builder: Builder, sums: Sequence[Value], starts: Sequence[Value]) -> list[Value]:
         """A pixel's totals, for each vector of channels."""

@@ -84,7 +84,10 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine
     weights = right.astype(np.int64)[:, None, None]
     filters = ByteFilters.of(machine.instructions, data.dtype.name, zero_point, weights, left.dtype.name)
     rows = data.reshape(1, -1, 1, left.shape[-1])
-    return filters and _convolve("matrix product", rows, Window(rows.shape, (1, 1)), filters).reshape(-1, len(right))
+    if filters is None:
+        return None
+    sums = _convolve("matrix product", rows, Window(rows.shape, (1, 1)), filters)
+    return sums.reshape(-1, len(right)).astype(left.dtype)
 
 
 @select.register
@@ -98,7 +101,7 @@ def _convolution(operation: Convolution, operands: Sequence[Array], machine: Mic
     data, window = absorb_padding(data, window, zero_point)
     core, dtype = machine.instructions, wide.dtype.name
     filters = ByteFilters.of(core, data.dtype.name, zero_point, weights.astype(np.int64), dtype)
-    return filters and _convolve("convolution", data, window, filters)
+    return filters and _convolve("convolution", data, window, filters).astype(dtype)
 
 
 @select.register

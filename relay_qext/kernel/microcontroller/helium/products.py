@@ -11,6 +11,8 @@ from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join
 from relay_qext.kernel.loops import fold_lanes
 from relay_qext.kernel.microcontroller.products import Products, Sums, Tile
 
+_MOST_ZEROS = 2048  # in a layer's packed weights
+
 
 @dataclass(frozen=True)
 class FoldedProducts(Products):
@@ -30,6 +32,12 @@ class FoldedProducts(Products):
     def tiles(self) -> list[Tile]:
         """Only even registers can hold a sum. One pixel suffices, since the core overlaps each load with a product."""
         return [Tile(1, 4)]
+
+    @property
+    def dropped(self) -> int:
+        factors, zeros = self.factors, -self.factors.depth % self.depth
+        can_drop = factors.depth > self.depth and not factors.keeps_bytes
+        return zeros if can_drop and zeros * factors.channels > _MOST_ZEROS else 0
 
     def unrolled_steps(self, tile: Tile) -> int:
         """A load reaches 127 elements from its pointer."""
@@ -53,6 +61,21 @@ class FoldedProducts(Products):
                 factors = (weights + 4 * channel).load(4).view("int8")
             else:
                 factors = (weights + 8 * channel).load(8).astype("int16") + self.factors.weight_offset
+            total.assign(self._fold(builder, total.value, data, factors))
+
+    def multiply_last(
+        self, builder: Builder, sums: Sums, operands: Sequence[Sequence[Value]], weights: Pointer
+    ) -> None:
+        """The repeated lanes of the data are cleared, so whatever lies before a channel's weights may meet them."""
+        if not self.dropped:
+            self.multiply(builder, sums, operands, weights)
+            return
+        dtype = "int8" if self.takes_bytes else "int16"
+        mask = Value.vector([0] * self.dropped + [-1] * (self.depth - self.dropped), dtype)
+        data = builder.bind(operands[0][0].astype(dtype) & mask)
+        for channel, total in enumerate(sums[0]):
+            first = weights.view("int8") + (channel * (self.depth - self.dropped) - self.dropped)
+            factors = first.load(self.depth).astype(dtype) + self.factors.weight_offset
             total.assign(self._fold(builder, total.value, data, factors))
 
     def end(self, builder: Builder, sums: Sequence[Value], starts: Sequence[Value]) -> list[Value]:
