@@ -15,6 +15,7 @@ from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.declared import convert_as_declared
 from relay_qext.frontend.irregular import check_irregular_quantization
 from relay_qext.frontend.layer import Layer
+from relay_qext.frontend.list_writes import ListWrite, conversion_steps, write_item
 from relay_qext.frontend.reader.constants import as_real
 from relay_qext.frontend.reader.limits import (
     MAX_BROADCAST_CONSTANT,
@@ -48,7 +49,7 @@ class Conversion:
         self._computed_bytes = 0  # the total size of the constants computed at compile time
 
     def convert(self, subgraph: SubgraphRecord, inputs: Sequence[Array]) -> dict[TensorRecord, Array]:
-        """The value of every tensor that the subgraph reads or writes."""
+        """The value of every tensor that the subgraph reads or writes, except the slices of a write to a list."""
         check_subgraph(subgraph)
         self._main = self._main or (subgraph, inputs)
         if len(inputs) != len(subgraph.inputs):
@@ -68,9 +69,8 @@ class Conversion:
                 return self.state.variable(tensor)
             return values[tensor] if tensor in values else _stand_in(tensor)  # its reader will be refused
 
-        for operator in subgraph.operators:
-            operands = tuple(None if tensor is None else value_of(tensor) for tensor in operator.inputs)
-            layer = Layer(operator, operands, self)
+        for operator, sources, kind in conversion_steps(subgraph):
+            layer = kind(operator, tuple(None if tensor is None else value_of(tensor) for tensor in sources), self)
             with originating(label(operator)):
                 for tensor, result in zip(operator.outputs, self._results(layer), strict=True):
                     is_output = subgraph is self._main[0] and tensor in subgraph.outputs
@@ -144,12 +144,12 @@ def label(operator: OperatorRecord) -> str:
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
-    entry = admit(layer)
+    entry, is_list_write = admit(layer), isinstance(layer, ListWrite)
     check_irregular_quantization(layer)
     if fault := layer.context.arithmetic.fault(layer):
         layer.note_runtime_fault(fault)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
-        results = as_tuple(convert_as_declared(layer, entry.convert))
+        results = as_tuple(write_item(layer) if is_list_write else convert_as_declared(layer, entry.convert))
     if any(result.dtype == object and result.ndim == 0 and result.item() is None for result in results):
         raise ModelError("its converter must return a tensor or an array for each output, but returned None")
     if len(results) != len(layer.record.outputs):

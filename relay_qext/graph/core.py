@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,7 +36,7 @@ class TensorType:
 
     @classmethod
     def of(cls, value: Array) -> "TensorType":
-        return value.type if isinstance(value, Tensor) else cls(tuple(value.shape), value.dtype.name)
+        return value.type if isinstance(value, Tensor) else cls(tuple(value.shape), _name_of(value.dtype))
 
     @property
     def rank(self) -> int:
@@ -77,11 +78,13 @@ class Operation:
                 value = self.evaluate(*operands)
             if value is not NotImplemented:
                 return value
-        return self.record(*operands)
+        return self._add_node(operands, result_type)
 
     def record(self, *operands: Array) -> Array:
         """Add a node, whatever the operands are."""
-        result_type = self.infer(*map(TensorType.of, operands))
+        return self._add_node(operands, self.infer(*map(TensorType.of, operands)))
+
+    def _add_node(self, operands: tuple[Array, ...], result_type: ResultType) -> Array:
         node = Node(self, operands, _current_origin.get())
         types = result_type if isinstance(result_type, tuple) else (result_type,)
         node.results = tuple(Tensor(type, node) for type in types)
@@ -226,6 +229,12 @@ def numpy_rule(*functions: object) -> Callable[[Callable[..., Array]], Callable[
         return rule
 
     return register
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy spells the name out anew each time, which takes longer than the rest of adding a node."""
+    return dtype.name
 
 
 def _producers(values: Sequence[Array], inputs: set[int]) -> list[Node]:

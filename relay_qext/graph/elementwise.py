@@ -21,6 +21,8 @@ _RIGHT_IDENTITIES = {"add": 0, "subtract": 0, "multiply": 1, "floor_divide": 1, 
 
 
 def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    if len(distinct := set(map(tuple, shapes)) - {()}) == 1:
+        return tuple(map(int, distinct.pop()))
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

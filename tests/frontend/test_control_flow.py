@@ -7,7 +7,16 @@ import pytest
 
 import relay_qext as qext
 from tests.support.cases import draw
-from tests.support.cases.control_flow import accumulate, call_once, counting, initializer, scalar, vector, while_layer
+from tests.support.cases.control_flow import (
+    accumulate,
+    call_once,
+    counting,
+    initializer,
+    list_writes,
+    scalar,
+    vector,
+    while_layer,
+)
 from tests.support.cases.control_flow import body as loop_body
 from tests.support.cases.movement import layer, run_time_indices
 from tests.support.exactness import assert_runs_like_interpreter, seeded_feeds
@@ -38,6 +47,18 @@ def test_a_condition_with_several_results_is_refused():
 
 def test_a_loop_that_changes_a_shape_is_unrolled():
     assert function_names(draw("control_flow__growing_tensor")) == {"main"}
+
+
+def test_a_write_past_the_end_of_a_list_fails_the_run():
+    model = qext.compile(serialize(*list_writes(None, most_rounds=6)))
+    inputs = [np.full(tensor.shape, 6, tensor.dtype) for tensor in model.inputs]
+    with pytest.raises(qext.Error, match=r"CONCATENATION .* out of range for size 5"):
+        model.run(*inputs)
+
+
+def test_slices_that_leave_out_two_items_are_no_write_to_a_list():
+    with pytest.raises(qext.UnsupportedError, match="SLICE"):
+        qext.compile(serialize(*list_writes(None, step=2)))
 
 
 def test_a_loop_that_changes_a_shape_needs_a_constant_number_of_rounds():

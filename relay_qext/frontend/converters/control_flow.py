@@ -57,7 +57,12 @@ def case(layer: Layer) -> Array:
     return _first_that_holds(layer, [index == number for number in range(len(branches) - 1)], branches)
 
 
-@converts("WHILE", inputs=0, note="unrolled if shapes depend on the round; the number of rounds must then be constant")
+@converts(
+    "WHILE",
+    inputs=0,
+    note="unrolled if shapes depend on the round, other than in TensorFlow's write of one item to a list; the number "
+    "of rounds must then be constant",
+)
 @_carrying_memories
 def loop(layer: Layer) -> Array:
     """Convert it as a loop. If that fails, try unrolling it, and if that fails too, report the loop's failure."""

@@ -35,7 +35,8 @@ def compile_subgraph(
     values = conversion.convert(subgraph, inputs)
     conversion.raise_unsupported()
 
-    computed = [tensor for operator in subgraph.operators for tensor in operator.outputs if tensor.dtype != "resource"]
+    computed = [tensor for operator in subgraph.operators for tensor in operator.outputs if tensor in values]
+    computed = [tensor for tensor in computed if tensor.dtype != "resource"]
     outputs = list(dict.fromkeys([*subgraph.outputs, *(computed if keeps_inner_tensors else ())]))
     graph = assemble(
         conversion, list(zip(subgraph.inputs, inputs, strict=True)), [(tensor, values[tensor]) for tensor in outputs]

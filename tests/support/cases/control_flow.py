@@ -95,6 +95,28 @@ def growing_tensor(rng):
     )
 
 
+def list_writes(rng, most_rounds=5, step=1):
+    """Each round replaces the rows from its counter to `step` further on by one row, as TensorFlow writes to a list."""
+    limit, count, rows, x = run_time_indices((), most_rounds + 1), scalar(), Tensor("int32", (5, 4)), vector()
+    following, scaled = layer("ADD", count, step), layer("MUL", x, count)
+    item = Op("RESHAPE", [scaled.output, constant([1, 4])], Tensor("int32", (1, 4)))
+    firsts = [Op("RESHAPE", [first, constant([1])], Tensor("int32", (1,))) for first in (count, following.output)]
+    size, start = (
+        Op("CONCATENATION", [first.output, constant([rest])], Tensor("int32", (2,)), {"axis": 0})
+        for first, rest in zip(firsts, (-1, 0), strict=True)
+    )
+    head = Op("SLICE", [rows, constant([0, 0]), size.output], rows.like((1, 4)))
+    tail = Op("SLICE", [rows, start.output, constant([-1, -1])], rows.like((1, 4)))
+    joined = Op("CONCATENATION", [head.output, item.output, tail.output], rows.like(), {"axis": 0})
+    loop = while_layer([constant(0), limit[-1].output, rows.like(), vector()], 1, 2)
+    operators = [following, scaled, item, *firsts, size, start, head, tail, joined]
+    return (
+        Graph([*limit, loop], outputs=[loop.outputs[2]]),
+        counting(rows.like(), vector()),
+        body(operators, [rows, x], [joined.output, x], count),
+    )
+
+
 def state_in_a_branch_in_a_loop(rng):
     """The handle is passed into the loop. One side of the branch writes the variable, and the other does not."""
     limit, variable, count = run_time_indices((), 5), handle(), scalar()
@@ -133,7 +155,15 @@ def unassigned(rng):
 
 CASES = {
     build.__name__: build
-    for build in (streaming, run_time_rounds, growing_tensor, state_in_a_branch_in_a_loop, branches, composite)
+    for build in (
+        streaming,
+        run_time_rounds,
+        growing_tensor,
+        list_writes,
+        state_in_a_branch_in_a_loop,
+        branches,
+        composite,
+    )
 }
 
 REFUSED = {"unassigned": unassigned}
