@@ -2,7 +2,8 @@
 
 `builder`, `value` and `index` write TIR, for the tuned kernels and for the generated ones alike. `lowering` takes any
 graph down to kernels: `grouping` gathers its primitives into loop nests, `loop_nest` and `elements` write their code,
-`inline` puts several kernels into one function, and `control` a loop or a branch. `machine_code` hands the TIR to TVM.
+`inline` puts several kernels into one function, and `control` a loop or a branch. `key` tells which kernels have the
+same code, and `machine_code` hands the TIR to TVM.
 """
 
 from relay_qext.codegen.builder import Builder, Pointer, Variable
@@ -10,7 +11,8 @@ from relay_qext.codegen.elements import SCALAR_FUNCTIONS, accumulate, apply_func
 from relay_qext.codegen.grouping import PRIMITIVES, group_into_nests
 from relay_qext.codegen.index import Index, Offset
 from relay_qext.codegen.kernel import Kernel, Part, alias_offset
-from relay_qext.codegen.value import Value, intrinsic, join, shuffle, size_of
+from relay_qext.codegen.key import Packed
+from relay_qext.codegen.value import Operand, Setting, Value, intrinsic, join, shuffle, size_of, splat
 
 __all__ = [
     "PRIMITIVES",
@@ -19,8 +21,11 @@ __all__ = [
     "Index",
     "Kernel",
     "Offset",
+    "Operand",
+    "Packed",
     "Part",
     "Pointer",
+    "Setting",
     "Value",
     "Variable",
     "accumulate",
@@ -32,5 +37,6 @@ __all__ = [
     "rounded",
     "shuffle",
     "size_of",
+    "splat",
     "unfused",
 ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from relay_qext.codegen.index import Atom, Index, Offset, Unknown
-from relay_qext.codegen.value import Value, integer, nodes, size_of, vector_type
+from relay_qext.codegen.value import Operand, Setting, Value, integer, nodes, size_of, vector_type
 from relay_qext.host.dialect import statements
 
 _VARIABLES_PER_ARRAY = 16
@@ -136,6 +136,7 @@ class Builder:
         self.threads = threads
         self.never_inlined = False
         self.parameters: list[Any] = []
+        self.settings: dict[Setting, Pointer] = {}  # where those lie that are no immediates
         self._overlapping: list[int] = []
         self._frames = [_Frame()]
         self._blocks: list[list[Any]] = [[]]
@@ -159,6 +160,10 @@ class Builder:
     def scalar_parameter(self, name: str, dtype: str) -> Value:
         self.parameters.append(nodes.Var(name, dtype))
         return Value(self.parameters[-1], dtype, is_bound=True)
+
+    def number_of(self, setting: Setting) -> Operand:
+        """The setting's number, or a load of it if this function serves layers that differ in it."""
+        return self.settings[setting].load() if setting in self.settings else setting.number
 
     def pointer(self, address: Any, dtype: str) -> Pointer:
         """Memory at an address that is valid throughout the function."""

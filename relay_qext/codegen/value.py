@@ -57,6 +57,10 @@ class Value:
         """A number as a constant of this value's type. A value is returned as it is."""
         return other if isinstance(other, Value) else Value.constant(other, self.dtype, self.lanes)
 
+    def splat(self, number: Operand) -> "Value":
+        """A number or a scalar value, in this value's type."""
+        return splat(number, self.dtype, self.lanes)
+
     def combine(self, node: str, other: Operand, dtype: str | None = None) -> "Value":
         """Apply the binary TIR node of this name."""
         return Value(
@@ -162,6 +166,22 @@ class Value:
 
     def _with_expression(self, expression: Any) -> "Value":
         return Value(expression, self.dtype, self.lanes)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """A layer's number that leaves the form of its code alone, such as a zero point. See `Builder.number_of`.
+
+    Layers that differ only in these can share a function, which then loads them.
+    """
+
+    number: float
+    dtype: str = "int32"  # or float32
+
+
+def splat(number: Operand, dtype: str, lanes: int) -> Value:
+    """A number or a scalar value, converted to `dtype`, in every lane."""
+    return number.astype(dtype).broadcast(lanes) if isinstance(number, Value) else Value.constant(number, dtype, lanes)
 
 
 def shuffle(vectors: Sequence[Value], lanes: Iterable[int]) -> Value:

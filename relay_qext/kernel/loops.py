@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value
+from relay_qext.codegen import Builder, Index, Offset, Operand, Pointer, Value, splat
 
 
 def count_tiles(total: int, size: int) -> int:
@@ -52,9 +52,9 @@ def vectors(builder: Builder, count: int, lanes: int) -> Iterator[tuple[Offset, 
         yield offset, width
 
 
-def fill(builder: Builder, target: Pointer, count: int, number: float, lanes: int) -> None:
+def fill(builder: Builder, target: Pointer, count: int, number: Operand, lanes: int) -> None:
     for offset, width in vectors(builder, count, lanes):
-        (target + offset).store(Value.constant(number, target.dtype, width))
+        (target + offset).store(splat(number, target.dtype, width))
 
 
 def load_partly(builder: Builder, source: Pointer, count: int, lanes: int) -> Value:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from relay_qext.backend import Backend, backend_for
-from relay_qext.codegen import Kernel
+from relay_qext.backend import Backend, Capability, backend_for
 from relay_qext.graph import Array, Graph, Node, as_tuple
 from relay_qext.host.dialect import statements
 from relay_qext.host.foreign import Foreign
@@ -15,6 +15,7 @@ from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.passes import Module, Pass, module_pass
 from relay_qext.transform.rewrite.table import rewrite_into_kernels
+from relay_qext.transform.sharing import share_code
 from relay_qext.transform.status import with_status
 
 Progress = Callable[[str, int, int], None]
@@ -41,7 +42,10 @@ def SelectKernels(
 
 
 class _FunctionWriter:
-    """Emits each kernel as a TIR function. Layers that differ only in their constants share one."""
+    """Emits each kernel as a TIR function. Layers that differ only in their constants share one.
+
+    Most are known to be alike beforehand, and are emitted once. The others are found by comparing their TIR.
+    """
 
     def __init__(self, backend: Backend, threads: bool, progress: Progress | None) -> None:
         self.backend, self.threads, self.progress = backend, threads, progress
@@ -50,23 +54,29 @@ class _FunctionWriter:
 
     def write(self, graph: Graph) -> Module:
         numbers = {node: number for number, node in enumerate(graph.nodes(), start=1)}
+        shared = share_code(list(numbers), loads_settings=Capability.VECTOR_UNIT in self.backend.capabilities)
+        emitted: dict[int, tuple[str, dict[int, int]]] = {}  # the function's name and leads, by the code's number
 
         def call(node: Node, operands: list[Array]) -> Array:
             if self.progress:
                 self.progress("generating kernels", numbers[node], len(numbers))
             kernel = node.operation
             if isinstance(kernel, Foreign):
-                function = self.backend.emit_foreign(kernel)
+                name = self._add(self.backend.emit_foreign(kernel), kernel.name)
                 description = kernel.name, False, 0, False
-                leads = {}
-            elif isinstance(kernel, Kernel):
-                function = self.backend.emit(kernel, node, self.threads)
+                leads: dict[int, int] = {}
+            elif node in shared:
+                number, kernel, added = shared[node]
+                operands = [*added, *operands]
+                if number not in emitted:
+                    whole = replace(node, operation=kernel, operands=(*added, *node.operands))
+                    name = self._add(self.backend.emit(kernel, whole, self.threads), kernel.name)
+                    emitted[number] = name, dict(self.backend.leads(kernel, whole))
+                name, leads = emitted[number]
                 description = kernel.name, kernel.tuned, kernel.multiply_adds, kernel.overwrites_last_operand
-                leads = dict(self.backend.leads(kernel, node))
             else:
                 return None
             results = tuple((result.shape, result.dtype.name) for result in node.results)
-            name = self._add(function, kernel.name)
             return as_tuple(KernelCall(name, results, *description, tuple(leads.items()))(*operands))
 
         return write_module(graph.rewrite(call), self.functions)

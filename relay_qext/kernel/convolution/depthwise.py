@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, splat
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.band import Band
 from relay_qext.kernel.convolution.filters import Filters
@@ -45,7 +45,7 @@ class SlidingDepthwise(FusibleKernel):
         self.parallel = outputs * self._instructions_per_output(self.rows) > filters.machine.parallel_instructions
 
     def apply(self, data: Array) -> Array:
-        padding_row = np.full(data.shape[2:], self.filters.padding_value, data.dtype)
+        padding_row = np.full(data.shape[2:], self.filters.padding.number, data.dtype)
         weights = self.band.pack(self.filters.weights)[self.channels].transpose(0, 2, 1, 3)
         return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels), padding_row)
 
@@ -89,11 +89,13 @@ class SlidingDepthwise(FusibleKernel):
         window, filters = self.window, self.filters
         instructions, dot, channels = filters.instructions, filters.dot, window.data_shape[3]
         stride, left = window.strides[1], window.padding[1]
-        padding = filters.padding_value + conversion_offset(next(iter(rows.values())).dtype, dot.data_dtype)
+        padding = builder.number_of(filters.padding) + conversion_offset(
+            next(iter(rows.values())).dtype, dot.data_dtype
+        )
 
         def read(x: Offset, is_data: bool) -> Column:
             if not is_data:
-                return [Value.constant(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.band.groups)
+                return [splat(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.band.groups)
             loads = [[rows[row] + (x - left) * channels for row in group] for group in self.band.groups]
             parts = [[load_partly(builder, row, channels, instructions.lanes) for row in group] for group in loads]
             return [builder.bind(instructions.interleave(builder, group, dot)) for group in parts]

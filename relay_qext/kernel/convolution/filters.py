@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Pointer, Value, rounded
+from relay_qext.codegen import Builder, Packed, Pointer, Setting, Value, rounded
 from relay_qext.graph import Array
 from relay_qext.kernel.epilogue import Definition, Epilogue, requantizing_epilogue
 from relay_qext.kernel.isa import FLOAT_DOT, ORDERED_FLOAT_DOT, Dot, InstructionSet, conversion_offset
@@ -30,13 +30,16 @@ class Filters:
     weights: Array  # OHWI, less their zero point and times the epilogue's gains
     corrections: NDArray[Any]
     epilogue: Epilogue
-    padding_value: int  # in the data's own type
+    padding: Setting  # in the data's own type
     out_dtype: str
     weight_offset: int = 0  # subtracted from every weight so that all fit int8; see `window_sums`
 
     @property
     def instructions(self) -> InstructionSet:
         return self.machine.instructions
+
+    def code_state(self) -> dict[str, Any]:
+        return vars(self) | {"weights": Packed(self.weights), "corrections": Packed(self.corrections)}
 
     def table(self, channels: NDArray[Any]) -> NDArray[np.uint8]:
         """The epilogue's table for these channels. Channel numbers wrap round, since merged pixels repeat the filters.
@@ -69,7 +72,7 @@ class Filters:
         float_dot = ORDERED_FLOAT_DOT if in_order else FLOAT_DOT
         dot, dtype = (float_dot, "float32") if weights.dtype == "float32" else (instructions.word_dot, "int32")
         epilogue = Definition.of(instructions, lambda sums: sums, channels, dtype)
-        return cls(machine, dot, weights, np.zeros(channels, dtype), epilogue, 0, dtype)
+        return cls(machine, dot, weights, np.zeros(channels, dtype), epilogue, Setting(0), dtype)
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ def prepare_filters(
     scaled = ((weights - offset) * epilogue.gains[:, None, None, None]).astype(weight_dtype)
     corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
     out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
-    return Filters(machine, dot, scaled, corrections, epilogue, layer.input.zero_point, out_dtype, offset)
+    return Filters(machine, dot, scaled, corrections, epilogue, Setting(layer.input.zero_point), out_dtype, offset)
 
 
 def _weight_offset(instructions: InstructionSet, rows: NDArray[Any]) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from relay_qext.codegen import Builder, Index, Pointer, size_of
+from relay_qext.codegen import Builder, Index, Pointer, Setting, size_of
 from relay_qext.kernel.isa import conversion_offset, convert
 from relay_qext.kernel.loops import fill, vectors
 from relay_qext.kernel.window import Window
@@ -15,7 +15,7 @@ class Strip:
     window: Window
     rows: int  # of the output
     dtype: str
-    padding_value: int
+    padding: Setting
     vector_bytes: int
     reads_past_runs: bool  # whether the kernel may read into the slack, which the data itself does not have
 
@@ -53,7 +53,7 @@ class Strip:
         """`source` is row `first` of the image, which may lie above it."""
         _, height, width, channels = self.window.data_shape
         top, left, bottom, _ = self.window.padding
-        padding = self.padding_value + conversion_offset(source.dtype, self.dtype)
+        padding = builder.number_of(self.padding) + conversion_offset(source.dtype, self.dtype)
         pitch, lanes = self.pitch, self._lanes
         before = min(left * channels, pitch)
         copied = min(width * channels, pitch - before)

@@ -59,7 +59,7 @@ class TiledConvolution(FusibleKernel):
         rows = choose_strip(filters.machine, window, self.tile, row_bytes, self.weight_bytes, self.parallel)
         vector_bytes = 4 * instructions.lanes
         reads_past_runs = self.run_length % dot.depth != 0
-        self.strip = Strip(window, rows, dot.data_dtype, filters.padding_value, vector_bytes, reads_past_runs)
+        self.strip = Strip(window, rows, dot.data_dtype, filters.padding, vector_bytes, reads_past_runs)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
         self.prefetched_lines = self._lines_to_prefetch()
 

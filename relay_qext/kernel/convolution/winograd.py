@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Pointer, Value
+from relay_qext.codegen import Builder, Index, Packed, Pointer, Value
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
@@ -85,8 +85,11 @@ class WinogradConvolution(FusibleKernel):
         within = tile_members(min(self.panel, self.pitch), instructions.lanes).ravel()
         self.channels = tile_members(self.pitch, self.panel)[:, within]
         self.parallel = ISSUED_PER_CYCLE * plan.cycles * self.shape[0] > filters.machine.parallel_instructions
-        self.strip = Strip(window, plan.rows, "int16", filters.padding_value, 4 * instructions.lanes, False)
+        self.strip = Strip(window, plan.rows, "int16", filters.padding, 4 * instructions.lanes, False)
         self.points = form.transform_weights(filters.weights)
+
+    def code_state(self) -> dict[str, object]:
+        return vars(self) | {"points": Packed(self.points)}
 
     @property
     def fits(self) -> bool:

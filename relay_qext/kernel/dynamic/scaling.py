@@ -37,10 +37,11 @@ class Scaling(Epilogue):
     def real(self, sums: Value, entry: Pointer, scale: Value | None = None, zero_point: Value | None = None) -> Value:
         """The product that the sums stand for, given the scale and zero point of their row of data."""
         if zero_point is not None:
-            correction = zero_point.astype(sums.dtype) * self.parameter(entry, _WEIGHT_SUMS)
+            correction = zero_point.astype(sums.dtype) * self.parameter(entry.builder, entry, _WEIGHT_SUMS)
             sums = sums - (rounded(correction) if sums.dtype == "float32" else correction)
         if len(self.rows) > _SCALES:
-            scale = self.parameter(entry, _SCALES) if scale is None else scale * self.parameter(entry, _SCALES)
+            scales = self.parameter(entry.builder, entry, _SCALES)
+            scale = scales if scale is None else scale * scales
         return sums if scale is None else rounded(sums.astype("float32") * scale)
 
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:

@@ -6,13 +6,14 @@ A definition that rounds three times becomes two float32 multiply-adds, proved e
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Value
-from relay_qext.kernel.epilogue import narrow_to_stage
+from relay_qext.codegen import Builder, Setting, Value
+from relay_qext.kernel.epilogue import Saturation
 from relay_qext.kernel.epilogue.staircase import exact_multiply_add
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.op.binary import Additive
@@ -22,29 +23,31 @@ from relay_qext.quant.output_stage import OutputStage
 _NEAR_TIE = 2.0**-12  # only pairs this close to a rounding boundary tell candidates apart
 _MOST_NEAR_TIES = 256  # the pairs on which every candidate is screened
 _MOST_FULL_CHECKS = 4  # the candidates that are then tried on all pairs
+_REMEMBERED_PROOFS = 256
 _SIGN_BIT = -(2**31)
 
 
 @dataclass(frozen=True)
 class LinearSum:
-    """trunc(left * left_factor + float32(right * right_factor + offset)), counted from `stage.zero_point`.
+    """trunc(left * left_factor + float32(right * right_factor + offset)), counted from the zero point of `saturation`.
 
     Where exact ties occur they must go away from zero: `half`, with the sum's sign, is then added last.
     """
 
     instructions: InstructionSet
-    stage: OutputStage
-    left_factor: float
-    right_factor: float
-    offset: float
-    half: float
+    saturation: Saturation
+    left_factor: Setting
+    right_factor: Setting
+    offset: Setting
+    half: Setting | None
 
     name = "add"
 
     @classmethod
+    @lru_cache(_REMEMBERED_PROOFS)
     def prove(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> "LinearSum | None":
         """Search near the real factors for float32 ones that give every result exactly. None if there are none."""
-        left, right = (values.ravel() for values in np.meshgrid(every_value(dtype), every_value(dtype)))
+        left, right = every_value(dtype), every_value(dtype)[:, None]
         expected, stage = layer.canonicalize(left, right), layer.stage_for(dtype)
         factors = layer.lhs.scale / layer.output.scale, layer.sign * layer.rhs.scale / layer.output.scale
         if max(map(abs, factors)) > 2**16:
@@ -52,7 +55,7 @@ class LinearSum:
         shift = -factors[0] * layer.lhs.zero_point - factors[1] * layer.rhs.zero_point
         real = left * factors[0] + right * factors[1] + shift
         near = np.flatnonzero(np.abs(real - np.floor(real) - 0.5) < _NEAR_TIE)
-        near = near[:: 1 + len(near) // _MOST_NEAR_TIES]
+        rows, columns = np.unravel_index(near[:: 1 + len(near) // _MOST_NEAR_TIES], real.shape)
         # Counting from the type's minimum makes every result that is not clamped positive, so truncation rounds down.
         floor = limits(dtype)[0]
         rounding_up = floor, shift + stage.zero_point - floor + 0.5, 0.0
@@ -60,25 +63,31 @@ class LinearSum:
         for origin, offset, half in rounding_up, rounding_away:
             counted = OutputStage(dtype, origin, stage.low, stage.high)
             candidates = _neighbours(*factors, offset, half)
-            passing = (_evaluate(counted, left[near], right[near], *candidates.T[..., None]) == expected[near]).all(1)
+            screened = _evaluate(counted, left[columns], left[rows], *candidates.T[..., None])
+            passing = (screened == expected[rows, columns]).all(1)
             for candidate in candidates[passing][:_MOST_FULL_CHECKS]:
                 if (_evaluate(counted, left, right, *candidate) == expected).all():
-                    return cls(instructions, counted, *candidate.tolist())
+                    first, second, third, last = (Setting(number, "float32") for number in candidate.tolist())
+                    return cls(instructions, Saturation.of(counted), first, second, third, last if half else None)
         return None
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
         """Up to four vectors of each operand, as one vector of results."""
         multiply_add = self.instructions.multiply_add
+
+        def read(setting: Setting, like: Value) -> Value:
+            return like.splat(builder.number_of(setting))
+
         sums = []
         for left, right in zip(lefts, rights, strict=True):
             left, right = left.astype("int32").astype("float32"), right.astype("int32").astype("float32")
-            inner = multiply_add(right, right.like(self.right_factor), right.like(self.offset))
-            total = builder.bind(multiply_add(left, left.like(self.left_factor), inner))
+            inner = multiply_add(right, read(self.right_factor, right), read(self.offset, right))
+            total = builder.bind(multiply_add(left, read(self.left_factor, left), inner))
             if self.half:
-                signed_half = (total.view("int32") & _SIGN_BIT) | total.like(self.half).view("int32")
+                signed_half = (total.view("int32") & _SIGN_BIT) | read(self.half, total).view("int32")
                 total = total + signed_half.view("float32")
             sums.append(total.astype("int32"))
-        return narrow_to_stage(builder, self.instructions, sums, self.stage)
+        return self.saturation(builder, self.instructions, sums)
 
 
 @dataclass(frozen=True)
@@ -110,7 +119,7 @@ class IntegerSum:
             >> self.shift
             for left, right in zip(lefts, rights, strict=True)
         ]
-        return narrow_to_stage(builder, self.instructions, sums, self.stage)
+        return Saturation.of(self.stage)(builder, self.instructions, sums)
 
 
 def sum_formula(instructions: InstructionSet, layer: Additive, dtype: str) -> IntegerSum | LinearSum | None:
@@ -120,13 +129,19 @@ def sum_formula(instructions: InstructionSet, layer: Additive, dtype: str) -> In
 
 def _neighbours(left_factor: float, right_factor: float, offset: float, half: float) -> NDArray[np.float32]:
     """[candidates, 4]: parameters a few float32 steps from the real ones, the nearest first."""
-    moves = np.array(sorted(itertools.product(range(-3, 4), range(-3, 4), range(-8, 9), (0,)), key=np.linalg.norm))
+    moves = _moves()
     centre = np.array([left_factor, right_factor, offset, half])
     steps = np.spacing(np.abs(centre).astype(np.float32)).astype(np.float64)
     steps[2] = max(steps[2], 2.0**-18)  # an offset near zero has steps too fine to change any sum
     if half:  # a little more than a half also carries the ties that rounding errors have left just short
         moves = np.concatenate([moves[::4] + np.array([0, 0, 0, lift]) for lift in (0, 16, 64, 256)])
     return np.asarray(centre + moves * steps, np.float32)
+
+
+@cache
+def _moves() -> NDArray[np.int64]:
+    """[moves, 4]: how many steps each parameter takes."""
+    return np.array(sorted(itertools.product(range(-3, 4), range(-3, 4), range(-8, 9), (0,)), key=np.linalg.norm))
 
 
 def _evaluate(

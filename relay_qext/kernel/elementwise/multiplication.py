@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Value
+from relay_qext.codegen import Builder, Index, Setting, Value, splat
 from relay_qext.kernel.epilogue import Cell, Epilogue, requantizing_epilogue
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.op.binary import Mul
@@ -15,7 +15,8 @@ from relay_qext.quant.fixed_point import limits
 @dataclass(frozen=True)
 class Product:
     epilogue: Epilogue  # of one channel, so it needs no table
-    zero_points: tuple[int, int]
+    zero_points: tuple[Setting, Setting]
+    start: Setting
 
     name = "multiply"
 
@@ -29,12 +30,18 @@ class Product:
         reach = np.array([corners.min()]), np.array([corners.max()])
         stage = layer.stage_for(dtype)
         epilogue = requantizing_epilogue(instructions, slopes, layer.rounding, stage, biases, reach, most_gains)
-        return cls(epilogue, zero_points) if epilogue and epilogue.gains[0] == 1 else None
+        if epilogue is None or epilogue.gains[0] != 1:
+            return None
+        start = np.array(epilogue.starts[0]).astype(np.int32).item()
+        return cls(epilogue, (Setting(zero_points[0]), Setting(zero_points[1])), Setting(start))
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
-        start = int(self.epilogue.starts[0])
         cells = []
         for pair in zip(lefts, rights, strict=True):
-            left, right = (value.astype("int32") - point for value, point in zip(pair, self.zero_points, strict=True))
-            cells.append(Cell(left * right + start, None, Index(), left.lanes))
+            # A difference fits 16 bits, which tells LLVM that the product needs no full multiplication.
+            left, right = (
+                (value.astype("int16") - splat(builder.number_of(point), "int16", value.lanes)).astype("int32")
+                for value, point in zip(pair, self.zero_points, strict=True)
+            )
+            cells.append(Cell(left * right + left.splat(builder.number_of(self.start)), None, Index(), left.lanes))
         return self.epilogue.results(builder, cells)

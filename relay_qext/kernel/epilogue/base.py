@@ -1,17 +1,16 @@
 """The work after accumulation: from vectors of sums to stored outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Pointer, Value
+from relay_qext.codegen import Builder, Index, Packed, Pointer, Setting, Value, splat
+from relay_qext.kernel.epilogue.saturation import Saturation
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.quant.fixed_point import limits
-from relay_qext.quant.output_stage import OutputStage
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Epilogue:
         """The initial sums of the entry that `table` points to."""
         return table.view("float32" if self.starts.dtype.kind == "f" else "int32").load(self.instructions.lanes)
 
-    def parameter(self, table: Pointer | None, row: int) -> Value:
+    def parameter(self, builder: Builder, table: Pointer | None, row: int) -> Value:
         """An entry's vector from `rows[row]`. An epilogue of one channel needs no table, and gives a constant."""
         lanes = self.instructions.lanes
         if table is None:
@@ -73,6 +72,11 @@ class Epilogue:
         assert self._entry.fields is not None
         offset: int = self._entry.fields[str(row)][1]
         return (table + offset).view(self.rows[row].dtype.name).load(lanes)
+
+    def _state_without_table(self) -> dict[str, Any]:
+        """For `code_state`: the fields, of which those that go into the table count only by their types."""
+        packed = {"gains": Packed(self.gains), "starts": Packed(self.starts), "rows": [*map(Packed, self.rows)]}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | packed
 
     @cached_property
     def _entry(self) -> np.dtype[np.void]:
@@ -85,22 +89,25 @@ class Epilogue:
 class NarrowingEpilogue(Epilogue):
     """Rescales in 32-bit lanes, and saturates to 8 bits."""
 
-    stage: OutputStage
+    saturation: Saturation
     is_signed: bool
+
+    def code_state(self) -> dict[str, Any]:
+        return self._state_without_table() | {"settings": self._settings}
+
+    def parameter(self, builder: Builder, table: Pointer | None, row: int) -> Value:
+        if table is not None:
+            return super().parameter(builder, table, row)
+        return splat(builder.number_of(self._settings[row]), self.rows[row].dtype.name, self.instructions.lanes)
+
+    @cached_property
+    def _settings(self) -> tuple[Setting, ...]:
+        """What stands in for the table of a single channel."""
+        return tuple(Setting(row.item(), row.dtype.name) for row in self.rows if row.size == 1)
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
         raise NotImplementedError
 
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
         rescaled = [builder.bind(self.rescale(builder, builder.bind(cell.sums), cell.table)) for cell in cells]
-        return narrow_to_stage(builder, self.instructions, rescaled, self.stage)
-
-
-def narrow_to_stage(
-    builder: Builder, instructions: InstructionSet, vectors: Sequence[Value], stage: OutputStage
-) -> Value:
-    """Add the stage's zero point to int32 vectors, clamp them to its range, and join them as bytes."""
-    narrowed = instructions.narrow(builder, vectors, stage.zero_point, stage.dtype)
-    low, high = limits(stage.dtype)
-    narrowed = narrowed.maximum(stage.low) if stage.low > low else narrowed
-    return narrowed.minimum(stage.high) if stage.high < high else narrowed
+        return self.saturation(builder, self.instructions, rescaled)

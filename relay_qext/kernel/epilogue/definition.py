@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Definition(Epilogue):
         ones, zeros = np.ones(channels, np.int64), np.zeros(channels, dtype)
         return cls(instructions, ones, zeros, tuple(varying.values()), traced, numbers)
 
+    def code_state(self) -> dict[str, Any]:
+        """The rows come before the rule, so that they count there by their types too. A single channel has none."""
+        return self._state_without_table()
+
     @property
     def narrows(self) -> bool:
         return bool(self.rule.outputs[0].dtype.itemsize == 1)
@@ -40,7 +45,7 @@ class Definition(Epilogue):
 
         def value_of(operand: Array) -> Value:
             if id(operand) in self.row_numbers:
-                return self.parameter(cell.table, self.row_numbers[id(operand)])
+                return self.parameter(builder, cell.table, self.row_numbers[id(operand)])
             if is_constant(operand):
                 return Value.constant(operand.flat[0], operand.dtype.name, cell.sums.lanes)
             return values[id(operand)]

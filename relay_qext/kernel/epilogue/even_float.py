@@ -14,9 +14,9 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.epilogue.base import NarrowingEpilogue
+from relay_qext.kernel.epilogue.saturation import Saturation
 from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase, exact_multiply_add
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.quant.output_stage import OutputStage
 
 _ORIGIN = np.float32(2**23)
 _ORIGIN_BITS = int(_ORIGIN.view(np.int32))
@@ -31,15 +31,15 @@ class EvenFloat(NarrowingEpilogue):
 
     @classmethod
     def of(
-        cls, instructions: InstructionSet, stage: OutputStage, slopes: Reals, biases: Integers, reach: Integers
+        cls, instructions: InstructionSet, saturation: Saturation, slopes: Reals, biases: Integers, reach: Integers
     ) -> "EvenFloat | None":
         """`reach` holds the least sum of products of each channel, and the greatest."""
         if (np.abs(reach + biases) * slopes).max() > _LARGEST_PRODUCT:
             return None
-        return cls(instructions, np.ones_like(biases), biases, (slopes.astype(np.float32),), stage, True)
+        return cls(instructions, np.ones_like(biases), biases, (slopes.astype(np.float32),), saturation, True)
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
-        return self.instructions.round_to_even(builder, sums.astype("float32") * self.parameter(table, 0))
+        return self.instructions.round_to_even(builder, sums.astype("float32") * self.parameter(builder, table, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class FusedEvenFloat(NarrowingEpilogue):
     name = "fused even float"
 
     @classmethod
-    def prove(cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase) -> "FusedEvenFloat | None":
+    def prove(cls, instructions: InstructionSet, saturation: Saturation, stairs: Staircase) -> "FusedEvenFloat | None":
         if np.abs(stairs.points).max() >= 2**29:  # the bits must stay a positive, finite float
             return None
         scales = stairs.slopes.astype(np.float32)
@@ -57,9 +57,9 @@ class FusedEvenFloat(NarrowingEpilogue):
         if np.abs(products).max() > _LARGEST_PRODUCT or not stairs.agrees(np.rint(products.astype(np.float32))).all():
             return None
         gains = stairs.live.astype(np.int64)
-        return cls(instructions, gains, stairs.biases + _ORIGIN_BITS, (scales, addends), stage, False)
+        return cls(instructions, gains, stairs.biases + _ORIGIN_BITS, (scales, addends), saturation, False)
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
-        scale, addend = self.parameter(table, 0), self.parameter(table, 1)
+        scale, addend = self.parameter(builder, table, 0), self.parameter(builder, table, 1)
         product = self.instructions.multiply_add(sums.view("float32"), scale, addend)
         return self.instructions.round_to_even(builder, product)

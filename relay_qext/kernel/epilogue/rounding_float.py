@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.epilogue.base import NarrowingEpilogue
+from relay_qext.kernel.epilogue.saturation import Saturation
 from relay_qext.kernel.epilogue.staircase import Integers, Reals, Staircase, exact_multiply_add
 from relay_qext.kernel.isa import InstructionSet
-from relay_qext.quant.output_stage import OutputStage
 
 _MAGIC = np.float32(3 << 22)  # the middle of [2^23, 2^24)
 _MAGIC_BITS = int(_MAGIC.view(np.int32))
@@ -36,7 +36,7 @@ class RoundingFloat(NarrowingEpilogue):
 
     @classmethod
     def prove(
-        cls, instructions: InstructionSet, stage: OutputStage, stairs: Staircase, most_gains: Integers
+        cls, instructions: InstructionSet, saturation: Saturation, stairs: Staircase, most_gains: Integers
     ) -> "RoundingFloat | None":
         found = np.zeros((4, len(stairs.slopes)))  # each channel's gain, start, scale and whole part
         remaining = np.arange(len(stairs.slopes))  # the channels that are not proved yet
@@ -56,13 +56,13 @@ class RoundingFloat(NarrowingEpilogue):
         gains, bits = gains.astype(np.int64), _bits(starts)
         rows = scales.astype(np.float32), (_MAGIC - wholes).astype(np.float32)
         if stairs.is_signed:
-            return cls(instructions, gains * stairs.live, gains * stairs.biases, (*rows, bits), stage, True)
-        return cls(instructions, gains * stairs.live, gains * stairs.biases + bits, rows, stage, False)
+            return cls(instructions, gains * stairs.live, gains * stairs.biases, (*rows, bits), saturation, True)
+        return cls(instructions, gains * stairs.live, gains * stairs.biases + bits, rows, saturation, False)
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
-        bits = sums.maximum(-sums) + self.parameter(table, 2) if self.is_signed else sums
+        bits = sums.maximum(-sums) + self.parameter(builder, table, 2) if self.is_signed else sums
         rounded = self.instructions.multiply_add(
-            bits.view("float32"), self.parameter(table, 0), self.parameter(table, 1)
+            bits.view("float32"), self.parameter(builder, table, 0), self.parameter(builder, table, 1)
         )
         result = rounded.view("int32") - _MAGIC_BITS
         return self.instructions.with_sign(builder, result, sums) if self.is_signed else result

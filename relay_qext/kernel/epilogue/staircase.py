@@ -106,6 +106,7 @@ def exact_multiply_add(left: NDArray[Any], right: NDArray[Any], addend: NDArray[
     total = product + addend
     carried = total - product
     error = (product - (total - carried)) + (addend - carried)  # exact, by Knuth's two-sum
-    stays = (error == 0) | (total.view(np.int64) & 1 == 1)
-    result: Reals = np.where(stays, total, np.nextafter(total, np.copysign(np.inf, error)))
+    result: Reals = np.asarray(total)
+    moves = (error != 0) & (result.view(np.int64) & 1 == 0)  # seldom true
+    result[moves] = np.nextafter(result[moves], np.copysign(np.inf, np.asarray(error)[moves]))
     return result

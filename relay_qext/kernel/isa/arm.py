@@ -6,7 +6,7 @@ A vector here is a pair of registers. Its eight 16-bit operands then fill one re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join
+from relay_qext.codegen import Builder, Operand, Pointer, Value, intrinsic, join
 from relay_qext.kernel.isa.portable import Dot, InstructionSet
 
 
@@ -20,11 +20,11 @@ class Neon(InstructionSet):
     def matrix_product(self, builder: Builder, total: Value, pixels: Value, weights: Value) -> Value:
         return _by_registers(builder, "smmla", total, join([pixels, pixels]), weights)
 
-    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: Operand, dtype: str) -> Value:
         narrowed = []
         for vector in vectors:
             words = join([_call("sqxtn", "int16", 4, half) for half in _registers(builder, vector)])
-            words = _call("sqadd", "int16", 8, words, words.like(zero_point)) if zero_point else words
+            words = _call("sqadd", "int16", 8, words, words.splat(zero_point)) if zero_point else words
             narrowed.append(_call("sqxtn" if dtype == "int8" else "sqxtun", "int8", 8, words).view(dtype))
         return join(narrowed)
 

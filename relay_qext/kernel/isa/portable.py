@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Pointer, Value, intrinsic, join, shuffle
+from relay_qext.codegen import Builder, Index, Operand, Pointer, Value, intrinsic, join, shuffle
 from relay_qext.quant.fixed_point import limits
 
 
@@ -79,10 +79,12 @@ class InstructionSet:
         order = np.arange(dot.depth * self.lanes).reshape(dot.depth, -1).T.ravel()
         return convert(shuffle(rows, order), dot.data_dtype)
 
-    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: Operand, dtype: str) -> Value:
         """Up to four int32 vectors, plus the zero point, saturated to 8 bits and joined."""
         low, high = limits(dtype)
-        return (join(vectors).clamp(low - zero_point, high - zero_point) + zero_point).astype(dtype)
+        joined = join(vectors)
+        bounds = (joined.splat(zero_point * -1 + limit) for limit in (low, high))
+        return (joined.clamp(*bounds) + joined.splat(zero_point)).astype(dtype)
 
     def pack_table(self, values: NDArray[Any]) -> NDArray[Any]:
         """The form in which `look_up` reads 256 bytes."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Pointer, Value, intrinsic, size_of
+from relay_qext.codegen import Builder, Operand, Pointer, Value, intrinsic, size_of
 from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
 from relay_qext.quant.fixed_point import limits
 from relay_qext.target.parsing import LLVM_VERSION
@@ -54,7 +54,7 @@ class X86(InstructionSet):
             return merged.view("int16") >> 8 if sign_extends else merged.view("int16")
         return convert(merged.view(source), dot.data_dtype)
 
-    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: Operand, dtype: str) -> Value:
         """The pack instructions work within 128-bit parts, so a permutation afterwards restores the order."""
         bound = [builder.bind(vector) for vector in vectors]
         pairs = [(bound[index], bound[min(index + 1, len(bound) - 1)]) for index in range(0, len(bound), 2)]
@@ -63,7 +63,7 @@ class X86(InstructionSet):
             packed = "uint8"
         else:
             packed = dtype
-            words = [intrinsic("sadd.sat", "int16", word.lanes, word, word.like(zero_point)) for word in words]
+            words = [intrinsic("sadd.sat", "int16", word.lanes, word, word.splat(zero_point)) for word in words]
         words = [builder.bind(word) for word in words]
         mixed = self._call("packuswb" if packed == "uint8" else "packsswb", "int8", words[0], words[-1])
         ordered = mixed.view("int32").pick(np.arange(self.lanes).reshape(-1, 4).T.ravel())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Pointer, Value, join
+from relay_qext.codegen import Builder, Index, Operand, Pointer, Value, join
 from relay_qext.kernel.isa import Dot, InstructionSet
 from relay_qext.kernel.isa.portable import SCALAR
 from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
@@ -109,7 +109,8 @@ class Core(InstructionSet):
         """Clamp int32 lanes, and convert them. `reach` bounds their magnitude."""
         return value.clamp(low, high).astype(dtype)
 
-    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: int, dtype: str) -> Value:
+    def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: Operand, dtype: str) -> Value:
+        assert isinstance(zero_point, int), "a microcontroller keeps its immediates"
         return join([self.saturate(builder, vector + zero_point, *limits(dtype), dtype) for vector in vectors])
 
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:

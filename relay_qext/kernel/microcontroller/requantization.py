@@ -94,16 +94,16 @@ class FixedPoint(Epilogue):
     def results(self, builder: Builder, cells: Sequence[Cell]) -> Value:
         (cell,) = cells
         core, stage, sums = self.instructions, self.stage, builder.bind(cell.sums)
-        factor, mantissa, tie_mask, *shifting = self._parameters(cell)
+        factor, mantissa, tie_mask, *shifting = self._parameters(builder, cell)
         multiply = core.multiply_high if self.formula.rounds_product else core.high_half
         product = multiply(builder, builder.bind(sums * factor), mantissa)
         shifted = core.shift_right(builder, product + ((sums >> 31) & tie_mask), shifting)
         return core.saturate(builder, shifted + stage.zero_point, stage.low, stage.high, stage.dtype, self.reach)
 
-    def _parameters(self, cell: Cell) -> list[Value]:
+    def _parameters(self, builder: Builder, cell: Cell) -> list[Value]:
         rows = iter(range(len(self.rows)))
         return [
-            self.parameter(cell.table, next(rows)) if shared is None else cell.sums.like(shared)
+            self.parameter(builder, cell.table, next(rows)) if shared is None else cell.sums.like(shared)
             for shared in self.parameters
         ]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value, size_of
 from relay_qext.graph import Array, TensorType
-from relay_qext.kernel.epilogue import Cell, Definition, narrow_to_stage
+from relay_qext.kernel.epilogue import Cell, Definition, Saturation
 from relay_qext.kernel.finishing import Output
 from relay_qext.kernel.loops import load_partly, tiles
 from relay_qext.kernel.machine import Machine
@@ -118,7 +118,7 @@ class AveragePool(_Pool):
         rounded = [(total < 0).select(total - half, total + half) for total in totals]
         instructions = self.machine.instructions
         averages = [instructions.divide(dividend, size) for dividend in rounded]
-        target.store(narrow_to_stage(builder, instructions, averages, self.stage).pick(range(self.count)))
+        target.store(Saturation.of(self.stage)(builder, instructions, averages).pick(range(self.count)))
 
 
 class WindowSum(_Pool):

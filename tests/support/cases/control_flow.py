@@ -105,8 +105,8 @@ def list_writes(rng, most_rounds=5, step=1):
         Op("CONCATENATION", [first.output, constant([rest])], Tensor("int32", (2,)), {"axis": 0})
         for first, rest in zip(firsts, (-1, 0), strict=True)
     )
-    head = Op("SLICE", [rows, constant([0, 0]), size.output], rows.like((1, 4)))
-    tail = Op("SLICE", [rows, start.output, constant([-1, -1])], rows.like((1, 4)))
+    head = Op("SLICE", [rows, constant([0, 0]), size.output], Tensor("int32", (1, 4), shape_signature=(-1, 4)))
+    tail = Op("SLICE", [rows, start.output, constant([-1, -1])], Tensor("int32", (1, 4), shape_signature=(-1, 4)))
     joined = Op("CONCATENATION", [head.output, item.output, tail.output], rows.like(), {"axis": 0})
     loop = while_layer([constant(0), limit[-1].output, rows.like(), vector()], 1, 2)
     operators = [following, scaled, item, *firsts, size, start, head, tail, joined]

@@ -84,7 +84,7 @@ class GridDepthwise(GridFusibleKernel):
                 for offset in group:
                     y = top * window.strides[0] + offset - window.padding[0]
                     row = builder.registers(data.dtype, run)
-                    builder.fill(row, self.filters.padding_value, run)
+                    builder.fill(row, int(self.filters.padding.number), run)
                     with within(builder, (y, height), (x, width)):
                         builder.read(row, data + ((image * height + y) * width + x) * self.pitch, run)
                     rows.append(row.view("uint32"))

@@ -139,7 +139,7 @@ class TensorCoreProduct(GridFusibleKernel):
             builder.fill(target, 0, count)
             with within(builder, (piece, self.depth // count)):
                 source, image_limits = self._locate(thread, block, piece, count)
-                builder.fill(target, self.filters.padding_value, count)
+                builder.fill(target, int(self.filters.padding.number), count)
                 with within(builder, *image_limits):
                     builder.read(target, source, count)
 

@@ -64,7 +64,9 @@ class StagedProduct(TensorCoreProduct):
             if (is_data := inside(builder, *limits)) is None:
                 builder.call("stage", slot, source)
             else:
-                builder.call("stage_or_fill", slot, source, is_data, builder.value(self.filters.padding_value % 256))
+                builder.call(
+                    "stage_or_fill", slot, source, is_data, builder.value(int(self.filters.padding.number) % 256)
+                )
         builder.call("end_stage")
 
 
