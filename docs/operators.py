@@ -14,7 +14,8 @@ NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 
 LIMITS = {
     "MAX_FILE_BYTES": "Bytes in the file",
-    "MAX_CONSTANT_BYTES": "Bytes in all constants, once expanded, and again in all that are computed from them",
+    "MAX_CONSTANT_BYTES": "Bytes in all constants, once expanded, and again in all that are computed from them. "
+    "Four times the file's size, if that is more",
     "MAX_TENSOR_BYTES": "Bytes in one tensor",
     "MAX_BROADCAST_CONSTANT": "Elements in a constant that is computed by broadcasting smaller ones",
     "MAX_COMPRESSED_VALUES": "Elements in a compressed constant",

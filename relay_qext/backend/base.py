@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.backend.program import Program
+from relay_qext.backend.program import MOST_BYTES, Program
 from relay_qext.backend.standalone.library import StandaloneLibrary
 from relay_qext.codegen import Kernel
 from relay_qext.errors import TargetError, UnsupportedError
@@ -61,6 +61,7 @@ class Backend(ABC):
     capabilities = Capability(0)  # they decide which rewrites run
     links_regions = False  # whether `Partition` has anything to gain
     needs_c_compiler = False  # to save an archive
+    most_constant_bytes = MOST_BYTES  # in an archive
     can_be_interrupted = False  # whether running code sees what the caller writes into its arena
 
     def __init__(self, target: Target) -> None:

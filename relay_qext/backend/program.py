@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from relay_qext.runtime.manifest import ALIGNMENT, DEFAULT_ARITHMETIC, Slot, Step
 
+MOST_BYTES = 2**31 - 1  # of a buffer in which offsets are int32
+
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT

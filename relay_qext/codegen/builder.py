@@ -178,6 +178,14 @@ class Builder:
         memory.buffer(chosen.dtype)  # declare it now, ahead of every statement that may use it
         return Pointer(self, memory, chosen.dtype)
 
+    def rebased(self, pointer: Pointer) -> Pointer:
+        """The same address with an offset of 0, for the rest of the current block. Offsets are only int32."""
+        address = statements.pointer_variable("base")
+        self.append(statements.let(address, pointer.address()))
+        memory = Memory(address, declarations=self._blocks[-1])
+        memory.buffer(pointer.dtype)
+        return Pointer(self, memory, pointer.dtype)
+
     def stack(self, dtype: str, count: int) -> Pointer:
         """Uninitialized memory of this thread, aligned to a cache line.
 

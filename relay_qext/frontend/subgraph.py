@@ -19,9 +19,9 @@ from relay_qext.frontend.list_writes import ListWrite, conversion_steps, write_i
 from relay_qext.frontend.reader.constants import as_real
 from relay_qext.frontend.reader.limits import (
     MAX_BROADCAST_CONSTANT,
-    MAX_CONSTANT_BYTES,
     MAX_CONVERTED_OPERATORS,
     check_limit,
+    most_constant_bytes,
 )
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.validation import quoted
@@ -80,7 +80,8 @@ class Conversion:
                         self.state.values[tensor] = result
             self.producers.update(dict.fromkeys(operator.outputs, layer))
             self.state.finish_layer()
-            check_limit("the model", self._computed_bytes, "bytes of computed constants", MAX_CONSTANT_BYTES)
+            limit = most_constant_bytes(len(self.model.content))
+            check_limit("the model", self._computed_bytes, "bytes of computed constants", limit)
         return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
 
     def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]:

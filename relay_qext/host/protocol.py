@@ -69,8 +69,14 @@ class Expressions(Protocol):
     def tensor(self, value: Array) -> Any:
         """A copy of an array as a tensor of TVM's runtime."""
 
-    def constant(self, value: Array) -> Expression:
-        """A constant of exactly the array's dtype."""
+    def borrowed_tensor(self, value: Array) -> Any:
+        """A tensor that may share the array's memory, at any alignment. Only our own passes may read it."""
+
+    def array_of(self, tensor: Any) -> Array:
+        """A tensor's values, perhaps as a read-only view."""
+
+    def constant(self, value: Array, borrows: bool = False) -> Expression:
+        """A constant of exactly the array's dtype. With `borrows`, it holds a `borrowed_tensor`."""
 
     def variable(self, name: str, type: TensorType) -> Expression: ...
 

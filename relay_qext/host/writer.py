@@ -31,10 +31,13 @@ CONTROL_ATTRIBUTE = f"{FUNCTION_PREFIX}control"
 _CONTROL_ATTRIBUTES = {CONTROL_ATTRIBUTE: "1"}
 
 
-def write_module(graph: Graph, functions: dict[str, Any] | None = None) -> Any:
-    """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions."""
+def write_module(graph: Graph, functions: dict[str, Any] | None = None, borrows: bool = False) -> Any:
+    """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions.
+
+    With `borrows`, large constants are not copied. They may then lack the alignment that TVM's own builds need.
+    """
     writer = expressions.ModuleWriter(functions or {})
-    _define(writer, None, graph, as_tuple=len(graph.outputs) != 1)
+    _define(writer, None, graph, as_tuple=len(graph.outputs) != 1, borrows=borrows)
     return writer.finish()
 
 
@@ -44,6 +47,7 @@ def write_expression(
     writer: ModuleWriter,
     callees: Mapping[Node, Any] = {},
     as_tuple: bool = False,
+    borrows: bool = False,
 ) -> Any:
     """The graph applied to the host's expressions: its one output, or a tuple of several.
 
@@ -53,7 +57,7 @@ def write_expression(
 
     def expression(value: Array) -> Any:
         if id(value) not in written:
-            written[id(value)] = expressions.constant(value)
+            written[id(value)] = expressions.constant(value, borrows)
         return written[id(value)]
 
     for node in graph.nodes():
@@ -72,7 +76,7 @@ def write_expression(
     return expressions.tuple_of(outputs) if as_tuple or len(outputs) != 1 else outputs[0]
 
 
-def _define(writer: ModuleWriter, hint: str | None, graph: Graph, as_tuple: bool) -> Any:
+def _define(writer: ModuleWriter, hint: str | None, graph: Graph, as_tuple: bool, borrows: bool = False) -> Any:
     """Define a graph as a function, after those that it calls, which may have the same hint. None gives `main`."""
     callees = {node: _define_control(writer, node) for node in graph.nodes() if isinstance(node.operation, Control)}
     parameters = _parameters(graph.inputs)
@@ -81,7 +85,7 @@ def _define(writer: ModuleWriter, hint: str | None, graph: Graph, as_tuple: bool
         "main" if hint is None else writer.unused_name(identifier(hint)),
         parameters,
         types if as_tuple else types[0],
-        lambda: write_expression(graph, parameters, writer, callees, as_tuple),
+        lambda: write_expression(graph, parameters, writer, callees, as_tuple, borrows),
         graph.attributes,
     )
 

@@ -38,7 +38,7 @@ class Interface:
 
     def as_attributes(self) -> dict[str, str]:
         groups = {name: [asdict(tensor) for tensor in getattr(self, name)] for name in ("inputs", "outputs", "states")}
-        values = [value.tolist() if np.unique(value).size > 1 else _only_value(value) for value in self.initial_values]
+        values = [_as_numbers(value) for value in self.initial_values]
         status = {"failures": self.failures, "has_work_limit": self.has_work_limit} if self.has_status else {}
         label = {} if self.arithmetic == DEFAULT_ARITHMETIC else {"arithmetic": self.arithmetic}
         return {_ATTRIBUTE: _to_text(groups | {"initial_values": values} | status | label)}
@@ -114,5 +114,8 @@ def _types(tensors: tuple[TensorInfo, ...]) -> list[tuple[tuple[int, ...], str]]
     return [(tensor.shape, tensor.dtype) for tensor in tensors]
 
 
-def _only_value(array: NDArray[Any]) -> Any:
-    return array.flat[0].item() if array.size else 0
+def _as_numbers(array: NDArray[Any]) -> Any:
+    """Nested lists, or one number if all are the same."""
+    if not array.size:
+        return 0
+    return array.flat[0].item() if (array == array.flat[0]).all() else array.tolist()

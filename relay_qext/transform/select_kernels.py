@@ -79,7 +79,7 @@ class _FunctionWriter:
             results = tuple((result.shape, result.dtype.name) for result in node.results)
             return as_tuple(KernelCall(name, results, *description, tuple(leads.items()))(*operands))
 
-        return write_module(graph.rewrite(call), self.functions)
+        return write_module(graph.rewrite(call), self.functions, borrows=True)
 
     def _add(self, function: Any, kernel_name: str) -> str:
         alike = self.names_by_hash.setdefault(statements.structural_hash(function), [])

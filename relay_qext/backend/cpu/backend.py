@@ -37,6 +37,7 @@ class CpuBackend(Backend):
     capabilities = Capability.CPU
     needs_c_compiler = True
     can_be_interrupted = True
+    most_constant_bytes = 2**36
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -16,6 +16,7 @@ from relay_qext.kernel.microcontroller.restraints import anchored, define_restra
 from relay_qext.runtime.manifest import ARENA, CONSTANTS
 
 _C_CALLING_CONVENTION = 1
+_LONGEST_OFFSET = 2**30  # TIR's offsets are int32, so a far address is reached in several such moves
 
 Kernels = Mapping[str, Any]  # the GlobalVar of each kernel, by name
 Entry = Callable[[str, Program, Kernels], Any]  # takes its own symbol first
@@ -44,7 +45,7 @@ class StepWriter:
     spares_stack: bool = False  # LLVM would keep on the stack each address that a later step uses again
 
     def write(self, step: Call | Copy) -> None:
-        pointers = [self.buffers[buffer] + offset for buffer, offset in step.arguments]
+        pointers = [self._pointer(*address) for address in step.arguments]
         if isinstance(step, Call):
             if self.spares_stack:
                 pointers = [anchored(self.builder, pointer) for pointer in pointers]
@@ -54,6 +55,12 @@ class StepWriter:
             source, destination = pointers
             with self.builder.loop(step.size) as byte:
                 (destination + byte).store((source + byte).load())
+
+    def _pointer(self, buffer: str, offset: int) -> Pointer:
+        pointer = self.buffers[buffer]
+        for _ in range(offset // _LONGEST_OFFSET):
+            pointer = self.builder.rebased(pointer + _LONGEST_OFFSET)
+        return pointer + offset % _LONGEST_OFFSET
 
 
 def whole_run(symbol: str, program: Program, kernels: Kernels, spares_stack: bool = False) -> Any:

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from relay_qext.errors import ModelError, UnsupportedError
 
-MAX_FILE_BYTES = 2**31
-MAX_CONSTANT_BYTES = 2**31
+MAX_FILE_BYTES = 2**34
+MAX_CONSTANT_BYTES = 2**31  # or what `most_constant_bytes` allows a large file
 MAX_TENSOR_BYTES = 2**30
 MAX_BROADCAST_CONSTANT = 2**26  # elements; computing each takes several temporaries of eight bytes
 MAX_COMPRESSED_VALUES = 2**24
@@ -24,6 +24,11 @@ def check_limit(subject: str, amount: int, unit: str, limit: int) -> None:
         raise UnsupportedError(f"{subject} has {amount:,} {unit}, and the limit is {limit:,}")
 
 
+def most_constant_bytes(file_bytes: int) -> int:
+    """A byte of the file holds up to four weights, each of which is read into a byte of its own."""
+    return max(MAX_CONSTANT_BYTES, 4 * file_bytes)
+
+
 class Budget:
     """Keeps the work of reading in proportion to the file.
 
@@ -31,7 +36,8 @@ class Budget:
     """
 
     def __init__(self, file_bytes: int) -> None:
-        self._values_left = 2**20 + 2 * file_bytes
+        self._values_left = 2**20 + 2 * min(file_bytes, 2**31)  # a flatbuffer's tables lie in its first 2 GiB
+        self._most_constant_bytes = most_constant_bytes(file_bytes)
         self._constant_bytes = 0
 
     def spend_values(self, count: int) -> None:
@@ -41,7 +47,7 @@ class Budget:
 
     def spend_constant_bytes(self, count: int) -> None:
         self._constant_bytes += count
-        check_limit("the model", self._constant_bytes, "bytes of constants", MAX_CONSTANT_BYTES)
+        check_limit("the model", self._constant_bytes, "bytes of constants", self._most_constant_bytes)
 
     def vector(self, values: NDArray[Any] | int) -> tuple[Any, ...]:
         """The result of an `AsNumpy` accessor, which is 0 for an absent vector, as Python numbers."""

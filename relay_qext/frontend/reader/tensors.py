@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tflite
@@ -30,6 +31,8 @@ class TensorReader:
         self._model = model
         self._content = np.frombuffer(content, np.uint8)
         self._budget = budget
+        # Dense constants by buffer, type and shape. Each signature has its own tensors for the same weights.
+        self._decoded: dict[tuple[int, str, tuple[int, ...]], NDArray[Any]] = {}
 
     def read_all(
         self, subgraph: tflite.SubGraph, computed: Set[int], compressed: Mapping[int, TableEntry]
@@ -91,7 +94,12 @@ class TensorReader:
         sparsity = table.Sparsity()
         # An empty constant, or a sparse one of only zeros, has no bytes. It is recognized by nothing writing it.
         stores_nothing = (0 in shape or sparsity is not None) and not is_computed and not is_variable
-        data = decode_constant(stored, dtype, shape, sparsity, self._budget) if stored.size or stores_nothing else None
+        key = table.Buffer(), dtype, shape
+        data = self._decoded.get(key) if sparsity is None and stored.size else None
+        if data is None and (stored.size or stores_nothing):
+            data = decode_constant(stored, dtype, shape, sparsity, self._budget)
+            if sparsity is None:
+                self._decoded[key] = data
         return TensorRecord(index, name, shape, signature, dtype, quantization, data, is_variable, sparsity is not None)
 
     def buffer(self, index: int) -> NDArray[np.uint8]:

@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from relay_qext.graph import ResultType, TensorType
+from relay_qext.graph import DTYPES, ResultType, TensorType
 from relay_qext.host import forms
 
 COMPARES_FLOATS_EXACTLY = True
 _OPAQUE = 8  # the operator pattern of a function that must not be fused
+_LARGE_BYTES = 2**16  # a smaller tensor is simply copied
 
 # Relax keeps the builders that are inside a function on one stack, which all threads share.
 BUILDING = threading.RLock()
@@ -26,8 +29,25 @@ def tensor(value: Any) -> Any:
     return tvm.runtime.tensor(np.array(value, order="C"))
 
 
-def constant(value: Any) -> Any:
-    return relax.const(tensor(value), value.dtype.name)  # without a dtype, int64 would narrow
+def borrowed_tensor(value: Any) -> Any:
+    if value.nbytes < _LARGE_BYTES:
+        return tensor(value)
+    # DLPack refuses a read-only array, so this is a view of the same memory without that mark.
+    value = np.asarray(value, order="C")
+    interface = value.__array_interface__ | {"data": (value.ctypes.data, False)}
+    return tvm_ffi.from_dlpack(np.asarray(SimpleNamespace(__array_interface__=interface, owner=value)))
+
+
+def array_of(tensor: Any) -> Any:
+    is_plain = str(tensor.dtype) in DTYPES and tensor.device == tvm.cpu()
+    if not is_plain or TensorType(tuple(tensor.shape), str(tensor.dtype)).nbytes < _LARGE_BYTES:
+        return tensor.numpy()
+    return np.from_dlpack(tensor)
+
+
+def constant(value: Any, borrows: bool = False) -> Any:
+    data = borrowed_tensor(value) if borrows else tensor(value)
+    return relax.const(data, value.dtype.name)  # without a dtype, int64 would narrow
 
 
 def variable(name: str, type: TensorType) -> Any:
@@ -111,7 +131,7 @@ def dissect(expression: Any) -> forms.Form:
         case relax.Var():
             return forms.Variable()
         case tvm.ir.GenericConst(value=tvm.runtime.Tensor() as value):
-            return forms.Constant(value.numpy())
+            return forms.Constant(array_of(value))
         case relax.Tuple():
             return forms.Tuple(list(expression.fields))
         case relax.TupleGetItem():

@@ -21,7 +21,14 @@ def tensor(value: Any) -> Any:
     return tvm.nd.array(np.array(value, order="C"))
 
 
-def constant(value: Any) -> Any:
+borrowed_tensor = tensor  # TVM 0.19 takes over only memory that is aligned to 64 bytes
+
+
+def array_of(tensor: Any) -> Any:
+    return tensor.numpy()
+
+
+def constant(value: Any, borrows: bool = False) -> Any:
     return relay.Constant(tensor(value))  # relay.const would narrow int64
 
 

@@ -33,11 +33,14 @@ class Code(Protocol):
 class CpuWorkspace:
     """A `Workspace` whose inputs, outputs and states are NumPy views of its arena."""
 
-    def __init__(self, manifest: Manifest, library: Any, constants: NDArray[np.uint8]) -> None:
+    def __init__(
+        self, manifest: Manifest, library: Any, constants: NDArray[np.uint8], arena: NDArray[np.uint8] | None = None
+    ) -> None:
+        """`arena` is that of another signature's workspace, and holds the state already."""
         self._manifest = manifest
         self._library = library
         self._constants = constants
-        memory = aligned_zeros(manifest.arena_bytes)
+        self.arena = memory = aligned_zeros(manifest.arena_bytes) if arena is None else arena
         self.inputs = [_view(memory, slot, slot.offset) for slot in manifest.inputs]
         self.outputs = [_view(memory, slot, slot.offset) for slot in manifest.outputs]
         self.states = [_view(memory, slot, slot.offset) for slot in manifest.states]
@@ -46,7 +49,8 @@ class CpuWorkspace:
         self._status = _word(memory, manifest.status) if manifest.status else None
         self._work_limit = _word(memory, manifest.work_limit) if manifest.work_limit else None
         self.infer = self.checked(self._prepare_one_to_one() if is_one_to_one else self._prepare_many_to_many())
-        self.reset()
+        if arena is None:
+            self.reset()
 
     def checked(self, infer: Inference) -> Inference:
         """`infer`, which stores the inputs and executes, made to raise the error of a failed run."""
@@ -124,7 +128,7 @@ class CpuWorkspace:
 
 def aligned(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """`data` itself if the code can read it where it is, and otherwise a copy."""
-    is_usable = data.ndim == 1 and data.flags.carray and data.ctypes.data % ALIGNMENT == 0
+    is_usable = data.ndim == 1 and data.flags.c_contiguous and data.ctypes.data % ALIGNMENT == 0
     return data if is_usable else aligned_copy(data)
 
 

@@ -6,19 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.backend.program import Address, Call, Copy, Program, aligned
+from relay_qext.backend.program import Address, Call, Copy, Program
 from relay_qext.codegen import alias_offset
 from relay_qext.codegen.storage import Storage
-from relay_qext.errors import ModelError, UnsupportedError
+from relay_qext.errors import ModelError
 from relay_qext.graph import Array, Graph, Node, is_constant, producer
 from relay_qext.runtime.manifest import ARENA, CONSTANTS, Slot, Step
 from relay_qext.transform.interface import Interface
 from relay_qext.transform.kernel_call import KernelCall
 from relay_qext.transform.plan.block import Block, bytes_in_use
-from relay_qext.transform.plan.memory import plan
+from relay_qext.transform.plan.constants import ConstantPool
 from relay_qext.transform.plan.schedule import schedule
-
-_MOST_BYTES = 2**31 - 1  # offsets are int32
 
 
 @dataclass(frozen=True)
@@ -38,54 +36,46 @@ class Place:
 
 
 class Planner:
-    """Turns one graph into a program. Offsets in the arena are known only once every step has been added."""
+    """Turns one graph into steps over `blocks`. Once each of those has been given its offset, it gives the program."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph, constants: ConstantPool) -> None:
+        self.blocks: list[Block] = []
+        self._constants = constants
         self._steps: list[tuple[Call | Copy, tuple[Place, ...]]] = []
-        self._blocks: list[Block] = []
-        self._constant_offsets: dict[bytes, int] = {}
-        self._constant_bytes = 0
-        self._places: dict[int, Place] = {}
-
-    def plan(self, graph: Graph) -> Program:
-        interface = Interface.of(graph)
+        self._interface = interface = Interface.of(graph)
         self._places = {id(tensor): self._allocate(tensor.type.nbytes) for tensor in graph.inputs}
-        inputs = list(self._places.values())
-        states = inputs[len(interface.inputs) :]
-        outputs = self._run(graph, states)
+        self._inputs = list(self._places.values())[: len(interface.inputs)]
+        self._states = list(self._places.values())[len(interface.inputs) :]
+        self._outputs = self._run(graph, self._states)
+        self._initial_offsets = list(map(constants.offset_of, interface.initial_values))
         if interface.has_work_limit:  # the caller may write it at any time
-            self._use(inputs[len(interface.inputs) - 1])
-        arena_bytes = plan(self._blocks)
-        input_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.inputs, inputs, strict=False))
-        output_slots = tuple(Slot(info, place.offset) for info, place in zip(interface.outputs, outputs, strict=True))
-        state_slots = tuple(
-            Slot(info, place.offset, self._place(value).offset)
-            for info, place, value in zip(interface.states, states, interface.initial_values, strict=True)
-        )
-        if max(arena_bytes, self._constant_bytes) > _MOST_BYTES:
-            raise UnsupportedError(
-                f"the model needs an arena of {arena_bytes} bytes and {self._constant_bytes} of constants; "
-                "the limit for each is 2 GiB"
-            )
+            self._use(self._inputs[-1])
 
+    @property
+    def state_blocks(self) -> dict[str, Block]:
+        pairs = zip(self._interface.states, self._states, strict=True)
+        return {info.name: place.block for info, place in pairs if place.block}
+
+    def program(self, arena_bytes: int, constants: NDArray[np.uint8]) -> Program:
+        def offsets(places: Sequence[Place]) -> list[int]:
+            return [place.offset for place in places]
+
+        interface = self._interface
+        inputs = tuple(map(Slot, interface.inputs, offsets(self._inputs)))
+        outputs = tuple(map(Slot, interface.outputs, offsets(self._outputs)))
+        states = tuple(map(Slot, interface.states, offsets(self._states), self._initial_offsets))
         steps = tuple(replace(step, arguments=tuple(place.address for place in places)) for step, places in self._steps)
-        program = Program(steps, arena_bytes, self._packed_constants(), input_slots, output_slots, state_slots)
+        program = Program(steps, arena_bytes, constants, inputs, outputs, states)
         program = replace(program, arithmetic=interface.arithmetic, peak_layer=self._peak_layer())
         if interface.has_status:
-            program = replace(program, outputs=output_slots[:-1], status=output_slots[-1], failures=interface.failures)
+            program = replace(program, outputs=outputs[:-1], status=outputs[-1], failures=interface.failures)
         if interface.has_work_limit:
-            program = replace(program, inputs=input_slots[:-1], work_limit=input_slots[-1])
+            program = replace(program, inputs=inputs[:-1], work_limit=inputs[-1])
         return program
 
     def _peak_layer(self) -> str:
-        loads = bytes_in_use(self._blocks)[: len(self._steps)]
+        loads = bytes_in_use(self.blocks)[: len(self._steps)]
         return self._steps[int(loads.argmax())][0].description.layer if self._steps else ""
-
-    def _packed_constants(self) -> NDArray[np.uint8]:
-        packed = np.zeros(max(self._constant_bytes, aligned(1)), np.uint8)
-        for content, offset in self._constant_offsets.items():
-            packed[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
-        return packed
 
     def _run(self, graph: Graph, states: list[Place]) -> list[Place]:
         """Add every step, and return the outputs' places.
@@ -152,18 +142,14 @@ class Planner:
             self._steps.append((copy, (self._use(source), destination)))
 
     def _allocate(self, size: int) -> Place:
-        self._blocks.append(Block(size, len(self._steps), len(self._steps)))
-        return Place(self._blocks[-1], 0)
+        self.blocks.append(Block(size, len(self._steps), len(self._steps)))
+        return Place(self.blocks[-1], 0)
 
     def _place(self, value: Array) -> Place:
         """Where a value lies, noting that the next step uses it."""
         if not is_constant(value):
             return self._use(self._places[id(value)])
-        content = value.tobytes()
-        if content not in self._constant_offsets:
-            self._constant_offsets[content] = self._constant_bytes
-            self._constant_bytes += aligned(len(content))
-        return Place(None, self._constant_offsets[content])
+        return Place(None, self._constants.offset_of(value))
 
     def _use(self, place: Place) -> Place:
         if place.block:

@@ -1,0 +1,32 @@
+"""The buffer of constants, which holds each distinct content once."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relay_qext.backend.program import aligned
+from relay_qext.runtime.executor.arena import aligned_zeros
+
+
+class ConstantPool:
+    """It refers to the arrays that it is given, and copies them only in `packed`."""
+
+    def __init__(self) -> None:
+        self.size = 0  # in bytes
+        self._entries: dict[bytes, tuple[int, NDArray[np.uint8]]] = {}  # by the content's SHA-256
+
+    def offset_of(self, value: NDArray[Any]) -> int:
+        content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        digest = hashlib.sha256(content.data).digest()
+        if digest not in self._entries:
+            self._entries[digest] = self.size, content
+            self.size += aligned(content.size)
+        return self._entries[digest][0]
+
+    def packed(self) -> NDArray[np.uint8]:
+        packed = aligned_zeros(max(self.size, aligned(1)))
+        for offset, content in self._entries.values():
+            packed[offset : offset + content.size] = content
+        return packed
