@@ -17,10 +17,16 @@ class Memory(NamedTuple):
 
     owner: OperatorRecord | TensorRecord
     role: str
+    is_shared: bool = False  # with the memories of its name in other signatures
 
 
 # A variable tensor, a resource variable's number, or a memory.
 Key: TypeAlias = TensorRecord | int | Memory
+
+
+def is_shared(key: Key) -> bool:
+    """Whether all the signatures of a file see one value."""
+    return isinstance(key, int) or (isinstance(key, Memory) and key.is_shared)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The archive: a plain tar of `mod.so` (the code), `mod.json` (the manifest) and `mod.params` (the constants).
 
-For a device the code is source text: OpenCL C in `mod.cl`, or CUDA C++ in `mod.cu`.
+For a device the code is source text: OpenCL C in `mod.cl`, or CUDA C++ in `mod.cu`. Further signatures have
+`mod.1.so`, `mod.2.so` and so on, and their manifests in `other_signatures`.
 
 From format 2 on, `mod.json` holds a SHA-256 of each other member, and one of its own fields. They show damage, not
 tampering, since whoever changes a member can change its checksum too.
@@ -13,16 +14,20 @@ import io
 import json
 import math
 import os
+import re
+import sys
 import tarfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.errors import ArchiveError
+from relay_qext.errors import ArchiveError, InputError
 from relay_qext.runtime.executor import EXECUTORS, executor_for
+from relay_qext.runtime.executor.arena import aligned_zeros
 from relay_qext.runtime.files import write_atomically
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, Launch, Manifest, Slot, Step, TensorInfo
 
@@ -32,6 +37,8 @@ FORMAT = "relay_qext"
 VERSION = 2
 
 _MEMBERS = {"mod.json", "mod.params", *(executor.code_member for executor in EXECUTORS.values())}
+_SIGNATURE_NUMBER = re.compile(r"(?<=^mod)\.[0-9]+(?=\.)")
+_CHUNK_BYTES = 2**20  # members are streamed, since the constants may fill half the memory
 
 
 @dataclass(frozen=True)
@@ -39,27 +46,53 @@ class Archive:
     manifest: Manifest
     code: bytes  # a shared library, or a device's source
     constants: NDArray[np.uint8]
+    others: tuple[tuple[Manifest, bytes], ...] = ()  # further signatures, over the same constants and states
+
+    @property
+    def signatures(self) -> tuple[tuple[Manifest, bytes], ...]:
+        return (self.manifest, self.code), *self.others
+
+    def only(self, signature: str | None) -> "Archive":
+        """One signature, by default the first."""
+        for manifest, code in self.signatures:
+            if signature in (None, manifest.signature):
+                return Archive(manifest, code, self.constants)
+        keys = [repr(manifest.signature) for manifest, _ in self.signatures if manifest.signature is not None]
+        raise InputError(f"the archive has no signature {signature!r}; it has {', '.join(keys) or 'none by name'}")
 
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
-    code_member, constants = executor_for(archive.manifest).code_member, archive.constants.tobytes()
+    code = {_code_member(manifest, number): code for number, (manifest, code) in enumerate(archive.signatures)}
+    constants = {"mod.params": np.ascontiguousarray(archive.constants).data}
     description = {
         "format": FORMAT,
         "version": VERSION,
         "constants_bytes": archive.constants.size,
         **dataclasses.asdict(archive.manifest),
-        "checksums": {code_member: _checksum(archive.code), "mod.params": _checksum(constants)},
+        "other_signatures": [dataclasses.asdict(manifest) for manifest, _ in archive.others],
+        "checksums": {name: _checksum(content) for name, content in (code | constants).items()},
     }
     text = json.dumps(description | {"checksum": _checksum_of_fields(description)}, indent=1)
-    write_tar(path, {code_member: archive.code, "mod.json": text.encode(), "mod.params": constants})
+    write_tar(path, {**code, "mod.json": text.encode(), **constants})
 
 
-def write_tar(path: str | os.PathLike[str], files: dict[str, bytes]) -> None:
+def write_tar(path: str | os.PathLike[str], files: Mapping[str, bytes | memoryview]) -> None:
     with write_atomically(path, ArchiveError) as file, tarfile.open(fileobj=file, mode="w|") as tar:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
+            tar.addfile(member, _MemoryFile(content))
+
+
+class _MemoryFile:
+    """As `io.BytesIO`, which would begin by copying everything."""
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self._rest = memoryview(content)
+
+    def read(self, size: int = sys.maxsize, /) -> bytes:
+        chunk, self._rest = self._rest[:size], self._rest[size:]
+        return bytes(chunk)
 
 
 def read_archive(path: str | os.PathLike[str]) -> Archive:
@@ -68,27 +101,37 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
     members = _read_members(path, label)
     description = _read_description(members, label)
 
-    def member(name: str) -> bytes:
+    def member(name: str) -> memoryview:
         if name not in members:
             raise ArchiveError(f"{label} is truncated or damaged: it has no {name}")
         return members[name]
 
     try:
-        manifest = decode_manifest(description)
-        code = member(executor_for(manifest).code_member)
+        manifests = list(map(decode_manifest, [description, *description.get("other_signatures", ())]))
+        code = [bytes(member(_code_member(manifest, number))) for number, manifest in enumerate(manifests)]
         constants = np.frombuffer(member("mod.params"), np.uint8)
-        _check_bounds(manifest, constants.size, description["constants_bytes"])
+        for manifest in manifests:
+            _check_bounds(manifest, constants.size, description["constants_bytes"])
+        if len({(manifest.arena_bytes, manifest.kind) for manifest in manifests}) > 1:
+            raise ValueError("its signatures differ in their target or their arena")
     except KeyError as error:
         raise ArchiveError(f"{label} is damaged: mod.json has no field {error}") from None
     except (TypeError, ValueError) as error:
         raise ArchiveError(f"{label} is damaged: {error}") from None
+    (manifest, first_code), *others = zip(manifests, code, strict=True)
     if description["version"] == 1:
-        return Archive(dataclasses.replace(manifest, needs_tvm=executor_for(manifest).runs_on_cpu), code, constants)
-    _check_checksums(description, members, label)
-    return Archive(manifest, code, constants)
+        manifest = dataclasses.replace(manifest, needs_tvm=executor_for(manifest).runs_on_cpu)
+    else:
+        _check_checksums(description, members, label)
+    return Archive(manifest, first_code, constants, tuple(others))
 
 
-def _checksum(content: bytes) -> str:
+def _code_member(manifest: Manifest, number: int) -> str:
+    name = executor_for(manifest).code_member
+    return name.replace(".", f".{number}.") if number else name
+
+
+def _checksum(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
@@ -96,7 +139,7 @@ def _checksum_of_fields(description: dict[str, Any]) -> str:
     return _checksum(json.dumps({key: value for key, value in description.items() if key != "checksum"}).encode())
 
 
-def _check_checksums(description: dict[str, Any], members: dict[str, bytes], label: str) -> None:
+def _check_checksums(description: dict[str, Any], members: dict[str, memoryview], label: str) -> None:
     if description.get("checksum") != _checksum_of_fields(description):
         raise ArchiveError(f"{label} is damaged: mod.json does not match its checksum")
     for name, checksum in description["checksums"].items():
@@ -104,7 +147,7 @@ def _check_checksums(description: dict[str, Any], members: dict[str, bytes], lab
             raise ArchiveError(f"{label} is damaged: {name} does not match its checksum")
 
 
-def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
+def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, memoryview]:
     members = {}
     try:
         if not tarfile.is_tarfile(path):
@@ -112,8 +155,9 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
         with tarfile.open(path) as tar:
             for member in tar:
                 name = member.name.removeprefix("./")
-                if name in _MEMBERS and member.isfile() and (file := tar.extractfile(member)):
-                    members[name] = file.read()
+                is_ours = _SIGNATURE_NUMBER.sub("", name) in _MEMBERS
+                if is_ours and member.isfile() and (file := tar.extractfile(member)):
+                    members[name] = _read_aligned(file, member.size)
                     _check_padding(tar.fileobj.read(-member.size % tarfile.BLOCKSIZE))
             # Read to the end, so that a compressed archive's checksum is checked: tarfile stops before it.
             tar.fileobj.seek(tar.offset)
@@ -124,6 +168,17 @@ def _read_members(path: str | os.PathLike[str], label: str) -> dict[str, bytes]:
     except OSError as error:
         raise ArchiveError(f"cannot read {label}: {error.strerror or error}") from None
     return members
+
+
+def _read_aligned(file: IO[bytes], size: int) -> memoryview:
+    """Into memory where the code can read it, so that the constants are not copied again."""
+    try:
+        content = aligned_zeros(size).data
+    except (MemoryError, ValueError):
+        raise tarfile.ReadError(f"there is no memory for a member of {size:,} bytes") from None
+    for start in range(0, size, _CHUNK_BYTES):
+        content[start : start + _CHUNK_BYTES] = file.read(_CHUNK_BYTES)
+    return content
 
 
 def _check_padding(padding: bytes) -> None:
@@ -140,11 +195,11 @@ def _describe_other_file(path: str | os.PathLike[str]) -> str:
     return "it is truncated, or not a tar file" if start else "it is empty"
 
 
-def _read_description(members: dict[str, bytes], label: str) -> dict[str, Any]:
+def _read_description(members: dict[str, memoryview], label: str) -> dict[str, Any]:
     if "mod.json" not in members:
         raise ArchiveError(f"{label} is truncated or not a compiled model: it has no mod.json")
     try:
-        description = json.loads(members["mod.json"])
+        description = json.loads(bytes(members["mod.json"]))
     except (ValueError, RecursionError) as error:
         raise ArchiveError(f"{label} is damaged: mod.json is not JSON ({error})") from None
     if not isinstance(description, dict) or description.get("format") != FORMAT:
@@ -177,6 +232,7 @@ def decode_manifest(fields: dict[str, Any]) -> Manifest:
         failures=tuple(map(str, fields.get("failures", ()))),
         work_limit=_decode_slot(fields["work_limit"]) if fields.get("work_limit") else None,
         arithmetic=str(fields.get("arithmetic", DEFAULT_ARITHMETIC)),
+        signature=None if fields.get("signature") is None else str(fields["signature"]),
     )
 
 

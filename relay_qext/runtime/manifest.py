@@ -122,6 +122,7 @@ class Manifest:
     failures: tuple[str, ...] = ()  # the layer and the cause, for each status from FIRST_FAILURE on
     work_limit: Slot | None = None  # one int32, which the code only reads
     arithmetic: str = DEFAULT_ARITHMETIC  # names the runtime whose bytes the code gives
+    signature: str | None = None  # the key that it was compiled for, if one was given
     needs_tvm: bool = False  # the code is TVM functions, which only the runtime of `host` can call
 
     @property

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from relay_qext.errors import InputError
 from relay_qext.runtime.executor import Executor, Workspace, executor_for
-from relay_qext.runtime.inputs import order_inputs
-from relay_qext.runtime.locks import ForkSafeLock
+from relay_qext.runtime.inputs import conform, order_inputs
 from relay_qext.runtime.manifest import DEFAULT_ARITHMETIC, TensorInfo
+from relay_qext.runtime.signatures import Signatures
 
 if TYPE_CHECKING:
     from relay_qext.runtime.archive import Archive
 
-__all__ = ["Model", "checked_thread_count", "from_archive", "load"]
+__all__ = ["Model", "checked_thread_count", "from_archive", "from_executors", "load"]
 
 
 class Model:
@@ -27,10 +27,14 @@ class Model:
 
     Threads may share a model. Their runs overlap if it has no state, and take turns if it has. A model goes on
     working after `fork`, and is pickled with its current state.
+
+    If several signatures were compiled together, this model runs one of them, and `signatures` has them all.
     """
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, shared: Signatures | None = None) -> None:
         self.executor = executor
+        self._shared = shared or Signatures([executor])
+        self._siblings: dict[Executor, Model] = {}
         self.manifest = manifest = executor.manifest
         self._input_names = dict.fromkeys(slot.tensor.name for slot in manifest.inputs).keys()
         self._input_count = len(manifest.inputs)
@@ -38,7 +42,16 @@ class Model:
         # Workspaces are made on first use, so that a model for another processor can still be built and saved.
         self._idle_workspaces: list[Workspace] = []
         self._stateful_workspace: Workspace | None = None
-        self._state_lock = ForkSafeLock()
+        self._state_lock = self._shared.state_lock
+
+    @property
+    def signatures(self) -> dict[str, "Model"]:
+        """A model for each signature that was compiled by its key. They share their weights and their state."""
+        for executor in self._others:
+            if executor not in self._siblings:
+                self._siblings[executor] = Model(executor, self._shared)
+        models = (self._siblings.get(executor, self) for executor in self._shared.executors)
+        return {model.manifest.signature: model for model in models if model.manifest.signature is not None}
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -81,8 +94,8 @@ class Model:
     def reset(self) -> None:
         """Return the state to its initial values."""
         with self._state_lock:
-            if self._stateful_workspace:
-                self._stateful_workspace.reset()
+            if workspace := next(iter(self._shared.stateful_workspaces.values()), None):
+                workspace.reset()
 
     def read_state(self) -> dict[str, NDArray[Any]]:
         """A copy of each state tensor as the last run left it, by name."""
@@ -92,30 +105,37 @@ class Model:
             states = (self._stateful_workspace or self._open_stateful_workspace()).states
             return {slot.tensor.name: state.copy() for slot, state in zip(self.manifest.states, states, strict=True)}
 
+    def write_state(self, values: Mapping[str, ArrayLike]) -> None:
+        """Set state tensors by name, as `read_state` gives them. The others keep their values."""
+        tensors = {slot.tensor.name: slot.tensor for slot in self.manifest.states}
+        if unknown := [name for name in values if name not in tensors]:
+            known = ", ".join(map(repr, tensors)) or "none"
+            raise InputError(f"the model has no state {unknown[0]!r}; its states are {known}")
+        arrays = {name: conform(tensors[name], value) for name, value in values.items()}
+        if arrays:
+            with self._state_lock:
+                workspace = self._stateful_workspace or self._open_stateful_workspace()
+                workspace.write_states(list(map(arrays.get, tensors, workspace.states)))
+
     def save(
         self,
         path: str | os.PathLike[str],
         cross_compiler: str | None = None,
         cross_compiler_options: str | Sequence[str] = (),
     ) -> None:
-        """Write an archive for `load`, without the current state.
+        """Write an archive for `load`, with every signature and without the current state.
 
         A C compiler links the code: `cross_compiler` if given, else the system's. A loaded model is linked already.
         """
-        from relay_qext.runtime.archive import Archive, write_archive
+        from relay_qext.runtime.archive import write_archive
 
-        code = self.executor.export(cross_compiler, cross_compiler_options)
-        write_archive(path, Archive(self.manifest, code, self.executor.constants))
+        write_archive(path, self._archive(cross_compiler, cross_compiler_options))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from relay_qext.runtime.archive import Archive
-
-        archive = Archive(self.manifest, self.executor.export(None, ()), self.executor.constants)
-        return from_archive, (archive, self.executor.num_threads), {"states": list(self.read_state().values())}
+        return from_archive, (self._archive(None, ()), self.executor.num_threads), {"states": self.read_state()}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        if self._is_stateful:
-            self._open_stateful_workspace().write_states(pickled["states"])
+        self.write_state(pickled["states"])
 
     def __repr__(self) -> str:
         def describe(tensors: list[TensorInfo]) -> str:
@@ -123,6 +143,16 @@ class Model:
 
         label = "" if self.arithmetic == DEFAULT_ARITHMETIC else f", arithmetic {self.arithmetic!r}"
         return f"<Model ({describe(self.inputs)}) -> ({describe(self.outputs)}) for {self.manifest.target!r}{label}>"
+
+    @property
+    def _others(self) -> list[Executor]:
+        return [executor for executor in self._shared.executors if executor is not self.executor]
+
+    def _archive(self, cross_compiler: str | None, options: str | Sequence[str]) -> "Archive":
+        from relay_qext.runtime.archive import Archive
+
+        others = tuple((other.manifest, other.export(cross_compiler, options)) for other in self._others)
+        return Archive(self.manifest, self.executor.export(cross_compiler, options), self.executor.constants, others)
 
     def _put_in_order(self, arrays: tuple[Any, ...], by_name: dict[str, Any]) -> tuple[Any, ...]:
         """The inputs by position. The workspace checks their types and shapes afterwards."""
@@ -137,7 +167,7 @@ class Model:
         return order_inputs(self.inputs, arrays, by_name)
 
     def _open_stateful_workspace(self) -> Workspace:
-        self._stateful_workspace = self.executor.new_workspace()
+        self._stateful_workspace = self._shared.stateful_workspace(self.executor)
         return self._stateful_workspace
 
 
@@ -152,8 +182,17 @@ def load(path: str | os.PathLike[str], num_threads: int | None = None) -> Model:
 
 
 def from_archive(archive: "Archive", num_threads: int | None = None) -> Model:
-    manifest, threads = archive.manifest, checked_thread_count(num_threads)
-    return Model(executor_for(manifest).load(manifest, archive.constants, archive.code, threads))
+    threads = checked_thread_count(num_threads)
+    executors, constants = [], archive.constants
+    for manifest, code in archive.signatures:
+        executors.append(executor_for(manifest).load(manifest, constants, code, threads))
+        constants = executors[-1].constants  # which it may have moved, to align them
+    return from_executors(executors)
+
+
+def from_executors(executors: Sequence[Executor]) -> Model:
+    """The model of the first signature."""
+    return Model(executors[0], Signatures(executors))
 
 
 def checked_thread_count(num_threads: Any) -> int | None:

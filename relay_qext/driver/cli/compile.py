@@ -36,7 +36,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="so (the default), or standalone: a C header and an object that need no TVM",
     )
     parser.add_argument("--module-name", metavar="NAME", help="names a standalone library's files and functions")
-    flags.add_model_flags(parser)
+    flags.add_model_flags(parser, several_signatures=True)
+    parser.add_argument(
+        "--carry", action="store_true", help="keep as state each input that an output updates, such as a cache"
+    )
+    parser.add_argument(
+        "--carry-pair",
+        action="append",
+        nargs=2,
+        metavar=("INPUT", "OUTPUT"),
+        help="keep this output as state, in place of this input",
+    )
     flags.add_arithmetic_flag(parser)
     parser.add_argument(
         "-O", "--opt-level", type=int, choices=range(4), default=3, help="0 uses no tuned kernels (default: 3)"
@@ -82,9 +92,14 @@ def execute(arguments: argparse.Namespace) -> int:
     is_standalone = arguments.output_format == "standalone"
     if arguments.module_name is not None and not is_standalone:
         raise UnsupportedError("--module-name names a standalone library, so it needs -f standalone")
+    signatures = list(dict.fromkeys(arguments.signature or [None]))
+    if len(signatures) > 1 and is_standalone:
+        raise UnsupportedError("a standalone library holds one signature; compile each with its own --module-name")
+    if arguments.carry and arguments.carry_pair:
+        raise argparse.ArgumentTypeError("--carry finds the pairs and --carry-pair names them, so give only one")
 
     from relay_qext.backend import backend_for
-    from relay_qext.driver.compiler import CompileOptions, compile_with
+    from relay_qext.driver.compiler import CompileOptions, compile_signatures
     from relay_qext.driver.standalone import compile_standalone
     from relay_qext.frontend.installation import untuned_note
     from relay_qext.runtime.executor.shared_object import find_compiler
@@ -106,7 +121,8 @@ def execute(arguments: argparse.Namespace) -> int:
         options = CompileOptions(
             target=target,
             shape_dict=arguments.input_shapes,
-            signature=arguments.signature,
+            signature=signatures[0],
+            carry=dict(arguments.carry_pair or ()) or arguments.carry,
             arithmetic=flags.checked_arithmetic(arguments.arithmetic),
             desired_layouts=layouts,
             progress=progress,
@@ -120,7 +136,7 @@ def execute(arguments: argparse.Namespace) -> int:
             )
             library.save(arguments.output)
         else:
-            model = compile_with(path, options)
+            model = compile_signatures(path, signatures, options)
             options.announce("linking")
             model.save(arguments.output, arguments.cross_compiler, arguments.cross_compiler_options)
     for dump_format, text in dumps.items():

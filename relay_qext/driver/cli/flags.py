@@ -19,7 +19,9 @@ def add_cross_compiler_flags(parser: argparse.ArgumentParser, links_for: str) ->
     parser.add_argument("--cross-compiler-options", metavar="OPTIONS", default="", help="its extra arguments")
 
 
-def add_model_flags(parser: argparse.ArgumentParser, default_signature: str = "the first subgraph") -> None:
+def add_model_flags(
+    parser: argparse.ArgumentParser, default_signature: str = "the first subgraph", several_signatures: bool = False
+) -> None:
     """The flags that say which graph to compile, and for what."""
     parser.add_argument(
         "--target", help="such as '[qext,] llvm -mcpu=haswell', or JSON (default: this CPU; plain llvm is any CPU)"
@@ -31,13 +33,20 @@ def add_model_flags(parser: argparse.ArgumentParser, default_signature: str = "t
             type=integer_from_zero if value_type is int else str,
             help=f"the same as -{option} in --target" if option in _DOCUMENTED_LLVM_OPTIONS else argparse.SUPPRESS,
         )
-    add_graph_flags(parser, default_signature)
+    add_graph_flags(parser, default_signature, several_signatures)
 
 
-def add_graph_flags(parser: argparse.ArgumentParser, default_signature: str = "the first subgraph") -> None:
+def add_graph_flags(
+    parser: argparse.ArgumentParser, default_signature: str = "the first subgraph", several_signatures: bool = False
+) -> None:
     parser.add_argument("--model-format", type=_tflite_only, help="only tflite; the file's content decides anyway")
     parser.add_argument("--input-shapes", type=_parse_shapes, metavar="SHAPES", help="such as 'a:[8,640] b:0:[8,2]'")
-    parser.add_argument("--signature", metavar="KEY", help=f"the signature to use (default: {default_signature})")
+    parser.add_argument(
+        "--signature",
+        metavar="KEY",
+        action="append" if several_signatures else "store",
+        help=f"the signature to use{', once for each' if several_signatures else ''} (default: {default_signature})",
+    )
 
 
 def add_arithmetic_flag(parser: argparse.ArgumentParser) -> None:

@@ -13,11 +13,12 @@ from relay_qext.driver.cli.arrays import read_inputs, write_outputs
 from relay_qext.driver.cli.terminal import print_note, print_result
 from relay_qext.driver.samples import draw_sample, usual_range
 from relay_qext.errors import InputError, UnsupportedError
-from relay_qext.runtime import TensorInfo, load
+from relay_qext.runtime import TensorInfo
 from relay_qext.runtime.archive import read_archive
 from relay_qext.runtime.executor import EXECUTORS, executor_for
 from relay_qext.runtime.inputs import match_inputs
 from relay_qext.runtime.manifest import Manifest
+from relay_qext.runtime.model import from_archive
 from relay_qext.runtime.remote import Board, Farm, check_is_for_a_cpu
 from relay_qext.runtime.timing import time_runs, time_steps
 
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE", help="the output of tvmc compile")
     parser.add_argument("-i", "--inputs", metavar="FILE", help="an .npz keyed by tensor name, or one input's .npy")
     parser.add_argument("-o", "--outputs", metavar="FILE", help="an .npz to write, keyed output_0, output_1, ...")
+    parser.add_argument("--signature", metavar="KEY", help="which of the archive's to run (default: the first)")
     parser.add_argument(
         "--device", type=_device, metavar="DEVICE", help="cpu, cl or cuda; the archive's target decides"
     )
@@ -66,7 +68,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _run_here(arguments: argparse.Namespace) -> _Results:
-    model = load(arguments.archive)
+    model = from_archive(read_archive(arguments.archive).only(arguments.signature))
     _check_device(arguments.device, model.manifest)
     inputs = _gather_inputs(model.inputs, arguments.inputs, arguments.fill_mode)
     outputs = model.run(*inputs)
@@ -76,7 +78,7 @@ def _run_here(arguments: argparse.Namespace) -> _Results:
 
 
 def _run_on_farm(farm: Farm, arguments: argparse.Namespace) -> _Results:
-    archive = read_archive(arguments.archive)
+    archive = read_archive(arguments.archive).only(arguments.signature)
     check_is_for_a_cpu(archive.manifest)
     _check_device(arguments.device, archive.manifest)
     inputs = _gather_inputs([slot.tensor for slot in archive.manifest.inputs], arguments.inputs, arguments.fill_mode)

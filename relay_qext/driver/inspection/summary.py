@@ -55,12 +55,13 @@ def inspect(
     if isinstance(source, str | os.PathLike) and is_archive(source):
         if shape_dict or signature is not None:
             raise InputError("input shapes and a signature apply to a TFLite file, not to an archive")
-        manifest = read_archive(source).manifest
+        manifests = [manifest for manifest, _ in read_archive(source).signatures]
+        manifest = manifests[0]
         if arithmetic is not None and arithmetic_named(arithmetic).name != manifest.arithmetic:
             raise InputError(
                 f"the archive was compiled with the arithmetic {manifest.arithmetic!r}, not {arithmetic!r}"
             )
-        return _summarize_archive(manifest)
+        return _summarize_archive(manifests)
     file = read_model(source)
     chosen = arithmetic_for(file, arithmetic)
     survey = Survey(file, shape_dict, signature, chosen)
@@ -77,7 +78,13 @@ def is_archive(source: ModelSource) -> bool:
     return head[4:8] != b"TFL3" and head[257:] == b"ustar"
 
 
-def _summarize_archive(manifest: Manifest) -> Summary:
+def _summarize_archive(manifests: list[Manifest]) -> Summary:
+    keys = {manifest.signature: index for index, manifest in enumerate(manifests) if manifest.signature is not None}
+    subgraphs = tuple(itertools.starmap(_compiled_subgraph, enumerate(manifests)))
+    return Summary(keys, subgraphs, target=manifests[0].target, arithmetic=manifests[0].arithmetic)
+
+
+def _compiled_subgraph(number: int, manifest: Manifest) -> SubgraphEntry:
     layers = []
     for index, (label, steps) in enumerate(itertools.groupby(manifest.steps, lambda step: str(step.layer))):
         operator, _, name = label.partition(" ")
@@ -87,5 +94,4 @@ def _summarize_archive(manifest: Manifest) -> Summary:
         tuple(TensorEntry.of_info(slot.tensor) for slot in slots)
         for slots in (manifest.inputs, manifest.outputs, manifest.states)
     )
-    subgraph = SubgraphEntry(0, "", inputs, outputs, states, tuple(layers))
-    return Summary({}, (subgraph,), target=manifest.target, arithmetic=manifest.arithmetic)
+    return SubgraphEntry(number, "", inputs, outputs, states, tuple(layers))

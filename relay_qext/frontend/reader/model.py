@@ -1,6 +1,7 @@
 """Read a TFLite flatbuffer into checked records."""
 
 import struct
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from relay_qext.frontend.reader.compression import TableEntry, read_compression_
 from relay_qext.frontend.reader.fields import check_known_fields, scalar_field
 from relay_qext.frontend.reader.limits import MAX_OPERATORS, MAX_SUBGRAPHS, MAX_TENSORS, Budget, check_limit
 from relay_qext.frontend.reader.options import read_builtin_options, read_custom_options
-from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SubgraphRecord, TensorRecord
+from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, SignatureNames, SubgraphRecord, TensorRecord
 from relay_qext.frontend.reader.schema import builtin_name
 from relay_qext.frontend.reader.source import ModelSource, read_content
 from relay_qext.frontend.reader.tensors import TensorReader
@@ -60,7 +61,7 @@ class _ModelReader:
             with located(f"subgraph {index}") if len(tables) > 1 else nullcontext():
                 subgraphs.append(self._subgraph(table, index, compressed.get(index, {})))
         check_calls(subgraphs)
-        return ModelFile(tuple(subgraphs), self._signatures(), self._content)
+        return ModelFile(tuple(subgraphs), self._signatures(), self._content, self._signature_names())
 
     def _compressed_constants(self) -> list[dict[int, TableEntry]]:
         """Metadata changes no result, except for TFLite Micro's, which makes buffers hold indices into tables."""
@@ -98,6 +99,19 @@ class _ModelReader:
                 check_index("subgraph", table.SubgraphIndex(), self._model.SubgraphsLength())
             signatures.setdefault(key, table.SubgraphIndex())
         return signatures
+
+    def _signature_names(self) -> dict[str, SignatureNames]:
+        def names(entry: Callable[[int], tflite.TensorMap], count: int) -> dict[int, str]:
+            self._budget.spend_values(count)
+            return {each.TensorIndex(): self._budget.text(each.Name()) for each in map(entry, range(count))}
+
+        tables = map(self._model.SignatureDefs, reversed(range(self._model.SignatureDefsLength())))
+        return {
+            self._budget.text(table.SignatureKey()): SignatureNames(
+                names(table.Inputs, table.InputsLength()), names(table.Outputs, table.OutputsLength())
+            )
+            for table in tables
+        }
 
     def _subgraph(self, table: tflite.SubGraph, index: int, compressed: dict[int, TableEntry]) -> SubgraphRecord:
         operator_tables = [table.Operators(position) for position in range(table.OperatorsLength())]

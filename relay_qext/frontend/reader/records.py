@@ -82,9 +82,18 @@ class SubgraphRecord:
 
 
 @dataclass(frozen=True, eq=False)
+class SignatureNames:
+    """What a signature calls its inputs and outputs, by each tensor's index."""
+
+    inputs: dict[int, str]
+    outputs: dict[int, str]
+
+
+@dataclass(frozen=True, eq=False)
 class ModelFile:
     """A whole file. `signatures` maps each signature's key to the index of its subgraph."""
 
     subgraphs: tuple[SubgraphRecord, ...]
     signatures: dict[str, int]
     content: bytes = field(repr=False)
+    signature_names: dict[str, SignatureNames] = field(default_factory=dict, repr=False)

@@ -71,6 +71,10 @@ class Executor(ABC):
     def new_workspace(self) -> Workspace:
         """This is the only method that needs the target's hardware, so cross-compiled models can still be saved."""
 
+    def workspace_beside(self, other: Workspace) -> Workspace:
+        """A workspace over the arena of another signature's."""
+        raise TargetError(f"signatures cannot share their state on {self.manifest.kind}")
+
 
 class DeviceExecutor(Executor):
     """Kernels as source text, which the device's driver builds when the first workspace is made."""

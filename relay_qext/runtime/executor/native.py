@@ -47,6 +47,10 @@ class NativeExecutor(Executor):
     def new_workspace(self) -> Workspace:
         return CpuWorkspace(self.manifest, self.library(), self.constants)
 
+    def workspace_beside(self, other: Workspace) -> Workspace:
+        assert isinstance(other, CpuWorkspace)
+        return CpuWorkspace(self.manifest, self.library(), self.constants, other.arena)
+
     def library(self) -> Code:
         self.check_runs_here()
         with self._lock:
