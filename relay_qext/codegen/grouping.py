@@ -93,12 +93,23 @@ def _choose_stored(source: Graph, style: NestStyle) -> tuple[set[Node], set[Node
             accesses_to.setdefault(id(operand), set()).update(_operand_accesses(node, index, accesses))
             step = _POINTWISE_DEPTH if is_frugal and is_pointwise(node, index) else 1
             depths[id(operand)] = max(depths.get(id(operand), 0), depth + step)
-        if isinstance(node.operation, graph.Scatter) and isinstance(graph.producer(node.operands[0]), graph.Reshape):
-            in_memory.add(id(node.operands[0]))  # as an alias, it can be updated in place
+        if isinstance(node.operation, graph.Scatter):
+            in_memory.update(map(id, _stored_for_scatter(node)))
         if is_frugal and isinstance(node.operation, graph.Concatenate):
             # One nest for all the parts would keep the operands of all of them alive together.
             in_memory.update(id(x) for x in node.operands if not isinstance(graph.producer(x), _VIEWS))
     return stored, outside, in_memory
+
+
+def _stored_for_scatter(node: Node) -> Iterator[Array]:
+    """A scatter works in place only if its base lies in memory, and its nest does not read that for the updates."""
+    base, _, updates = node.operands
+    if isinstance(graph.producer(base), graph.Reshape):
+        yield base
+    if not is_constant(updates) and updates.node:
+        sources = [x.node.operands[0] for x in updates.node.operands if isinstance(graph.producer(x), graph.Take)]
+        if any(source is base for source in sources):
+            yield updates
 
 
 def _is_region(node: Node, style: NestStyle) -> bool:

@@ -25,10 +25,12 @@ class LiteRT:
     def __init__(
         self, content: bytes, resolver: str, subgraph: int, initializers: list[int], wanted: list[int]
     ) -> None:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+        from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
+        from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
         # Preserving all tensors also turns off in-place operators, whose results would overwrite their operands.
-        self._interpreter = Interpreter(
+        self._interpreter = InterpreterWithCustomOps(
+            custom_op_registerers=[GenAIOpsRegisterer],
             model_content=content,
             experimental_op_resolver_type=OpResolverType[resolver],
             experimental_preserve_all_tensors=resolver != "AUTO",

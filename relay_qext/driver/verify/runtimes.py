@@ -45,6 +45,8 @@ class _Runtime(ABC):
                 if all(output.shape) and output.index not in answer:
                     raise NoReferenceError(f"the interpreter gives no value for the output {output.name!r}")
             tensors = {subgraph.tensors[index]: as_real(array) for index, array in answer.items()}
+            for queries in _scaled_in_place(subgraph):
+                tensors.pop(queries, None)
             return _with_unused_slots_cleared(tensors, subgraph)
 
         with start_child() as ask:
@@ -157,6 +159,12 @@ def _partly_written(subgraph: SubgraphRecord) -> list[TensorRecord]:
             tensor for operator in subgraph.operators for tensor in operator.outputs if tensor in subgraph.outputs
         ]
     return [tensor for tensor in dict.fromkeys(results) if not tensor.is_variable]
+
+
+def _scaled_in_place(subgraph: SubgraphRecord) -> set[TensorRecord]:
+    """The inner tensors that LiteRT's attention kernel takes as queries, and overwrites."""
+    operators = [operator for operator in subgraph.operators if operator.name == "odml.scaled_dot_product_attention"]
+    return {tensor for operator in operators for tensor in operator.inputs[:1] if tensor} - set(subgraph.outputs)
 
 
 def _arena_bytes(file: ModelFile) -> int:
