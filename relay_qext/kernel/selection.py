@@ -6,6 +6,8 @@ from functools import partial, singledispatch
 
 import numpy as np
 
+from relay_qext.codegen import Kernel
+from relay_qext.codegen.views import View
 from relay_qext.graph import (
     Array,
     Broadcast,
@@ -22,32 +24,38 @@ from relay_qext.graph import (
     is_constant,
     producer,
 )
+from relay_qext.kernel.convolution.batched import BatchedProduct, suits_left, suits_right
 from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convolve, has_constant_weights
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.dynamic.choice import multiply_floats, multiply_quantized
 from relay_qext.kernel.elementwise.addition import sum_formula
-from relay_qext.kernel.elementwise.multiplication import Product
+from relay_qext.kernel.elementwise.broadcasting import Broadcasting, row_length
+from relay_qext.kernel.elementwise.multiplication import Product, product_epilogue
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
+from relay_qext.kernel.elementwise.squared_difference import Square
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.movement.update import SliceUpdate
+from relay_qext.kernel.reduction.byte_sums import SHORTEST_ROW, RowSum
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
 from relay_qext.kernel.reduction.rows import OrderedRowSum
+from relay_qext.kernel.reduction.softmax import softmax_of_rows, takes_rows
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import EIGHT_BIT, permutation
-from relay_qext.op.binary import Additive, Mul
+from relay_qext.op.binary import Additive, Mul, SquaredDifference
 from relay_qext.op.blockwise import BlockwiseDense, WeightOnlyDense
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.dynamic import ScaledDense
-from relay_qext.op.matrix import Dense
+from relay_qext.op.matrix import BatchMatMul, Dense
+from relay_qext.op.normalization import Softmax, probability_quantization
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
 from relay_qext.op.update import UpdateSlice
 from relay_qext.quant.dynamic import QuantizedRows
-from relay_qext.quant.fixed_point import limits
+from relay_qext.quant.fixed_point import limits, look_up
 from relay_qext.quant.packing import centre_blocks
 
 
@@ -124,21 +132,76 @@ def _weight_only_dense(layer: WeightOnlyDense, operands: Sequence[Array], machin
 
 
 @select.register
+def _batched_product(layer: BatchMatMul, operands: Sequence[Array], machine: Machine) -> Array:
+    """A constant right operand is left to the canonical form, which packs it at compile time."""
+    left, right = operands
+    *batch, rows, columns = shape = layer.result_type(*map(TensorType.of, operands)).shape
+    dtype, depth = left.dtype.name, left.shape[-1]
+    if dtype not in EIGHT_BIT or right.dtype != dtype or is_constant(right) or not is_regular(layer, operands):
+        return None
+    if layer.output is None or layer.kernel.per_channel or rows <= 2 or columns < machine.lanes or depth < SHORTEST_ROW:
+        return None
+    zero_points, stage = (layer.input.zero_point, layer.kernel.zero_point), layer.stage_for(dtype)
+    rounding = layer.rounding_for(dtype)
+    epilogue = product_epilogue(machine.instructions, dtype, zero_points, depth, layer.multipliers(), rounding, stage)
+    if epilogue is None:
+        return None
+    left, right = (np.broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]) for x in operands)
+    left_view, left = View(left.shape).through(left, suits_left) or (View(left.shape), left)
+    if not (found := View(right.shape).through(right, partial(suits_right, machine))):
+        stored = right.transpose(0, 2, 1)
+        found = View(right.shape).of(Transpose((0, 2, 1)), stored.shape), stored
+    kernel = BatchedProduct(machine, left_view, found[0], zero_points, epilogue, stage.dtype)
+    return kernel(left, found[1]).reshape(shape) if kernel.stack_bytes <= machine.stack_bytes else None
+
+
+@select.register
 def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine) -> Array:
     left, right = operands
+    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not is_regular(layer, operands):
+        return None
+    dtype, result = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
     blocks = as_blocks(left.shape, right.shape)
-    if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not blocks:
+    is_broadcast = min(left.size, right.size) < result.size
+    by_rows = is_broadcast and row_length(result.shape, left.shape, right.shape) >= machine.lanes
+    if not by_rows and (not blocks or blocks[0][2] == 1):  # rows of one element cannot fill a vector
         return None
-    shape, has_rows = blocks
-    if shape[2] == 1 or not is_regular(layer, operands):  # rows of one element cannot fill a vector
-        return None
-    dtype, result_type = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
     formula = (
         Product.prove(machine.instructions, layer, dtype)
         if isinstance(layer, Mul)
         else sum_formula(machine.instructions, layer, dtype)
     )
-    return None if formula is None else Pairwise(machine, formula, result_type, shape, has_rows)(left, right)
+    if formula is None:
+        return None
+    if blocks and not by_rows:
+        return Pairwise(machine, formula, result, *blocks)(left, right)
+    return Broadcasting(machine, formula, result, left.shape, right.shape)(left, right)
+
+
+@select.register
+def _squared_difference(layer: SquaredDifference, operands: Sequence[Array], machine: Machine) -> Array:
+    data, centres = operands
+    result = layer.result_type(*map(TensorType.of, operands))
+    if data.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not is_regular(layer, operands):
+        return None
+    if centres.size == result.size or row_length(result.shape, data.shape, centres.shape) < machine.lanes:
+        return None
+    if not (formula := Square.prove(machine.instructions, layer, data.dtype.name)):
+        return None
+    return Broadcasting(machine, formula, result, data.shape, centres.shape)(data, look_up(formula.centres, centres))
+
+
+@select.register
+def _softmax(layer: Softmax, operands: Sequence[Array], machine: Machine) -> Array:
+    rows = np.moveaxis(operands[0], layer.axis, -1)
+    dtype = layer.out_dtype or rows.dtype.name
+    if rows.dtype not in EIGHT_BIT or dtype not in EIGHT_BIT or layer.rounding == "FLOAT32":
+        return None
+    is_natural = layer.output == probability_quantization(rows.dtype.name, dtype)
+    if not is_natural or not takes_rows(machine, rows.shape[-1]) or not is_regular(layer, operands):
+        return None
+    result = softmax_of_rows(machine, layer, rows.reshape(-1, rows.shape[-1]), dtype)
+    return np.moveaxis(result.reshape(rows.shape), -1, layer.axis)
 
 
 @select.register
@@ -163,15 +226,20 @@ def _pooling(layer: Pool2D, operands: Sequence[Array], machine: Machine) -> Arra
 @select.register
 def _mean_or_sum(layer: Summing, operands: Sequence[Array], machine: Machine) -> Array:
     data = operands[0]
-    axes = layer.axes_of(data.ndim)
-    if not axes or axes != tuple(range(axes[0], axes[-1] + 1)) or not data.size:
-        return None
+    axes = [axis for axis in layer.axes_of(data.ndim) if data.shape[axis] > 1] or layer.axes_of(data.ndim)[:1]
     count = math.prod(data.shape[axis] for axis in axes)
-    columns = data.reshape(math.prod(data.shape[: axes[0]]), count, 1, -1)
-    if columns.shape[3] == 1:
+    if not axes or not data.size or math.prod(data.shape[axes[0] : axes[-1] + 1]) != count:
         return None
+    columns = data.reshape(math.prod(data.shape[: axes[0]]), count, 1, -1)
     kind, window, dtype = layer.name.partition(".")[2], Window(columns.shape, (count, 1)), data.dtype.name
-    kernel = WindowSum(kind, machine, window, dtype, lambda sums: layer.finish(sums, count, dtype))
+    rule = partial(layer.finish, count=count, dtype=dtype)
+    kernel: Kernel
+    if columns.shape[3] > 1:
+        kernel = WindowSum(kind, machine, window, dtype, rule)
+    elif dtype in EIGHT_BIT and min(count, machine.lanes) >= SHORTEST_ROW:
+        kernel = RowSum(kind, machine, columns.shape[0], count, rule)
+    else:
+        return None
     return kernel(columns).reshape(layer.result_type(TensorType.of(data)).shape)
 
 

@@ -211,14 +211,17 @@ class Divide(Binary, name="divide"):
 @dataclass(frozen=True)
 class SquaredDifference(Binary, name="squared_difference"):
     def canonicalize(self, lhs: Array, rhs: Array) -> Array:
-        """As a subtraction with 7 bits of headroom, or none for int16, so that the square fits int32."""
+        left, right, multiplier = self.terms(lhs, rhs)
+        difference = left - right
+        return self.stage_for(lhs.dtype.name)(rescale(difference * difference, multiplier))
+
+    def terms(self, lhs: Array, rhs: Array) -> tuple[Array, Array, float]:
+        """As for a subtraction with 7 bits of headroom, or none for int16, so that the square fits int32."""
         headroom = 0 if lhs.dtype == "int16" else 7
         common = 2 * max(self.lhs.scale, self.rhs.scale) or 1.0
         left = rescale(centred(lhs, self.lhs) << headroom, self.lhs.scale / common)
         right = rescale(centred(rhs, self.rhs) << headroom, self.rhs.scale / common)
-        difference = left - right
-        multiplier = common * common / (4**headroom * self.output.scale)
-        return self.stage_for(lhs.dtype.name)(rescale(difference * difference, multiplier))
+        return left, right, common * common / (4**headroom * self.output.scale)
 
 
 def binary_constructor(operator: type[Binary], summary: str) -> Any:

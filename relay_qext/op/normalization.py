@@ -160,18 +160,26 @@ class Softmax(Operator, name="softmax"):
         rounded = (steps + 0.5).astype(np.int32) if dtype == "uint8" else round_ties_away(steps, "int32")
         return OutputStage.of(dtype, self.output)(rounded)
 
-    def _from_8_bits(self, distance: Array, dtype: str) -> Array:
-        """Exponentials have 31 fraction bits and their sum 19. The sum is scaled into [1, 2) to be inverted."""
+    def exponentials(self) -> tuple[Array, Array]:
+        """For each distance below an 8-bit row's maximum: with 31 fraction bits, and with 19, as a term of the sum."""
         _, exponents, in_range = exponent_table(self.beta * self.input.scale)
-        table = exponential(exponents, 5, 31) * in_range
-        total = np.sum(take(shift_ties_away(table, 12), distance), -1, keepdims=True)
+        powers = exponential(exponents, 5, 31) * in_range
+        return powers, shift_ties_away(powers, 12)
+
+    @staticmethod
+    def invert(total: Array, count: int, dtype: str) -> tuple[Array, Array]:
+        """The reciprocal of a sum of `count` terms that is scaled into [1, 2), and the shift that then remains."""
         # The row's maximum alone gives 2^19. Bounds such as this one let a 32-bit core skip the 64-bit steps.
-        length = np.maximum(bit_length(total, 19 + distance.shape[-1].bit_length()), 20)
+        length = np.maximum(bit_length(total, 19 + count.bit_length()), 20)
         normalized = (total << np.maximum(32 - length, 0)) >> np.maximum(length - 32, 0)
         reciprocal = np.clip(2 * twice_reciprocal(np.clip(normalized - 2**31, 0, 2**31 - 1), 31), 0, 2**31 - 1)
+        return reciprocal, np.minimum(length + 11 - 8 * np.dtype(dtype).itemsize, 32)
+
+    def _from_8_bits(self, distance: Array, dtype: str) -> Array:
+        powers, terms = self.exponentials()
+        reciprocal, shift = self.invert(np.sum(take(terms, distance), -1, keepdims=True), distance.shape[-1], dtype)
         low, high = limits(dtype)
-        shift = length + 11 - 8 * np.dtype(dtype).itemsize
-        halves = shift_ties_up(reciprocal * take(table, distance), 31) >> np.minimum(shift - 1, 31)
+        halves = shift_ties_up(reciprocal * take(powers, distance), 31) >> (shift - 1)
         return np.minimum((halves.astype(np.int32) + (2 * low + 1)) >> 1, high).astype(dtype)  # ties up, from `low`
 
     def _from_int16(self, distance: Array) -> Array:

@@ -17,6 +17,7 @@ HASWELL = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}
         (f"{X86} -mcpu=haswell", "avx2"),
         (f"{X86} -mcpu haswell -mattr=+avxvnni", "avx-vnni"),
         (f"{X86} -mcpu=cascadelake", "avx512-vnni"),
+        (f"{X86} -mcpu=icelake-server", "avx512-vbmi"),
         (f"{X86} -mcpu=cascadelake -mattr=-avx512vnni", "avx512"),
         ('{"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "znver3"}', "avx2"),
         (HASWELL, "avx2"),

@@ -19,6 +19,7 @@ _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 # The best comes first.
 MACHINES = (
+    Machine(x86.AVX512_VBMI, _AVX512 | {"avx512vnni", "avx512vbmi"}),
     Machine(x86.AVX512_VNNI, _AVX512 | {"avx512vnni"}),
     Machine(x86.AVX512, _AVX512),
     Machine(x86.AVX_VNNI, _AVX2 | {"avxvnni"}),

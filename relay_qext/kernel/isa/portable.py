@@ -43,6 +43,7 @@ class InstructionSet:
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
     has_pair_products: bool = False  # `pair_products` is an instruction
+    has_table_lookup: bool = False  # `look_up` is a few instructions, and reads a table that needs no packing
     narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
     quotient_bits: int = 8  # for which `divide` is exact
 

@@ -1,4 +1,4 @@
-"""AVX2 and AVX-512, with and without VNNI.
+"""AVX2 and AVX-512, with and without VNNI, and with VBMI's byte permutations.
 
 Without VNNI products go through `vpmaddwd` on 16-bit words. `vpmaddubsw` saturates, unless the weights are narrower
 than a byte.
@@ -141,11 +141,21 @@ class X86(InstructionSet):
         return intrinsic(full_name, dtype, 4 * self.lanes // np.dtype(dtype).itemsize, *operands)
 
 
+@dataclass(frozen=True)
+class Vbmi(X86):
+    def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
+        """One permutation reads half of the table, and an index's top bit picks the half."""
+        indices, quarters = builder.bind(indices), [(table + 64 * quarter).load(64) for quarter in range(4)]
+        low, high = (self._call("vpermi2var.qi", "int8", quarters[i], indices, quarters[i + 1]) for i in (0, 2))
+        return (indices < 0).select(high, low)
+
+
 _WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=2)  # vpmaddwd and vpaddd
 _FUSED_WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=1)  # vpdpwssd
 _BYTES = Dot(depth=4, data_dtype="uint8", weight_dtype="int8", instructions=1)  # vpdpbusd
 
 AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS, has_pair_products=True)
 AVX_VNNI = replace(AVX2, name="avx-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
-AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True)
+AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True, has_table_lookup=True)
 AVX512_VNNI = replace(AVX512, name="avx512-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
+AVX512_VBMI = replace(Vbmi(**vars(AVX512_VNNI)), name="avx512-vbmi")

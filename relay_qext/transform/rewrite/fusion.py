@@ -1,7 +1,7 @@
 """Moves the cheap operators that follow a convolution or dense kernel into its epilogue.
 
 Those are tables, clamps, biases and residual additions. A concatenation along the channels is fused too: each kernel
-then writes its part of the result in place.
+then writes its part of the result in place. So does a batched product for a transpose that follows it.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from relay_qext import graph
 from relay_qext.backend import Backend
 from relay_qext.codegen import Builder, Value, join
 from relay_qext.graph import Array, Graph, Node, is_constant, originating, producer
+from relay_qext.kernel.convolution.batched import BatchedProduct
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
 from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
@@ -32,6 +33,8 @@ def fuse(source: Graph, backend: Backend) -> Graph:
         ]
         if isinstance(node.operation, graph.Concatenate):
             return _joined_in_place(node, operands, producers)
+        if isinstance(node.operation, graph.Transpose):
+            return _transposed_in_place(node.operation, operands[0], producers[0])
         # Prefer the kernel that runs last: by then the operator's other operand has been computed.
         candidates = sorted(filter(None, producers), key=lambda candidate: -candidate.results[0].serial)
         for candidate in candidates:
@@ -65,6 +68,14 @@ def _fused(node: Node, operands: list[Array], candidate: Node, position: int) ->
             return None
         extras = others if step.has_operand else []
         return kernel.followed_by(step, result.dtype.name)(*candidate.operands, *extras).reshape(result.shape)
+
+
+def _transposed_in_place(transpose: graph.Transpose, data: Array, candidate: Node | None) -> Array:
+    if not candidate or not isinstance(candidate.operation, BatchedProduct):
+        return None
+    kernel = candidate.operation.writing_transposed(data.shape, transpose.axes)
+    with originating(candidate.origin):
+        return kernel(*candidate.operands) if kernel else None
 
 
 def _is_bias(other: Array, outputs: Array, kernel: FusibleKernel) -> bool:
