@@ -68,7 +68,8 @@ def _run_row(row: Row, arguments: argparse.Namespace, folder: Path) -> dict[str,
         print(f"{label:<{width}}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
 
     print()
-    print_line(row.title, "compile (s)", *_CONTESTANTS, "speed-up", "over", "of peak", "arena/live")
+    of_decoders = ("read GB/s", "of that") if any(subject.caches for subject in subjects) else ()
+    print_line(row.title, "compile (s)", *_CONTESTANTS, "speed-up", "over", "of peak", "arena/live", *of_decoders)
     peak, measurements = peak_loop(arguments.target), {}
     for subject in subjects:
         model, compile_seconds = archives.load(subject, row.threads)
@@ -84,6 +85,7 @@ def _cells(entry: Measurement) -> list[str]:
         entry.fastest_peer or "-",
         f"{entry.share_of_peak:.0%}" if entry.share_of_peak else "-",
         f"{entry.arena_ratio:.2f}",
+        *([f"{entry.bandwidth / 1e9:.0f}", f"{entry.share_of_bandwidth:.0%}"] if entry.bandwidth else []),
     ]
 
 
