@@ -6,9 +6,8 @@ from unittest import mock
 
 import numpy as np
 
-from relay_qext.graph import is_constant
 from relay_qext.runtime.executor.arena import CpuWorkspace
-from relay_qext.transform.plan.planner import Planner
+from relay_qext.transform.plan.constants import ConstantPool
 
 _PAGE = mmap.PAGESIZE
 _protect = ctypes.CDLL(None, use_errno=True).mprotect
@@ -47,16 +46,15 @@ def guarded(build, at_end):
             block.offset = tensors.place(block.size)
         return tensors.size
 
-    class GuardedPlanner(Planner):
-        def _place(self, value):
-            if is_constant(value) and (content := value.tobytes()) not in self._constant_offsets:
-                self._constant_offsets[content] = constants.place(len(content))
-            self._constant_bytes = constants.size
-            return super()._place(value)
+    class GuardedPool(ConstantPool):
+        def _reserve(self, size):
+            offset = constants.place(size)
+            self.size = constants.size
+            return offset
 
     with (
-        mock.patch("relay_qext.transform.plan.planner.plan", spread),
-        mock.patch("relay_qext.transform.link.Planner", GuardedPlanner),
+        mock.patch("relay_qext.transform.plan.programs.plan", spread),
+        mock.patch("relay_qext.transform.plan.programs.ConstantPool", GuardedPool),
     ):
         model = build()
 

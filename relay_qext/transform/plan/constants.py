@@ -21,9 +21,12 @@ class ConstantPool:
         content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
         digest = hashlib.sha256(content.data).digest()
         if digest not in self._entries:
-            self._entries[digest] = self.size, content
-            self.size += aligned(content.size)
+            self._entries[digest] = self._reserve(content.size), content
         return self._entries[digest][0]
+
+    def _reserve(self, size: int) -> int:
+        offset, self.size = self.size, self.size + aligned(size)
+        return offset
 
     def packed(self) -> NDArray[np.uint8]:
         packed = aligned_zeros(max(self.size, aligned(1)))
