@@ -91,6 +91,30 @@ def test_weight_only(dtype, block, rows, instruction_set):
     assert_same(*outputs(content, instruction_set, "weight-only dense"))
 
 
+@pytest.mark.parametrize("instruction_set", ["avx512-vnni", "neon-dotprod"])
+def test_digits_keep_each_row_as_precise_as_floats(instruction_set):
+    rows = np.random.default_rng(0).normal(size=(11, 100)).astype("float32")
+    rows[:4] *= np.float32([[1e-28], [1e-9], [1e30], [0]])
+    rows[4, 7], rows[5], rows[6] = 1e6, np.nextafter(np.float32(2), 0), -np.nextafter(np.float32(2), 0)
+    rows[7:10, 3] = np.inf, -np.inf, np.nan
+    content = weighted(weight_only(dense(has_bias=False, rows=11)), "int8", units=70, depth=100)
+    (ours,), (theirs,) = outputs(content, instruction_set, "int8 by digits", feeds=[[rows]])
+    np.testing.assert_array_equal(ours[7:10], theirs[7:10])
+    ours, theirs = (np.delete(result, [7, 8, 9], 0).astype("float64") for result in (ours, theirs))
+    assert (np.linalg.norm(ours - theirs, axis=1) <= 3e-6 * np.linalg.norm(theirs, axis=1)).all()
+
+
+def test_a_large_element_that_no_weight_reads_costs_the_others_no_precision():
+    def ignoring_the_first(weight):
+        weight.data[:: weight.shape[1]] = 0
+        return weight_only(dense(rows=2))(weight)
+
+    content = weighted(ignoring_the_first, "int8")
+    feeds = seeded_feeds(content, 1)
+    feeds[0][0][:, 0] = 1e9
+    assert_same(*outputs(content, "avx512-vnni", "weight-only dense", feeds=feeds))
+
+
 def test_layers_share_their_quantized_input_and_take_a_residual():
     def three_layers(weight):
         first = dense(rows=5)(weight)

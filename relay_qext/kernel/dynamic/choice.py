@@ -7,6 +7,7 @@ from relay_qext.kernel.dynamic.multipliers import choose_multiplier
 from relay_qext.kernel.dynamic.packing import Panels
 from relay_qext.kernel.dynamic.product import PackedDense
 from relay_qext.kernel.dynamic.scaling import Scaling
+from relay_qext.kernel.dynamic.staging import DigitStaging, Staging, digits_suffice
 from relay_qext.kernel.machine import Machine
 from relay_qext.quant.dynamic import QuantizedRows
 from relay_qext.quant.packing import fewest_bits
@@ -44,9 +45,12 @@ def _multiply(kind: str, machine: Machine, data: Array, weights: Array, scales: 
         scaling = Scaling.of(instructions, OrderedSum.of_rows(block_sums.astype(np.float32) * scales)[:, 0], None)
     else:
         scaling = Scaling.of(instructions, np.sum(weights, -1, np.int32), scales)
-    panels = Panels(choose_multiplier(instructions, data.dtype.name, bits), weights, scales if has_blocks else None)
-    name = f"{kind} dense, {'blockwise ' * has_blocks}int{bits}"
-    kernel = PackedDense(name, machine, rows, panels, scaling, len(per_row))
+    in_digits = data.dtype == "float32" and instructions.byte_dot and digits_suffice(weights, scales.reshape(units, -1))
+    multiplier = choose_multiplier(instructions, "int8" if in_digits else data.dtype.name, bits)
+    panels = Panels(multiplier, weights, scales if has_blocks else None)
+    staging = DigitStaging(machine, panels) if in_digits else Staging(machine, panels)
+    name = f"{kind} dense, {'blockwise ' * has_blocks}int{bits}{' by digits' if in_digits else ''}"
+    kernel = PackedDense(name, machine, rows, staging, scaling, len(per_row))
     if kernel.stack_bytes > machine.stack_bytes:
         return None
     return kernel.apply(data, *per_row).reshape(*data.shape[:-1], units)

@@ -6,35 +6,31 @@ registers as it goes. With few rows there is one tile, and the weights are read 
 
 import math
 from collections.abc import Sequence
-from operator import add
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, rounded, size_of
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, rounded
 from relay_qext.graph import Array
-from relay_qext.kernel.dynamic.packing import Panels
 from relay_qext.kernel.dynamic.scaling import Scaling
+from relay_qext.kernel.dynamic.staging import Staging
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel
 from relay_qext.kernel.loops import (
     count_tiles,
-    counted_vectors,
-    fill,
-    fold_lanes,
     in_every_lane,
     tile_start,
     widest_vector,
-    without_repeats,
 )
 from relay_qext.kernel.machine import Machine
 
-_MOST_ROWS = 6  # of a tile
+_MOST_ROWS = 6  # of a tile, counting each digit's
 _INDEPENDENT_SUMS = 8  # that keep the dot instructions from waiting for each other
 _STREAMED_BYTES_PER_INSTRUCTION = 8  # the weights that arrive from memory in the time of one vector instruction
 
-_Sums: TypeAlias = dict[tuple[int, ...], Variable]  # by row and vector
+_Cells: TypeAlias = dict[tuple[int, ...], Value]  # by row and vector
+_Sums: TypeAlias = dict[tuple[int, ...], Variable]  # by staged row and vector
 
 
 class PackedDense(FusibleKernel):
@@ -43,25 +39,22 @@ class PackedDense(FusibleKernel):
     epilogue: Scaling
 
     def __init__(
-        self, kind: str, machine: Machine, rows: int, panels: Panels, epilogue: Scaling, row_operands: int
+        self, kind: str, machine: Machine, rows: int, staging: Staging, epilogue: Scaling, row_operands: int
     ) -> None:
-        self.kind, self.machine, self.rows, self.panels, self.epilogue = kind, machine, rows, panels, epilogue
+        self.kind, self.machine, self.rows, self.staging, self.epilogue = kind, machine, rows, staging, epilogue
+        self.panels = panels = staging.panels
         self.row_operands, self.multiplier = row_operands, panels.multiplier
         self.shape, self.dtype, self.pitch = (1, rows, 1, panels.units), "float32", panels.units
         self.channels = panels.channels
         self.multiply_adds = rows * panels.units * panels.depth
-        work = self.multiply_adds // self.multiplier.word_bytes
+        work = self.multiply_adds * staging.digits // self.multiplier.word_bytes
         work += len(self.channels) * panels.nbytes // _STREAMED_BYTES_PER_INSTRUCTION
         self.parallel = work > machine.parallel_instructions
-        heights = range(1, min(rows, _MOST_ROWS) + 1)
+        heights = range(1, min(rows, _MOST_ROWS // staging.digits) + 1)
         cost = self.multiplier.unpacking_cost
         self.tile_rows = min(heights, key=lambda height: count_tiles(rows, height) * (height + cost))
         self.tiles = count_tiles(rows, self.tile_rows)
-        # An odd number of cache lines, so that the rows of a tile fall into different sets of the cache.
-        element, line = size_of(self.multiplier.data_dtype), machine.cache_line_bytes
-        row_bytes = (count_tiles(panels.blocks * panels.padded_block_depth * element, line) | 1) * line
-        self.staged_pitch = row_bytes // element
-        tile_bytes = self.tile_rows * (row_bytes + 4 * panels.blocks)
+        tile_bytes = self.tile_rows * staging.row_bytes
         strips = count_tiles(self.tiles, max(machine.second_level_cache_bytes * 3 // 4 // tile_bytes, 1))
         self.strip_tiles = count_tiles(self.tiles, strips + strips % 2 if strips > 1 else 1)
         self.stack_bytes = self.strip_tiles * tile_bytes
@@ -75,7 +68,7 @@ class PackedDense(FusibleKernel):
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         data, weights, table = operands[:3]
-        panels, height, lanes = self.panels, self.tile_rows, self.machine.lanes
+        panels, staging, height, lanes = self.panels, self.staging, self.tile_rows, self.machine.lanes
         strips, output = count_tiles(self.tiles, self.strip_tiles), self.output(operands, results[0])
         with builder.loop(strips, self.parallel and strips > 1) as strip:
             first_tile = strip * self.strip_tiles
@@ -83,19 +76,21 @@ class PackedDense(FusibleKernel):
             if self.tiles % self.strip_tiles:
                 left = builder.value(self.tiles - first_tile).minimum(self.strip_tiles)
                 count = builder.index(left, self.strip_tiles + 1)
-            staged = builder.stack(self.multiplier.data_dtype, self.strip_tiles * height * self.staged_pitch)
-            starts = builder.stack("int32", self.strip_tiles * height * panels.blocks)
+            staged = builder.stack(self.multiplier.data_dtype, self.strip_tiles * height * staging.row_elements)
+            notes = builder.stack("int32", self.strip_tiles * height * staging.row_notes)
             with builder.loop(count) as tile:
                 first_row = tile_start(builder, first_tile + tile, self.rows, height)
                 with builder.loop(height) as member:
                     source, place = data + (first_row + member) * panels.depth, tile * height + member
-                    self._stage_row(builder, source, staged + place * self.staged_pitch, starts + place * panels.blocks)
+                    staging.stage(
+                        builder, source, staged + place * staging.row_elements, notes + place * staging.row_notes
+                    )
             with builder.loop(len(self.channels), self.parallel and strips == 1) as panel, builder.loop(count) as tile:
                 sums = self._tile_sums(
                     builder,
                     tile,
-                    staged + tile * (height * self.staged_pitch),
-                    starts + tile * (height * panels.blocks),
+                    staged + tile * (height * staging.row_elements),
+                    notes + tile * (height * staging.row_notes),
                     weights + panel * panels.nbytes,
                 )
                 first_row = tile_start(builder, first_tile + tile, self.rows, height)
@@ -105,53 +100,38 @@ class PackedDense(FusibleKernel):
                     quantization = [builder.bind(load.broadcast(lanes)) for load in loads]
                     for vector in range(panels.vectors):
                         entry = table + (panel * panels.vectors + vector) * self.epilogue.entry_bytes
-                        real = self.epilogue.real(sums[row, vector].value, entry, *quantization)
+                        real = self.epilogue.real(sums[row, vector], entry, *quantization)
                         offset = first + row * self.pitch + vector * lanes
                         output.store(builder, [Cell(real, entry, offset, min(lanes, panels.units - vector * lanes))])
 
-    def _stage_row(self, builder: Builder, source: Pointer, staged: Pointer, starts: Pointer) -> None:
-        """Convert and pad each block, and note what its sums must start from to cancel the weights' offset."""
-        panels, offset = self.panels, self.multiplier.offset
-        lanes = widest_vector(panels.block_depth, self.machine.lanes)
-        with builder.loop(panels.blocks) as block:
-            target, zeros = staged + block * panels.padded_block_depth, Value.constant(0, "int32", lanes)
-            total = builder.variable(zeros)
-            for column, repeated in counted_vectors(builder, panels.block_depth, lanes):
-                values = builder.bind((source + block * panels.block_depth + column).load(lanes))
-                (target + column).store(values.astype(target.dtype))
-                if offset:
-                    total.assign(total.value + without_repeats(values.astype("int32"), repeated, zeros))
-            fill(builder, target + panels.block_depth, panels.padded_block_depth - panels.block_depth, 0, lanes)
-            if offset:
-                (starts + block).store(fold_lanes(builder, add, total.value) * -offset)
-
-    def _tile_sums(self, builder: Builder, tile: Index, staged: Pointer, starts: Pointer, weights: Pointer) -> _Sums:
+    def _tile_sums(self, builder: Builder, tile: Index, staged: Pointer, notes: Pointer, weights: Pointer) -> _Cells:
         """Blocks are scaled and added one by one, in float32."""
         panels = self.panels
         if panels.scale_format is None:
-            return self._block_sums(builder, tile, Index(), staged, starts, weights)
+            return self._block_sums(builder, tile, Index(), staged, notes, weights)
         zeros = Value.constant(0, "float32", self.machine.lanes)
         totals = {cell: builder.variable(zeros) for cell in np.ndindex(self.tile_rows, panels.vectors)}
         with builder.loop(panels.blocks) as block:
-            sums = self._block_sums(builder, tile, block, staged, starts, weights)
+            sums = self._block_sums(builder, tile, block, staged, notes, weights)
             scales = [
                 builder.bind(panels.scales(weights + block * panels.block_bytes, vector))
                 for vector in range(panels.vectors)
             ]
             for (row, vector), total in totals.items():
-                total.assign(total.value + rounded(sums[row, vector].value.astype("float32") * scales[vector]))
-        return totals
+                total.assign(total.value + rounded(sums[row, vector].astype("float32") * scales[vector]))
+        return {cell: total.value for cell, total in totals.items()}
 
     def _block_sums(
-        self, builder: Builder, tile: Index, block: Index, staged: Pointer, starts: Pointer, weights: Pointer
-    ) -> _Sums:
-        panels, multiplier, lanes = self.panels, self.multiplier, self.machine.lanes
-        zeros = Value.constant(0, multiplier.sum_dtype, lanes)
+        self, builder: Builder, tile: Index, block: Index, staged: Pointer, notes: Pointer, weights: Pointer
+    ) -> _Cells:
+        panels, staging, multiplier, lanes = self.panels, self.staging, self.multiplier, self.machine.lanes
+        zeros, digits = Value.constant(0, multiplier.sum_dtype, lanes), staging.digits
+        row_notes = [notes + row * staging.row_notes + block * staging.block_notes for row in range(self.tile_rows)]
         sums: _Sums = {
-            (row, vector): builder.variable(
-                (starts + row * panels.blocks + block).load().broadcast(lanes) if multiplier.offset else zeros
+            (row * digits + digit, vector): builder.variable(
+                (row_notes[row] + digit).load().broadcast(lanes) if multiplier.offset else zeros
             )
-            for row, vector in np.ndindex(self.tile_rows, panels.vectors)
+            for row, digit, vector in np.ndindex(self.tile_rows, digits, panels.vectors)
         }
         run_words = multiplier.run_words(panels.words)
         # A small tile takes several words in each turn of the loop, and gives each its own copy of the sums.
@@ -172,7 +152,10 @@ class PackedDense(FusibleKernel):
                 for copy in partials[1:]:
                     partial = partial + copy[cell].value
                 total.assign(multiplier.end_run(builder, total.value, builder.bind(partial)))
-        return sums
+        return {
+            (row, vector): staging.join([sums[row * digits + n, vector].value for n in range(digits)], row_notes[row])
+            for row, vector in np.ndindex(self.tile_rows, panels.vectors)
+        }
 
     def _multiply_words(self, builder: Builder, sums: _Sums, source: Pointer, words: Pointer) -> None:
         """Add the products of one word for each vector."""
@@ -180,9 +163,9 @@ class PackedDense(FusibleKernel):
         for field in range(multiplier.fields):
             loads = [(words + vector * size).load(size) for vector in range(self.panels.vectors)]
             factors = [builder.bind(multiplier.factor(load, field)) for load in loads]
-            for row in range(self.tile_rows):
+            for row in range(self.tile_rows * self.staging.digits):
                 data = builder.bind(
-                    in_every_lane((source + row * self.staged_pitch + field * depth).load(depth), self.machine.lanes)
+                    in_every_lane((source + row * self.staging.pitch + field * depth).load(depth), self.machine.lanes)
                 )
                 for vector, factor in enumerate(factors):
                     sums[row, vector].assign(multiplier.accumulate(builder, sums[row, vector].value, data, factor))
