@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.errors import Error, ModelError
-from relay_qext.interpreter.cache import Entry, cached
 from relay_qext.interpreter.records import Compiled, FileDescription, Shape
+from relay_qext.runtime.cache import Entry, cached
 from relay_qext.target import this_cpu
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))

@@ -14,8 +14,8 @@ import pytest
 
 from relay_qext.errors import Error
 from relay_qext.interpreter import Interpreter, OpResolverType, source
-from relay_qext.interpreter.cache import Entry, cached
 from relay_qext.interpreter.source import run_job
+from relay_qext.runtime.cache import Entry, cached
 from tests.interpreter import models
 from tests.support.documentation import ROOT
 
@@ -196,7 +196,7 @@ def test_of_those_who_start_at_once_only_one_builds():
 def test_a_killed_writer_leaves_no_lock_and_no_entry(cache_folder):
     program = """
 import os, signal
-from relay_qext.interpreter.cache import Entry, cached
+from relay_qext.runtime.cache import Entry, cached
 os.replace = lambda *arguments, **folders: os.kill(os.getpid(), signal.SIGKILL)
 cached("key", lambda: Entry("killed"), lambda: True)
 """

@@ -8,7 +8,7 @@ from typing import Any
 
 from relay_qext.driver.cli.terminal import progress_line
 from relay_qext.errors import Error
-from relay_qext.interpreter.cache import Entry
+from relay_qext.runtime.cache import Entry
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from relay_qext.frontend.reader import read_model
-from relay_qext.interpreter.cache import Entry
 from relay_qext.interpreter.compiler.description import describe, read_constants
 from relay_qext.interpreter.compiler.program import compile_subgraph
+from relay_qext.runtime.cache import Entry
 from relay_qext.transform.select_kernels import Progress
 
 JOBS: dict[str, Callable[..., Entry]] = {

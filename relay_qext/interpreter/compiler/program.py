@@ -11,8 +11,8 @@ from relay_qext.frontend.exposure import ExposingConversion
 from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, TensorRecord
 from relay_qext.graph import DTYPES
 from relay_qext.host.writer import write_module
-from relay_qext.interpreter.cache import Entry
 from relay_qext.interpreter.records import Compiled, Resource, Shape
+from relay_qext.runtime.cache import Entry
 from relay_qext.transform.passes import within_memory
 from relay_qext.transform.select_kernels import Progress
 

@@ -20,8 +20,6 @@ __all__ = ["CudaExecutor"]
 
 _GPU_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 _FIRST_CAPABILITY_WITH_TENSOR_CORES = 80
-# CuPy's RawModule would flush subnormal floats to zero, so its compiler is called directly.
-_NVRTC_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 
 
 class CudaExecutor(DeviceExecutor):
@@ -39,6 +37,8 @@ class CudaProgram:
     """A model's kernels and constants on the current GPU, which all its workspaces share."""
 
     def __init__(self, manifest: Manifest, source: str, constants: NDArray[np.uint8]) -> None:
+        from relay_qext.runtime.executor.nvrtc import compile_for_gpu  # its imports would slow every other start
+
         with _cuda("open a CUDA device") as cupy:
             self.device = cupy.cuda.Device()
             capability = int(self.device.compute_capability)
@@ -51,7 +51,7 @@ class CudaProgram:
             )
         with _cuda("build the kernels") as cupy:
             self.module = cupy.cuda.Module()
-            self.module.load(cupy.cuda.compiler.compile_using_nvrtc(source, _NVRTC_OPTIONS)[0])
+            self.module.load(compile_for_gpu(cupy, source, capability))
 
 
 class CudaWorkspace:

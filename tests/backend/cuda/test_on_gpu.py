@@ -113,6 +113,22 @@ def test_an_archive_of_each_format_version_runs(version):
     assert_gives_the_interpreters_results(qext.load(archive_path(version, device="cuda")), version)
 
 
+def test_a_later_load_takes_the_kernels_from_the_cache_unless_they_are_damaged(pair, tmp_path, monkeypatch):
+    pair.model.save(tmp_path / "model.tar")
+
+    def count_compiles():
+        compiler = cupy.cuda.compiler
+        with mock.patch.object(compiler, "compile_using_nvrtc", wraps=compiler.compile_using_nvrtc) as nvrtc:
+            pair.check(qext.load(tmp_path / "model.tar").run)
+        return nvrtc.call_count
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert [count_compiles(), count_compiles()] == [1, 0]
+    (entry,) = (path for path in (tmp_path / "relay_qext").iterdir() if not path.suffix)
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert [count_compiles(), count_compiles()] == [1, 0]
+
+
 def test_command_line(pair, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     pair.model.save("model.tar")
