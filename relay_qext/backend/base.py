@@ -1,7 +1,7 @@
 """What the passes and the driver ask of a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, Protocol
@@ -79,6 +79,10 @@ class Backend(ABC):
     @abstractmethod
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
         """The TIR function of a node's kernel. With `threads`, it may share a large layer among a CPU's cores."""
+
+    def placement(self, node: Node) -> Hashable:
+        """What `emit` assumes of the addresses of a node's tensors. Nodes that differ in it share no function."""
+        return None
 
     def leads(self, kernel: Kernel, node: Node) -> Mapping[int, int]:
         """Those of the kernel's leads that hold for the function from `emit`. None do where work runs in parallel."""

@@ -54,7 +54,8 @@ class _FunctionWriter:
 
     def write(self, graph: Graph) -> Module:
         numbers = {node: number for number, node in enumerate(graph.nodes(), start=1)}
-        shared = share_code(list(numbers), loads_settings=Capability.VECTOR_UNIT in self.backend.capabilities)
+        loads_settings = Capability.VECTOR_UNIT in self.backend.capabilities
+        shared = share_code(list(numbers), loads_settings, self.backend.placement)
         emitted: dict[int, tuple[str, dict[int, int]]] = {}  # the function's name and leads, by the code's number
 
         def call(node: Node, operands: list[Array]) -> Array:

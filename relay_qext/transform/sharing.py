@@ -1,7 +1,7 @@
 """Finds the layers that can share one function, and moves the numbers in which they differ into an operand."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,16 +20,19 @@ class SharedCode(NamedTuple):
     added_operands: tuple[Array, ...] = ()  # they come before the node's own
 
 
-def share_code(nodes: Sequence[Node], loads_settings: bool) -> dict[Node, SharedCode]:
+def share_code(
+    nodes: Sequence[Node], loads_settings: bool, placement: Callable[[Node], Hashable] = lambda node: None
+) -> dict[Node, SharedCode]:
     """For each node that is a kernel. Without `loads_settings`, layers share only if their settings are equal too.
 
-    A setting stays an immediate wherever all the layers of a function agree on it.
+    A setting stays an immediate wherever all the layers of a function agree on it. Their `placement` must be equal.
     """
     groups: dict[Any, list[tuple[Node, Kernel, tuple[Setting, ...]]]] = defaultdict(list)
     for node in nodes:
         if isinstance(node.operation, Kernel):
             form, settings = code_key(node)
-            groups[form, b"" if loads_settings else _words(settings).tobytes()].append((node, node.operation, settings))
+            immediates = b"" if loads_settings else _words(settings).tobytes()
+            groups[form, placement(node), immediates].append((node, node.operation, settings))
     shared = {}
     for number, members in enumerate(groups.values()):
         table = np.stack([_words(settings) for _, _, settings in members])

@@ -1,6 +1,6 @@
 """The back end of `cuda` targets."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from relay_qext.backend.base import Backend, Capability, Dump, Linked
 from relay_qext.backend.cuda.builder import CudaBuilder
 from relay_qext.backend.cuda.kernels.selection import select_kernel
 from relay_qext.backend.cuda.machine import MACHINE
-from relay_qext.backend.cuda.mapping import cuda_function
+from relay_qext.backend.cuda.mapping import alignment, cuda_function
 from relay_qext.backend.cuda.source import generate_source, uses_tensor_cores
 from relay_qext.backend.device import functions_of_steps, grid_of
 from relay_qext.backend.program import Program
@@ -39,6 +39,9 @@ class CudaBackend(Backend):
 
     def emit(self, kernel: Kernel, node: Node, threads: bool) -> Any:
         return cuda_function(kernel, node)
+
+    def placement(self, node: Node) -> Hashable:
+        return tuple(map(alignment, (*node.operands, *node.results)))
 
     def link(self, program: Program, module: Any) -> Linked:
         functions, launches = {}, []

@@ -33,7 +33,7 @@ _LONG_REDUCTION = 48  # the fewest terms of a reduction that a warp shares
 def cuda_function(kernel: Kernel, node: Node) -> Any:
     builder = _GroupBuilder() if isinstance(kernel, ControlKernel) else CudaBuilder()
     operands, results = (
-        [builder.tensor(value.dtype.name, alignment=_alignment(value)) for value in values]
+        [builder.tensor(value.dtype.name, alignment=alignment(value)) for value in values]
         for values in (node.operands, node.results)
     )
     if isinstance(kernel, GridKernel | ControlKernel):
@@ -46,7 +46,7 @@ def cuda_function(kernel: Kernel, node: Node) -> Any:
     return builder.function().with_attr(ALIASES, int(isinstance(kernel, ControlKernel)))
 
 
-def _alignment(value: Array) -> int:
+def alignment(value: Array) -> int:
     """The alignment that the memory plan guarantees: a power of two that divides a block's size divides its offset."""
     offsets = []
     while not is_constant(value) and value.node and (offset := shared_offset(value.node)) is not None:

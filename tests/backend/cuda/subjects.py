@@ -141,6 +141,13 @@ def wide_elementwise():
     return of_file(serialize([*layers, Op("QUANTIZE", [Tensor("float32", shape)], Tensor("uint8", shape, 0.01, 99))]))
 
 
+def alike_but_for_alignment():
+    """Two equal layers, of which one reads at an odd address."""
+    x = Tensor("int8", (4096 + 16,), 0.05, 3)
+    slices = [Op("SLICE", [x, constant([start]), constant([4096])], x.like((4096,))) for start in (0, 1)]
+    return of_file(serialize([*slices, *(squash(np.random.default_rng(0), "TANH", part.output) for part in slices)]))
+
+
 def strict_floats():
     """(x * k + y) / k on values down to subnormal ones, compared as bits."""
     x, y, product, total, quotient = (Tensor("float32", (4096,)) for _ in range(5))
@@ -172,6 +179,7 @@ SUBJECTS |= {
 }
 SUBJECTS |= {f"awkward_{seed}": partial(awkward, seed) for seed in range(18)}
 SUBJECTS |= {"staged": partial(staged, False), "staged_at_an_odd_address": partial(staged, True)}
+SUBJECTS["alike_but_for_alignment"] = alike_but_for_alignment
 SUBJECTS |= {"wide_elementwise": wide_elementwise, "strict_floats": strict_floats, "ordered_sums": ordered_sums}
 SUBJECTS |= {
     f"tiny_{name}": lambda name=name: of_file(getattr(tiny_models, name)()) for name in ("pair", "accumulator")

@@ -74,6 +74,11 @@ def test_tables_and_residuals_are_fused():
     assert names == ["convolution", "1x1 convolution", "convolution + table + add", "1x1 convolution"]
 
 
+def test_equal_layers_share_no_function_if_their_operands_differ_in_alignment():
+    first, second = SUBJECTS["alike_but_for_alignment"]().model.manifest.launches
+    assert first.function != second.function
+
+
 def test_an_older_gpu_gets_canonical_kernels():
     model = qext.compile(tiny_models.convolution(), "cuda -arch=sm_75")
     assert (set(kernel_names(model)), model.manifest.device_features) == ({"canonical"}, ())
