@@ -72,7 +72,7 @@ class Value:
 
         So the step is taken in 64 bits and cut, which LLVM folds back into one instruction.
         """
-        if size_of(self.dtype) < 4:
+        if size_of(self.dtype) < 4 or self.dtype.startswith("float"):
             return self.combine(node, other)
         return self.astype("int64").combine(node, self.like(other).astype("int64")).astype(self.dtype)
 

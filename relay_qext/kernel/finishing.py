@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value
 from relay_qext.graph import TensorType
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell, Epilogue
+from relay_qext.kernel.floating.activation import Activation
 from relay_qext.kernel.loops import load_partly
 
 
@@ -116,9 +117,19 @@ class FusibleKernel(Kernel):
     def can_write_strips(self) -> bool:
         return self.pitch == self.shape[3] and not any(isinstance(step, Residual) for step in self.steps)
 
+    @property
+    def sums_floats(self) -> bool:
+        """Whether this is a float convolution or matrix product."""
+        return hasattr(self, "filters") and self.filters.dot.data_dtype == "float32"
+
+    def with_steps(self, steps: Sequence[FusedStep]) -> Self:
+        changed = copy.copy(self)
+        changed.steps = tuple(steps)
+        return changed
+
     def followed_by(self, step: FusedStep, dtype: str) -> Self:
-        fused = copy.copy(self)
-        fused.steps, fused.dtype = (*self.steps, step), dtype
+        fused = self.with_steps([*self.steps, step])
+        fused.dtype = dtype
         return fused
 
     def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8] | None:
@@ -130,7 +141,7 @@ class FusibleKernel(Kernel):
 
     def writing_into(self, pitch: int, first_channel: int, continues: bool) -> Self:
         """A copy that writes into a wider tensor. If it `continues` a partly filled one, that is its last operand."""
-        placed = copy.copy(self)
+        placed = self.with_steps([replace(s, pitch=pitch) if isinstance(s, Activation) else s for s in self.steps])
         placed.pitch, placed.first_channel, placed.overwrites_last_operand = pitch, first_channel, continues
         return placed
 

@@ -66,9 +66,11 @@ def load_partly(builder: Builder, source: Pointer, count: int, lanes: int) -> Va
 
 
 def in_every_lane(elements: Value, lanes: int) -> Value:
-    """A data operand for a dot instruction, from one element or 32 bits of them."""
+    """A data operand for a dot instruction, from one element, 32 bits of them, or a few floats."""
     if elements.lanes == 1:
         return elements.broadcast(lanes)
+    if elements.dtype == "float32":
+        return elements.pick(np.tile(np.arange(elements.lanes), lanes))
     return elements.view("int32").broadcast(lanes).view(elements.dtype)
 
 

@@ -1,8 +1,11 @@
 """All that differs between two processors, as far as the choice and the shape of kernels go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from relay_qext.kernel.isa import InstructionSet
+
+_LEAST_LANES = 4  # no vector register is narrower
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,8 @@ class Machine:
     @property
     def lanes(self) -> int:
         return self.instructions.lanes
+
+    def narrowed_to(self, floats: int) -> Self:
+        """With the narrowest registers that hold so many floats, of which some cores multiply twice as many."""
+        lanes = min(self.lanes, max(_LEAST_LANES, 1 << (floats - 1).bit_length()))
+        return replace(self, instructions=replace(self.instructions, lanes=lanes))

@@ -21,6 +21,7 @@ from relay_qext.graph import (
     Reshape,
     TensorType,
     Transpose,
+    WindowMaximum,
     is_constant,
     producer,
 )
@@ -34,6 +35,8 @@ from relay_qext.kernel.elementwise.broadcasting import Broadcasting, row_length
 from relay_qext.kernel.elementwise.multiplication import Product, product_epilogue
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.elementwise.squared_difference import Square
+from relay_qext.kernel.floating.choice import convolve_floats
+from relay_qext.kernel.floating.pooling import LOWEST, FloatMaxPool
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.movement.update import SliceUpdate
@@ -89,8 +92,19 @@ def _float_convolution(operation: Convolution, operands: Sequence[Array], machin
     data, window = absorb_padding(
         data, Window(data.shape, weights.shape[1:3], operation.strides, operation.dilation), 0
     )
-    filters = Filters.plain(machine, weights, len(weights), operation.in_order)
-    return convolve("float convolution", data, window, weights, lambda *_: filters)
+    return convolve_floats(machine, data, window, weights, operation.in_order)
+
+
+@select.register
+def _float_max_pool(operation: WindowMaximum, operands: Sequence[Array], machine: Machine) -> Array:
+    data = operands[0]
+    if data.dtype != "float32" or math.prod(operation.size) > machine.unrolled_vectors:
+        return None
+    data, window = absorb_padding(
+        data, Window(data.shape, operation.size, operation.strides, operation.dilation), LOWEST
+    )
+    kernel = FloatMaxPool(machine, window)
+    return kernel.apply(data) if kernel.window_vectors <= machine.unrolled_vectors else None
 
 
 @select.register

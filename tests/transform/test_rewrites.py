@@ -67,6 +67,10 @@ def quantized_float_convolution(x):
     return qext.op.quantize(Convolution((1, 1), (1, 1))(x, np.ones((2, 1, 1, 4), "float32")), 0.5, 0)
 
 
+def padded_residual(x):
+    return Convolution((1, 1), (1, 1))(x, np.ones((7, 1, 1, 4), "float32")) + np.pad(x, [(0, 0)] * 3 + [(0, 3)])
+
+
 SQUARE = """
 def graph(x: int8[64]):
     wide = Cast(dtype='int32')(x)
@@ -132,6 +136,16 @@ CASES = {
         printed(lambda x: pointwise(depthwise(pointwise(x, 96)), 16), (1, 112, 56, 16)),
         ["TunedKernels"],
         "strips of 1x1 convolution .*, depthwise .*, 1x1 convolution",
+    ),
+    "FuseChannelPadding": (
+        printed(padded_residual, (1, 3, 3, 4), "float32"),
+        ["TunedKernels", "FuseEpilogues"],
+        r"convolution \+ padded add",
+    ),
+    "MapChannels": (
+        printed(lambda x: x * np.arange(6, dtype="float32"), (9, 6), "float32"),
+        [],
+        r"kernel\('activation ",
     ),
     "FuseAttention": (printed(self_attention, (2, 20, 16), "float32"), [], r"t0 = kernel\('attention .*\n +return"),
     "ShareQuantization": (

@@ -84,7 +84,7 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
         depthwise = SlidingDepthwise(replace(window, data_shape=spread.shape), filters)
         if depthwise.window_vectors <= filters.machine.unrolled_vectors:
             return depthwise.apply(spread)
-    candidates = [_tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
+    candidates = [tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
     if data.dtype.itemsize == 1 and weights.shape[3] == channels:
         for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
@@ -118,7 +118,9 @@ def _pixel_counts(window: Window, filters: Filters) -> list[int]:
     return [count for count in range(1, lanes + 1) if width % count == 0 and count * channels <= 4 * lanes]
 
 
-def _tiled(kind: str, window: Window, filters: Filters, pixels: int) -> TiledConvolution:
+def tiled(
+    kind: str, window: Window, filters: Filters, pixels: int = 1, kernel: type[TiledConvolution] = TiledConvolution
+) -> TiledConvolution:
     """The kernel that merges `pixels` adjacent outputs. Each gets a copy of the filters, shifted in a wider window."""
     stride, weights = window.strides[1], filters.weights
     if pixels > 1:
@@ -130,4 +132,4 @@ def _tiled(kind: str, window: Window, filters: Filters, pixels: int) -> TiledCon
         weights = weights.reshape(len(weights), 1, 1, -1)
     else:
         window = replace(window, size=weights.shape[1:3], strides=(window.strides[0], stride * pixels))
-    return TiledConvolution(kind, window, replace(filters, weights=weights))
+    return kernel(kind, window, replace(filters, weights=weights))

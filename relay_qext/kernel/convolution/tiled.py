@@ -165,7 +165,8 @@ class TiledConvolution(FusibleKernel):
         with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.unroll)) as (row, run, turn):
             tap = row * row_stride + run * run_stride
             step = (row * self.runs_per_row + run) * self.run_steps + turn * sums.unroll
-            sources = [staged + self._corner(*pixel) + tap + turn * (sums.unroll * dot.depth) for pixel in pixels]
+            start = tap + self._step_start(builder, turn * sums.unroll)
+            sources = [staged + self._corner(*pixel) + start for pixel in pixels]
             sums.advance(sources, weights + step * (self.panel * dot.depth))
             for line in range(self.prefetched_lines * sums.unroll):
                 position = (tile * self.sum_steps + step) * self.prefetched_lines + line
@@ -181,10 +182,17 @@ class TiledConvolution(FusibleKernel):
                 cells.append(Cell(total, entries[vector], offset, min(lanes, self.group_size - vector * lanes)))
         output.store(builder, cells)
 
+    def _step_start(self, builder: Builder, step: Index) -> Index:
+        """Where in its run a step's data begins."""
+        return step * self.filters.dot.depth
+
+    def _weights_by_step(self, runs: Array) -> Array:
+        """The weights of each run, which is the last axis, padded by zeros to whole steps."""
+        return np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, -self.run_length % self.filters.dot.depth)])
+
     def _packed_weights(self) -> Array:
-        """[set, panel, step, channel, depth], with each run padded by zeros to whole steps."""
+        """[set, panel, step, channel, depth]."""
         depth, runs = self.filters.dot.depth, self.sum_steps // self.run_steps
-        weights = self.filters.weights.reshape(self.weight_sets, self.shape[3], runs, -1)
-        weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, self.run_steps * depth - weights.shape[3])])
+        weights = self._weights_by_step(self.filters.weights.reshape(self.weight_sets, self.shape[3], runs, -1))
         weights = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps, depth)
         return take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Packed, Pointer, Value
+from relay_qext.codegen import Builder, Index, Packed, Pointer, Value, size_of
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
@@ -15,6 +15,7 @@ from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_
 from relay_qext.kernel.convolution.winograd_forms import FORMS, Form
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
+from relay_qext.kernel.isa import Dot
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors, widest_vector
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
@@ -35,15 +36,16 @@ class Plan:
     cycles: float  # for one image
 
 
-def plans(machine: Machine, window: Window, channels: int) -> list[Plan]:
-    """The fastest for each form that suits a layer without groups."""
-    depth, dot = window.data_shape[3], machine.instructions.word_dot
+def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = None) -> list[Plan]:
+    """The fastest for each form that suits a layer without groups. `dot` is the one for words, unless it is given."""
+    depth, dot = window.data_shape[3], dot or machine.instructions.word_dot
     is_plain = (window.size, window.strides, window.dilation) == ((3, 3), (1, 1), (1, 1))
     if not is_plain or depth % dot.depth or depth < _LEAST_DEPTH:
         return []
     height, width = window.positions
-    data_vectors = count_tiles(depth, widest_vector(depth, 2 * machine.lanes))
-    row_bytes = 2 * (width + 2) * depth
+    data_vectors = count_tiles(depth, widest_vector(depth, dot.depth * machine.lanes))
+    element_bytes = size_of(dot.data_dtype)
+    row_bytes = element_bytes * (width + 2) * depth
 
     def blocks_of(form: Form, rows: int) -> Iterator[Plan]:
         strips, patches = count_tiles(height, rows), count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
@@ -51,7 +53,7 @@ def plans(machine: Machine, window: Window, channels: int) -> list[Plan]:
         vectors = count_tiles(channels, tile.vectors * machine.lanes) * tile.vectors
         transforms = data_vectors * form.data_cost + vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
         tile_cycles = form.points * tile.cycles / count_tiles(patches, tile.columns)
-        weight_bytes = 2 * form.points * depth * channels
+        weight_bytes = element_bytes * form.points * depth * channels
         staging = (rows + 2) * (width + 2) * data_vectors * _STAGING_CYCLES
         for count in sorted({min(tile.columns * repeats, patches) for repeats in (1, 2, 4)}):
             products = with_streaming(machine, count_tiles(count, tile.columns) * tile_cycles, weight_bytes)
@@ -85,7 +87,7 @@ class WinogradConvolution(FusibleKernel):
         within = tile_members(min(self.panel, self.pitch), instructions.lanes).ravel()
         self.channels = tile_members(self.pitch, self.panel)[:, within]
         self.parallel = ISSUED_PER_CYCLE * plan.cycles * self.shape[0] > filters.machine.parallel_instructions
-        self.strip = Strip(window, plan.rows, "int16", filters.padding, 4 * instructions.lanes, False)
+        self.strip = Strip(window, plan.rows, filters.dot.data_dtype, filters.padding, 4 * instructions.lanes, False)
         self.points = form.transform_weights(filters.weights)
 
     def code_state(self) -> dict[str, object]:
@@ -93,16 +95,36 @@ class WinogradConvolution(FusibleKernel):
 
     @property
     def fits(self) -> bool:
-        scratch = self.strip.nbytes + self.form.points * self.patches * (2 * self.depth + 4 * self.panel)
-        return bool(np.abs(self.points).max() < 2**15) and scratch <= self.filters.machine.stack_bytes
+        patch_bytes = self.form.points * (size_of(self.strip.dtype) * self.depth + 4 * self.panel)
+        return self._is_in_range and self.strip.nbytes + self.patches * patch_bytes <= self.filters.machine.stack_bytes
+
+    @property
+    def _is_in_range(self) -> bool:
+        return bool(np.abs(self.points).max() < 2**15)
 
     def apply(self, data: Array) -> Array:
-        steps = self.points.astype(np.int16).reshape(self.shape[3], self.form.points * self.sum_steps, -1)
-        return self(data, steps[self.channels].transpose(0, 2, 1, 3), self.filters.table(self.channels))
+        return self(data, *self._constants())
+
+    def _constants(self) -> tuple[Array, Array]:
+        steps = self.points.astype(self.strip.dtype).reshape(self.shape[3], self.form.points * self.sum_steps, -1)
+        return steps[self.channels].transpose(0, 2, 1, 3), self.filters.table(self.channels)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        data, weights, table = operands[:3]
-        batch, height, width, channels = self.shape
+        batch, height, width, _ = self.shape
+        strips = count_tiles(height, self.strip.rows)
+        with builder.loop(batch * strips, self.parallel) as strip:
+            image, number = divmod(strip, strips)
+            first_row = tile_start(builder, number, height, self.strip.rows)
+            staged = self.strip.stage(builder, operands[0], image, first_row)
+            first = (image * height + first_row) * (width * self.pitch)
+            self._emit_strip(builder, staged, operands, self.output(operands, results[0]), first)
+
+    def _emit_strip(
+        self, builder: Builder, staged: Pointer, operands: Sequence[Pointer], output: Output, first: Index
+    ) -> None:
+        """`first` is the offset of the strip's first output."""
+        weights, table = operands[1:3]
+        _, _, width, channels = self.shape
         form, rows, count, lanes = self.form, self.strip.rows, self.patches, self.filters.instructions.lanes
         across = count_tiles(width, form.outputs)
 
@@ -110,36 +132,30 @@ class WinogradConvolution(FusibleKernel):
             row, column = divmod(patch, across)
             return tile_start(builder, row, rows, form.outputs), tile_start(builder, column, width, form.outputs)
 
-        with builder.loop(batch * count_tiles(height, rows), self.parallel) as strip:
-            image, number = divmod(strip, count_tiles(height, rows))
-            first_row = tile_start(builder, number, height, rows)
-            staged = self.strip.stage(builder, data, image, first_row)
-            points = builder.stack("int16", form.points * count * self.depth)
-            sums = builder.stack("int32", form.points * count * self.panel)
-            with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, first):
-                with builder.loop(count) as patch:
-                    y, x = corner(first + patch)
-                    self._transform_data(
-                        builder, staged + y * self.strip.pitch + x * self.depth, points + patch * self.depth
+        points = builder.stack(staged.dtype, form.points * count * self.depth)
+        sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
+        with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, block):
+            with builder.loop(count) as patch:
+                y, x = corner(block + patch)
+                source = staged + y * self.strip.pitch + x * self.depth
+                self._transform_data(builder, source, points + patch * self.depth)
+            with tiles(builder, channels, self.panel) as (panel, channel):
+                self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
+                with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
+                    y, x = corner(block + patch)
+                    within = tile_start(builder, vector, min(self.panel, channels), lanes)
+                    self._transform_sums(
+                        builder,
+                        sums + (patch * self.tile.vectors + vector) * (form.points * lanes),
+                        table + (panel * self.tile.vectors + vector) * self.epilogue.entry_bytes,
+                        output,
+                        first + (y * width + x) * self.pitch + channel + within,
                     )
-                with tiles(builder, channels, self.panel) as (panel, channel):
-                    self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
-                    with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
-                        y, x = corner(first + patch)
-                        self._transform_sums(
-                            builder,
-                            sums + (patch * self.tile.vectors + vector) * (form.points * lanes),
-                            table + (panel * self.tile.vectors + vector) * self.epilogue.entry_bytes,
-                            self.output(operands, results[0]),
-                            ((image * height + first_row + y) * width + x) * self.pitch
-                            + channel
-                            + tile_start(builder, vector, min(self.panel, channels), lanes),
-                        )
 
     def _transform_data(self, builder: Builder, patch: Pointer, target: Pointer) -> None:
         """B d B', into [point, patch, channel]."""
         side, pitch, depth = range(self.form.side), self.strip.pitch, self.depth
-        for offset, lanes in vectors(builder, depth, 2 * self.filters.instructions.lanes):
+        for offset, lanes in vectors(builder, depth, self.filters.dot.depth * self.filters.instructions.lanes):
             square = [[(patch + y * pitch + x * depth + offset).load(lanes) for x in side] for y in side]
             for point, value in enumerate(self.form.transform_data(builder, square)):
                 (target + point * self.patches * depth + offset).store(value)
@@ -150,7 +166,7 @@ class WinogradConvolution(FusibleKernel):
         lanes, depth = filters.instructions.lanes, filters.dot.depth
         columns = self.tile.columns
         with builder.loop(self.form.points) as point, tiles(builder, count, columns) as (_, first):
-            zeros = [Value.constant(0, "int32", lanes)] * self.tile.vectors
+            zeros = [Value.constant(0, sums.dtype, lanes)] * self.tile.vectors
             totals = Accumulators(builder, filters, columns, zeros, self.sum_steps)
             with builder.loop(self.sum_steps // totals.unroll) as turn:
                 step = turn * totals.unroll

@@ -4,6 +4,7 @@
 
 G is enlarged so that it holds integers, hence the scale. Bytes and weights, once transformed, fit 16 bits. The other
 steps are exact modulo 2^32. There the scale's odd part has an inverse, and its power of two costs as many high bits.
+Floats take the same steps, with the scale divided out of their weights.
 """
 
 from collections.abc import Callable, Sequence
@@ -61,11 +62,11 @@ class Form:
     def needs(self) -> Needs:
         return Needs(weights=int(np.abs(self.weights).sum(1).max()) ** 2, sums=1 << self.scale_bits, takes_words=True)
 
-    def transform_weights(self, weights: NDArray[Any]) -> NDArray[np.int64]:
-        """From OHWI to [output channel, point, input channel]."""
-        rows = np.einsum("ai,oijc->oajc", self.weights, weights.astype(np.int64))
-        points: NDArray[np.int64] = np.einsum("bj,oajc->oabc", self.weights, rows)
-        return points.reshape(len(weights), self.points, -1)
+    def transform_weights(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """From OHWI to [output channel, point, input channel], in 64 bits."""
+        rows = np.einsum("ai,oijc->oajc", self.weights, weights)
+        points: NDArray[Any] = np.einsum("bj,oajc->oabc", self.weights, rows).reshape(len(weights), self.points, -1)
+        return points / (self.odd_scale << self.scale_bits) if weights.dtype == "float32" else points
 
     def transform_data(self, builder: Builder, square: Sequence[Sequence[Value]]) -> list[Value]:
         return _on_both_axes(builder, self.data, square)
@@ -73,6 +74,8 @@ class Form:
     def transform_sums(self, builder: Builder, square: Sequence[Sequence[Value]]) -> list[Value]:
         """The outputs' sums."""
         scaled = _on_both_axes(builder, self.sums, square)
+        if scaled[0].dtype == "float32":
+            return scaled
         inverse = pow(self.odd_scale, -1, 2**32)
         return [value.wrapping("Mul", inverse) >> self.scale_bits for value in scaled]
 

@@ -1,7 +1,7 @@
 """Moves the cheap operators that follow a convolution or dense kernel into its epilogue.
 
-Those are tables, clamps, biases and residual additions. A concatenation along the channels is fused too: each kernel
-then writes its part of the result in place. So does a batched product for a transpose that follows it.
+Those are tables, clamps, biases, float activations and residual additions. A concatenation along the channels is fused
+too: each kernel then writes its part of the result in place. So does a batched product for a transpose that follows it.
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,30 @@ from relay_qext.kernel.convolution.batched import BatchedProduct
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
 from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
+from relay_qext.kernel.floating.activation import Activation
 from relay_qext.kernel.movement.insertion import Insertion
+from relay_qext.transform.rewrite.activations import find_activations
 
 
 def fuse(source: Graph, backend: Backend) -> Graph:
     """A kernel absorbs an operator only if nothing else reads the kernel's result, which is then never stored."""
     readers = source.consumers()
+    activations = find_activations(source, readers)
+    replayed: dict[int, Array] = {}
 
     def has_one_reader(value: Array) -> bool:
         is_view = isinstance(producer(value), graph.Reshape)
         return len(readers[id(value)]) == 1 and (not is_view or has_one_reader(value.node.operands[0]))
 
+    def activated(function: Graph) -> Array:
+        root = function.inputs[0]
+        is_shared = (
+            root.node and isinstance(producer(root), graph.Reshape) and not has_one_reader(root.node.operands[0])
+        )
+        return None if is_shared else _activated(function, _kernel_node(replayed[id(root)]))
+
     def rule(node: Node, operands: list[Array]) -> Array:
+        replayed.update(zip(map(id, node.operands), operands, strict=True))
         producers = [
             _kernel_node(new) if has_one_reader(old) else None for old, new in zip(node.operands, operands, strict=True)
         ]
@@ -40,7 +52,7 @@ def fuse(source: Graph, backend: Backend) -> Graph:
         for candidate in candidates:
             if (fused := _fused(node, operands, candidate, producers.index(candidate))) is not None:
                 return fused
-        return None
+        return activated(activations[node]) if node in activations else None
 
     return source.rewrite(rule)
 
@@ -76,6 +88,19 @@ def _transposed_in_place(transpose: graph.Transpose, data: Array, candidate: Nod
     kernel = candidate.operation.writing_transposed(data.shape, transpose.axes)
     with originating(candidate.origin):
         return kernel(*candidate.operands) if kernel else None
+
+
+def _activated(function: Graph, candidate: Node | None) -> Array:
+    """The function of the candidate's result, from its kernel, or else None."""
+    kernel, result = candidate and candidate.operation, function.outputs[0]
+    if not candidate or not isinstance(kernel, FusibleKernel) or not kernel.sums_floats:
+        return None
+    step = Activation.of(function, kernel.epilogue.instructions.lanes, kernel.pitch, kernel.filters.dot.in_order)
+    if kernel.dtype != "float32" or any(row.size != kernel.pitch for row in step.rows):
+        return None
+    with originating(candidate.origin):
+        extras = [step.table()] if step.has_operand else []
+        return kernel.followed_by(step, "float32")(*candidate.operands, *extras).reshape(result.shape)
 
 
 def _is_bias(other: Array, outputs: Array, kernel: FusibleKernel) -> bool:

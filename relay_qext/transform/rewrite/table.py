@@ -12,9 +12,11 @@ from relay_qext.codegen.loop_nest import NestStyle
 from relay_qext.codegen.lowering import expand, lower_to_kernels
 from relay_qext.graph import Graph
 from relay_qext.transform.passes import is_enabled
+from relay_qext.transform.rewrite.activations import map_channels
 from relay_qext.transform.rewrite.attention import fuse_attention
 from relay_qext.transform.rewrite.batches import split_batches
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
+from relay_qext.transform.rewrite.channel_padding import fuse_channel_padding
 from relay_qext.transform.rewrite.core_nests import tune_nests
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
 from relay_qext.transform.rewrite.floats import replace_floats
@@ -70,7 +72,9 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("TabulatePrimitives", Stage.PRIMITIVES, _KERNELS, tabulate),
     Rewrite("FuseEpilogues", Stage.PRIMITIVES, _KERNELS, fuse),
     Rewrite("JoinBottlenecks", Stage.PRIMITIVES, _KERNELS | _VECTORS, join_bottlenecks),
+    Rewrite("FuseChannelPadding", Stage.PRIMITIVES, _KERNELS | _VECTORS, fuse_channel_padding),
     Rewrite("FuseRows", Stage.PRIMITIVES, _KERNELS | _VECTORS, fuse_rows),
+    Rewrite("MapChannels", Stage.PRIMITIVES, _KERNELS | _VECTORS, map_channels),
     Rewrite("TileTransposes", Stage.PRIMITIVES, _KERNELS | _VECTORS, transpose_in_tiles),
     Rewrite("ComputeLargeTables", Stage.PRIMITIVES, _SMALL, compute_large_tables),
     Rewrite("ReplaceFloats", Stage.PRIMITIVES, _SMALL, replace_floats),
