@@ -20,7 +20,8 @@ from numpy.typing import DTypeLike
 # A NumPy array or a Tensor. NumPy's own annotations cannot describe a function over both.
 Array: TypeAlias = Any
 
-DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32", "float64")
+_INTEGERS = "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"
+DTYPES = ("bool", *_INTEGERS, "float16", "float32", "float64")
 
 # What each NumPy function or ufunc does with a Tensor. The modules that define primitives fill this in.
 NUMPY_RULES: dict[object, Callable[..., Array]] = {}

@@ -187,7 +187,7 @@ class _Reader:
 
 def _check_dtype(type: TensorType, what: str) -> None:
     """A type such as bfloat16 crashes the code generator, unless the host's own passes have replaced it."""
-    if type.dtype not in (*DTYPES, "uint64"):
+    if type.dtype not in DTYPES:
         raise UnsupportedError(f"{what} is {type.dtype}; build the module with TVM's own pipeline")
 
 

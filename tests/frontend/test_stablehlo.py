@@ -25,7 +25,7 @@ def assert_evaluates_like_interpreter(model):
     assert_runs_like_interpreter(evaluator(content), content)
 
 
-@pytest.mark.parametrize("dtype", [*TYPES, "float16"])
+@pytest.mark.parametrize("dtype", [*TYPES, "uint64", "float16"])
 def test_elementwise_gather_and_scatter(dtype):
     rng = np.random.default_rng(list(dtype.encode()))
     for code in FUNCTIONS:

@@ -12,6 +12,7 @@ LIMITS = {
     "int32": (-(2**20), 2**20),
     "uint32": (0, 2**32 - 1),
     "int64": (-(2**20), 2**20),
+    "uint64": (0, 2**64 - 1),
     "bool": (0, 1),
 }
 # Each is wider than its clamp, so that the clamp and not the type's range bounds the output.
@@ -22,7 +23,8 @@ SAMPLE_SIZE = 999
 def random_values(rng, dtype, shape):
     if dtype.startswith("float"):
         return np.asarray(rng.uniform(-4, 4, shape), dtype)
-    return np.asarray(rng.integers(*LIMITS[dtype], shape, endpoint=True), dtype)
+    drawn_as = "uint64" if dtype == "uint64" else "int64"
+    return np.asarray(rng.integers(*LIMITS[dtype], shape, drawn_as, endpoint=True), dtype)
 
 
 def random_shape(rng, rank, low=3, high=9):

@@ -91,7 +91,17 @@ def reduce_window(rng, function, dtype, window=(3, 2)):
     return Op("REDUCE_WINDOW", inputs, Tensor(dtype, result), {"reduce_function": number})
 
 
+def random_bits(rng, algorithm, words, dtype):
+    """The second draw goes on from the first one's state. Neither fills its last block."""
+    state, options = Tensor("uint64", (words,)), {"algorithm": ("DEFAULT", "PHILOX", "THREEFRY").index(algorithm)}
+    first = Op("STABLEHLO_RNG_BIT_GENERATOR", [state], [state.like(), Tensor(dtype, (3, 7))], options)
+    return [first, Op(first.code, first.outputs[:1], [state.like(), Tensor("int32", (5,))], options)]
+
+
 CASES = {
+    "threefry": partial(random_bits, algorithm="THREEFRY", words=2, dtype="uint64"),
+    "philox": partial(random_bits, algorithm="PHILOX", words=3, dtype="int64"),
+    "default_generator": partial(random_bits, algorithm="DEFAULT", words=2, dtype="uint32"),
     "add_int8": partial(elementwise, code="ADD", dtype="int8"),
     "multiply_int32": partial(elementwise, code="MULTIPLY", dtype="int32"),
     "maximum_float32": partial(elementwise, code="MAXIMUM", dtype="float32"),

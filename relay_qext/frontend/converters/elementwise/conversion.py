@@ -110,7 +110,7 @@ def fake_quantize(layer: Layer) -> Array:
 def cast(layer: Layer) -> Array:
     """Integers wrap. Floats truncate and saturate, and NaN becomes the greatest integer."""
     data, dtype = layer.inputs[0], layer.output.dtype
-    if dtype not in DTYPES:
+    if dtype not in DTYPES or dtype == "uint64":  # which the interpreter lacks too
         raise UnsupportedError(f"{dtype} output")
     if data.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
         return data.astype(dtype)
