@@ -1,16 +1,29 @@
 """Writes operators.md from the converter's table and the reader's limits: `make docs`."""
 
-import textwrap
 from pathlib import Path
 
+from relay_qext.frontend.half_precision import WIDENED_OPERATORS
 from relay_qext.frontend.reader import limits
 from relay_qext.frontend.reader.schema import builtin_names
-from relay_qext.frontend.table import BUILTIN_TABLE, CUSTOM_TABLE
+from relay_qext.frontend.table import BUILTIN_TABLE, CUSTOM_TABLE, Entry
 
 PAGE = Path(__file__).with_suffix(".md")
 
 # Members of the schema's enumeration that name no operator of their own.
 NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+
+NO_KERNEL = "LiteRT 2.4.1 has no kernel for them, so nothing defines their result"
+REASONS = {
+    name: why
+    for names, why in {
+        "CALL CONCAT_EMBEDDINGS": NO_KERNEL,
+        "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE SKIP_GRAM": "They work on strings",
+        "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM": "They draw from a generator that the interpreter holds",
+        "EMBEDDING_LOOKUP_SPARSE": "The shape of its result is one of its inputs",
+        "BUCKETIZE HASHTABLE_LOOKUP LSH_PROJECTION": "They have no converter yet",
+    }.items()
+    for name in names.split()
+}
 
 LIMITS = {
     "MAX_FILE_BYTES": "Bytes in the file",
@@ -38,8 +51,7 @@ A model that needs anything else gets one error, which lists every such operator
 ## Converted ({converted_count})
 
 The types are those of the data input. "Any" means that the converter sets no limit of its own. Shapes, axes and
-paddings must be constants, or follow from constants and the shapes of the inputs. In float16, only functions with an
-exact result are converted: the interpreter's SIN, COS, LOGISTIC, TANH, GELU and SOFTMAX of that type are refused.
+paddings must be constants, or follow from constants and the shapes of the inputs.
 
 | Operator | Types | Note |
 |---|---|---|
@@ -47,6 +59,8 @@ exact result are converted: the interpreter's SIN, COS, LOGISTIC, TANH, GELU and
 
 ## Builtin operators that are not converted ({absent_count})
 
+| Operators | Why |
+|---|---|
 {absent}
 
 Nor are Flex operators, other custom operators, or files compiled for the Edge TPU or Ethos-U.
@@ -68,6 +82,17 @@ may hold any of them.
 
 A file gives each free dimension the size 1. If a layer does not fit that, as when a filter is longer than its input,
 the error names the input that needs `--input-shapes`.
+
+## Float16
+
+A float16 layer is computed in float32, and its result is rounded once. GELU and SOFTMAX also round their inner steps,
+as the reference kernels do. Where a float32 function differs in its last bits, a result can lie a step or two from
+theirs.
+
+The reference kernels have no float16 form of the dense layers, convolutions, average pool, reductions and several
+elementwise operators. XNNPACK runs those, so check such a model with `verify --arithmetic xnnpack`. Its rounding
+depends on the CPU, and we match it only to a tolerance. Where the table lists types without float16, and for bfloat16
+activations, the layer is refused.
 
 ## TFLite Micro's own operators
 
@@ -109,16 +134,24 @@ A file past one of these is refused with `UnsupportedError`.
 
 def page() -> str:
     entries = sorted((BUILTIN_TABLE | CUSTOM_TABLE).items())
-    converted = [_row(name, ", ".join(entry.types) or "any", entry.note) for name, entry in entries]
+    converted = [_row(name, _types(name, entry), entry.note) for name, entry in entries]
     absent = sorted(set(builtin_names()) - set(BUILTIN_TABLE) - NOT_OPERATORS)
+    by_reason: dict[str, list[str]] = {}
+    for name in absent:
+        by_reason.setdefault(NO_KERNEL if name.startswith("STABLEHLO_") else REASONS[name], []).append(name)
     amounts = {LIMITS[name]: amount for name, amount in vars(limits).items() if name.startswith("MAX_")}
     return TEMPLATE.format(
         converted_count=len(converted),
         converted="\n".join(converted),
         absent_count=len(absent),
-        absent=textwrap.fill(", ".join(absent) + ".", 120),
+        absent="\n".join(_row(", ".join(names), why) for why, names in by_reason.items()),
         limits="\n".join(_row(what, f"{amount:,}") for what, amount in amounts.items()),
     )
+
+
+def _types(name: str, entry: Entry) -> str:
+    widened = ["float16"] if name in WIDENED_OPERATORS else []
+    return ", ".join(dict.fromkeys([*entry.types, *widened])) if entry.types else "any"
 
 
 def _row(*cells: str) -> str:

@@ -13,6 +13,7 @@ from relay_qext.frontend.admission import admit, check_subgraph
 from relay_qext.frontend.arithmetic import REFERENCE, Arithmetic
 from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.declared import convert_as_declared
+from relay_qext.frontend.half_precision import is_half_precision, through_float32
 from relay_qext.frontend.irregular import check_irregular_quantization
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.list_writes import ListWrite, conversion_steps, write_item
@@ -145,6 +146,9 @@ def label(operator: OperatorRecord) -> str:
 
 
 def _convert(layer: Layer) -> Sequence[Array]:
+    if is_half_precision(layer):
+        with np.errstate(all="ignore"):
+            return as_tuple(through_float32(layer, _convert))
     entry, is_list_write = admit(layer), isinstance(layer, ListWrite)
     check_irregular_quantization(layer)
     if fault := layer.context.arithmetic.fault(layer):

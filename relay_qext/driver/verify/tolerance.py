@@ -2,6 +2,7 @@
 
     EXACT  integer arithmetic, moved or converted floats, and QUANTIZE of those
     FLOAT  float arithmetic, whose order of summation is free
+    HALF   the same with a float16 result, which the last bit of a float32 can move a whole step
     MIXED  anything after such floats were rounded to integers, where the last bit can move a value a whole step;
            a dynamic-range layer rounds its operands in this way, and a recurrent one its own state
 
@@ -16,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from relay_qext.frontend.half_precision import WIDENED_OPERATORS
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import called_subgraphs
 
@@ -23,6 +25,7 @@ __all__ = ["EXACT", "FLOAT", "MIXED", "SUMS", "find_tolerances", "summation_nois
 
 EXACT = 0.0
 FLOAT = 1e-4
+HALF = 2e-3
 MIXED = 2e-2
 
 _Lookup: TypeAlias = Callable[[Hashable], float]  # by tensor, or by a resource variable's container and name
@@ -40,6 +43,7 @@ _NO_FLOAT_ARITHMETIC = {
     *("REVERSE_SEQUENCE", "REVERSE_V2", "ROUND", "SELECT", "SELECT_V2", "SIGN", "SLICE", "SPACE_TO_BATCH_ND"),
     *("SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TOPK_V2", "TRANSPOSE", "UNPACK"),
 }
+_INEXACT_IN_FLOAT16 = WIDENED_OPERATORS - _NO_FLOAT_ARITHMETIC - {"ADD", "SUB", "MUL"}
 
 
 def find_tolerances(file: ModelFile, fed: Collection[TensorRecord] = ()) -> dict[TensorRecord, float]:
@@ -102,6 +106,8 @@ def _result_tolerance(
 ) -> float:
     if not _is_float(result) or operator.builtin in _ROUND_FLOATS:
         return EXACT if inherited == EXACT else MIXED
+    if result.dtype == "float16" and (inherited > EXACT or operator.builtin in _INEXACT_IN_FLOAT16):
+        return max(inherited, HALF)
     if operator.builtin in _NO_FLOAT_ARITHMETIC:
         return inherited
     has_quantized_weights = any(

@@ -19,7 +19,7 @@ def softmax(layer: Layer) -> Array:
     dtype = layer.output.dtype
     beta = layer.options["beta"]
     if data.dtype == "float32":
-        powers = np.exp(_minus_row_maximum(data) * beta)
+        powers = softmax_powers(layer)
         return powers / np.sum(powers, -1, keepdims=True)
     check_dtype(dtype, QUANTIZED, "the output")
     if layer.rounding == "FLOAT32":  # which reads the output's scale, and its zero point unless it is uint8
@@ -61,6 +61,11 @@ def local_response_normalization(layer: Layer) -> Array:
     windows = (squares[..., start : start + depth] for start in range(2 * radius + 1))
     energy: Array = sum(windows, np.float32(0))
     return data * np.power(options["bias"] + options["alpha"] * energy, -options["beta"])
+
+
+def softmax_powers(layer: Layer) -> Array:
+    """Of a float32 layer, before they are divided by their sum."""
+    return np.exp(_minus_row_maximum(layer.inputs[0]) * layer.options["beta"])
 
 
 def _minus_row_maximum(data: Array) -> Array:

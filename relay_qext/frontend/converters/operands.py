@@ -1,16 +1,13 @@
 """What the converters of elementwise operators and reductions share."""
 
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relay_qext.errors import ModelError
 from relay_qext.frontend.layer import Layer
-from relay_qext.frontend.table import Converter
 from relay_qext.graph import Array
 from relay_qext.op.arguments import QUANTIZED
 from relay_qext.quant.output_stage import OutputStage
@@ -32,23 +29,6 @@ def number_option(layer: Layer, name: str, default: int = 0) -> Any:
     if value is not None and not (isinstance(value, int | float) and abs(value) < 2**31):
         raise ModelError(f"its option {name} must be a number, got {value!r:.40}")
     return default if value is None else value
-
-
-def through_float32(convert: Converter) -> Converter:
-    """Let a converter take float16, by computing in float32. For a single arithmetic step the result is the same."""
-
-    @functools.wraps(convert)
-    def widened(layer: Layer) -> Array:
-        if layer.tensor(0).dtype != "float16":
-            return convert(layer)
-        inputs = tuple(
-            value.astype("float32") if value is not None and value.dtype == "float16" else value
-            for value in layer.inputs
-        )
-        result = convert(replace(layer, inputs=inputs))
-        return result.astype("float16") if result.dtype == "float32" else result
-
-    return widened
 
 
 def in_blocks(block: int, body: Callable[..., Array], tail: Callable[..., Array], *operands: Array) -> Array:

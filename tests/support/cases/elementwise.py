@@ -122,6 +122,14 @@ def half_precision(rng):
     ]
 
 
+def half_precision_functions(rng):
+    """So many elements that the few which lie one step from the interpreter's stay within the float tolerance."""
+    x, y = Tensor("float16", (32, 75)), Tensor("float16", (32, 75))
+    functions = [Op(code, [x], x.like()) for code in ("SIN", "COS", "LOGISTIC", "TANH")]
+    gelus = [Op("GELU", [x], x.like(), {"approximate": approximate}) for approximate in (False, True)]
+    return [*functions, *gelus, Op("SOFTMAX", [x], x.like(), {"beta": 0.7}), Op("ATAN2", [y, x], x.like())]
+
+
 def same_shape(rng, dtype, code, count):
     x = Tensor(dtype, random_shape(rng, 3))
     return Op(code, [x.like() for _ in range(count)], x)
@@ -218,6 +226,7 @@ CASES = {
     "prelu_float32": lambda rng: Op("PRELU", [x := Tensor("float32", (2, 5, 6)), x.like((6,))], x.like()),
     "ties_float32": ties,
     "float16": half_precision,
+    "float16_functions": half_precision_functions,
     **_rows("arithmetic", "float32 int32 int64", plain_binary, *_ARITHMETIC),
     **_rows("unscaled_arithmetic", "int16", plain_binary, "ADD", "MUL"),
     **_rows("mul", "uint32", plain_binary, "MUL"),

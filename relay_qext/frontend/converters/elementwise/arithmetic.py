@@ -13,7 +13,6 @@ from relay_qext.frontend.converters.operands import (
     quantizations,
     requantized_total,
     same_typed,
-    through_float32,
 )
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -31,9 +30,7 @@ _NUMBERS = "float32 int8 uint8 int16 int32 int64"
 _SUM_NOTE = "int16 with power-of-two scales may broadcast too; 8-bit operands need scales, or the interpreter aborts"
 
 
-@converts("ADD", types=f"{_NUMBERS} float16", inputs=2, note=_SUM_NOTE)
-@converts("SUB", types=_NUMBERS, inputs=2, note=_SUM_NOTE)
-@through_float32
+@converts("ADD", "SUB", types=_NUMBERS, inputs=2, note=_SUM_NOTE)
 def add_or_subtract(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
     adds = layer.name == "ADD"
@@ -71,11 +68,10 @@ def _in_runs(rounded: Callable[[str], binary.Additive], lhs: Array, rhs: Array) 
 
 @converts(
     "MUL",
-    types=f"{_NUMBERS} uint32 float16",
+    types=f"{_NUMBERS} uint32",
     inputs=2,
     note="8-bit operands without scales are refused, where the interpreter gives zeros",
 )
-@through_float32
 def multiply(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
     if not is_quantized(layer):
@@ -120,10 +116,7 @@ def squared_difference(layer: Layer) -> Array:
     return difference * difference
 
 
-@converts(
-    "MAXIMUM", "MINIMUM", types=f"{_NUMBERS} float16", inputs=2, note="raw integers are compared, whatever their scales"
-)
-@through_float32
+@converts("MAXIMUM", "MINIMUM", types=_NUMBERS, inputs=2, note="raw integers are compared, whatever their scales")
 def extreme(layer: Layer) -> Array:
     return (np.maximum if layer.name == "MAXIMUM" else np.minimum)(*same_typed(layer, 0, 1))
 
@@ -203,4 +196,4 @@ def _with_positive_divisor(lhs: Array, rhs: Array) -> tuple[Array, Array]:
 
 
 def _activated(result: Array, layer: Layer) -> Array:
-    return activate(result, layer.activation, layer.tensor(0).dtype)
+    return activate(result, layer.activation)

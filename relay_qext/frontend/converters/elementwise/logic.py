@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.frontend.converters.operands import same_typed, through_float32
+from relay_qext.frontend.converters.operands import same_typed
 from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
@@ -11,7 +11,7 @@ from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED, check_dtype, require
 from relay_qext.op.comparison import Compare, in_common_units
 from relay_qext.quant.parameters import Quantization
 
-_NUMBERS = "float32 int8 uint8 int16 int32 int64 float16"
+_NUMBERS = "float32 int8 uint8 int16 int32 int64"
 _INTEGERS = "int8 uint8 int16 uint16 int32 uint32"
 _ROUNDED = "reals are rounded to 256ths if the larger scale is from 1/256 to 1"
 
@@ -24,7 +24,6 @@ _ROUNDED = "reals are rounded to 256ths if the larger scale is from 1/256 to 1"
     note=f"{_ROUNDED}; int16 without a scale is compared raw, where the interpreter leaves the output unwritten",
 )
 @converts("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", types=_NUMBERS, inputs=2, note=f"8-bit {_ROUNDED}")
-@through_float32
 def compare(layer: Layer) -> Array:
     lhs, rhs = same_typed(layer, 0, 1)
     relation = layer.name.lower()  # also the name of NumPy's function

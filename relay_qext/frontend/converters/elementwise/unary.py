@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from relay_qext.frontend.converters.checks import checked
-from relay_qext.frontend.converters.operands import is_quantized, quantizations, through_float32
+from relay_qext.frontend.converters.operands import is_quantized, quantizations
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array
@@ -28,10 +28,8 @@ _FLOAT: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@converts("CEIL", "COS", "SIN", "SQUARE", types="float32")
-@converts("FLOOR", "ROUND", types="float32 float16")
+@converts("CEIL", "FLOOR", "ROUND", "COS", "SIN", "SQUARE", types="float32")
 @converts("EXP", "LOG", "SQRT", "RSQRT", types=_SIGNED)
-@through_float32
 def function(layer: Layer) -> Array:
     data = layer.inputs[0]
     if data.dtype == "float32":
@@ -53,8 +51,7 @@ def absolute(layer: Layer) -> Array:
     return np.abs(data) if data.dtype == "float32" else np.maximum(data, -data)
 
 
-@converts("NEG", types=f"{_SIGNED} int32 int64 float16")
-@through_float32
+@converts("NEG", types=f"{_SIGNED} int32 int64")
 def negative(layer: Layer) -> Array:
     return -layer.inputs[0]
 
