@@ -197,6 +197,10 @@ class Builder:
         buffer = frame.allocate(vector_type("int32", _CACHE_LINE // 4), lines)
         return Pointer(self, Memory(buffer.data, frame.declarations), dtype)
 
+    def align_spills(self) -> None:
+        """LLVM aligns a frame only for the buffers that it keeps. Otherwise spilled vectors straddle cache lines."""
+        self.stack("uint8", 1).prefetch()
+
     def local(self, dtype: str) -> Pointer:
         """One uninitialized element of this thread, which the compiler may keep in a register."""
         frame = self._frames[-1]

@@ -79,11 +79,16 @@ class Output:
     target: Pointer
     steps: Sequence[tuple[FusedStep, Pointer]] = ()
 
-    def store(self, builder: Builder, cells: Sequence[Cell]) -> None:
+    def store(self, builder: Builder, cells: Sequence[Cell], order: NDArray[np.int64] | None = None) -> None:
+        """With an `order` of several vectors, as many cells' sums are transposed: it gives each lane's output."""
         size = self.epilogue.instructions.narrowed_vectors if self.epilogue.narrows else 1
+        size = size if order is None else max(size, len(order))
         for first in range(0, len(cells), size):
             group = cells[first : first + size]
             outputs = builder.bind(self.epilogue.results(builder, group))
+            if order is not None and len(order) > 1:
+                places = order.ravel() + np.arange(0, outputs.lanes, order.size)[:, None]
+                outputs = builder.bind(outputs.pick(np.argsort(places.ravel())))
             for step, extra in self.steps:
                 outputs = builder.bind(step.finish(builder, outputs, group, extra))
             for offset, lanes in _stores(group, self.epilogue.instructions.lanes):

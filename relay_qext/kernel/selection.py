@@ -104,7 +104,7 @@ def _float_max_pool(operation: WindowMaximum, operands: Sequence[Array], machine
         data, Window(data.shape, operation.size, operation.strides, operation.dilation), LOWEST
     )
     kernel = FloatMaxPool(machine, window)
-    return kernel.apply(data) if kernel.window_vectors <= machine.unrolled_vectors else None
+    return kernel.apply(data) if kernel.block.window_vectors <= machine.unrolled_vectors else None
 
 
 @select.register

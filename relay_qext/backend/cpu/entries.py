@@ -12,7 +12,7 @@ import tvm
 from relay_qext.backend.program import Call, Copy, Program
 from relay_qext.codegen import Builder, Pointer
 from relay_qext.host.dialect import statements
-from relay_qext.kernel.microcontroller.restraints import anchored, define_restraints
+from relay_qext.kernel.restraints import anchored, define_restraints
 from relay_qext.runtime.manifest import ARENA, CONSTANTS
 
 _C_CALLING_CONVENTION = 1

@@ -9,6 +9,7 @@ import numpy as np
 from relay_qext.graph import Array, Pad, is_constant, producer
 from relay_qext.kernel.convolution import winograd
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
+from relay_qext.kernel.convolution.depthwise_blocks import blocks
 from relay_qext.kernel.convolution.filters import Filters, Needs
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.window import Window
@@ -76,14 +77,16 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     is_depthwise = weights.shape[3] == 1 and channels > 1
     is_small = math.prod(shape[:3]) <= _FEW_PIXELS
     needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=weights.shape[3] == channels)
-    filters = prepare(weights, Needs() if is_depthwise else needs)
+    filters = prepare(weights, Needs(splits_weights=True) if is_depthwise else needs)
     if filters is None:
         return None
     if is_depthwise:
         spread = repeat_channels(data, len(weights))
-        depthwise = SlidingDepthwise(replace(window, data_shape=spread.shape), filters)
-        if depthwise.window_vectors <= filters.machine.unrolled_vectors:
-            return depthwise.apply(spread)
+        layouts = blocks(filters.instructions, filters.dot, replace(window, data_shape=spread.shape))
+        if fitting := [block for block in layouts if block.window_vectors <= filters.machine.unrolled_vectors]:
+            return SlidingDepthwise(filters, min(fitting, key=lambda block: block.cost)).apply(spread)
+        if (filters := prepare(weights, Needs())) is None:
+            return None
     candidates = [tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
     if data.dtype.itemsize == 1 and weights.shape[3] == channels:

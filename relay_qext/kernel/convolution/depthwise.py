@@ -10,44 +10,48 @@ from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, splat
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value
 from relay_qext.graph import Array
-from relay_qext.kernel.convolution.band import Band
+from relay_qext.kernel.convolution.depthwise_blocks import Block
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
-from relay_qext.kernel.isa import conversion_offset
-from relay_qext.kernel.loops import count_tiles, load_partly, tile_members, tile_start, tiles
-from relay_qext.kernel.window import Window
+from relay_qext.kernel.loops import count_tiles, tile_start, tiles
+from relay_qext.kernel.restraints import define_restraints, unhoisted
+from relay_qext.quant.fixed_point import limits
 
-_CELLS = 4  # output vectors in a step: four vectors of sums narrow into one of bytes
-_EPILOGUE_INSTRUCTIONS = 4  # for each output vector, roughly
-
-Column = list[Value]  # one vector for each group of rows
+Column = list[list[Value]]  # for each group of rows, the block's vectors
+Presence = tuple[bool, ...]  # of a column in each segment: whether it is data, and not padding
 
 
 class SlidingDepthwise(FusibleKernel):
     kind = "depthwise"
 
-    def __init__(self, window: Window, filters: Filters) -> None:
-        self.window, self.filters, self.epilogue = window, filters, filters.epilogue
-        self.dtype, self.pitch = filters.out_dtype, window.data_shape[3]
+    def __init__(self, filters: Filters, block: Block) -> None:
+        window = block.band.window
+        self.window, self.filters, self.epilogue, self.block = window, filters, filters.epilogue, block
+        self.dtype, self.pitch, self.rows = filters.out_dtype, window.data_shape[3], block.band.rows
         self.shape = (window.data_shape[0], *window.positions, self.pitch)
-        self.channels = tile_members(self.pitch, filters.instructions.lanes)
-        self.multiply_adds = window.data_shape[0] * int(np.prod(window.positions)) * filters.weights.size
-        heights = (1, 2) if window.positions[0] > 1 else (1,)
-        self.rows = min(heights, key=self._instructions_per_output)
-        self.columns = min(_CELLS // self.rows, window.positions[1])
-        self.band = Band(window, self.rows, filters.dot.depth, filters.dot.in_order)
-        self.window_vectors = len(self.band.groups) * max(window.span(1, self.columns), window.size[1] * self.rows)
-        outputs = self.multiply_adds / filters.weights[0].size / filters.instructions.lanes
-        self.parallel = outputs * self._instructions_per_output(self.rows) > filters.machine.parallel_instructions
+        self.channels = block.members(self.pitch)
+        self.multiply_adds = math.prod(self.shape[:3]) * filters.weights.size
+        self.parallel = self.shape[0] * block.cost > filters.machine.parallel_instructions
+        self.terms = [term for term, _ in self._weighted_terms()]
 
     def apply(self, data: Array) -> Array:
         padding_row = np.full(data.shape[2:], self.filters.padding.number, data.dtype)
-        weights = self.band.pack(self.filters.weights)[self.channels].transpose(0, 2, 1, 3)
-        return self(data, np.ascontiguousarray(weights), self.filters.table(self.channels), padding_row)
+        weights = np.stack([weights[self.channels] for _, weights in self._weighted_terms()], 2)
+        return self(data, weights, self.filters.table(self.channels.reshape(len(weights), -1)), padding_row)
+
+    def _weighted_terms(self) -> Iterator[tuple[tuple[int, int, int], NDArray[Any]]]:
+        """The band's terms, each with its [channel, row] weights. A term whose weights exceed bytes is repeated."""
+        band, dtype = self.block.band, self.filters.dot.weight_dtype
+        for term, weights in zip(band.terms, band.pack(self.filters.weights).transpose(1, 0, 2), strict=True):
+            while dtype == "int8" and (weights != (part := weights.clip(*limits(dtype)))).any():
+                yield term, part.astype(dtype)
+                weights = weights - part
+            yield term, weights.astype(dtype)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         batch, *image_shape = self.window.data_shape
@@ -63,21 +67,25 @@ class SlidingDepthwise(FusibleKernel):
     def emit_band(self, builder: Builder, operands: Sequence[Pointer], result: Pointer, y: Index, first: Index) -> None:
         """`rows` rows of one image's output, from row `y` on. They begin at element `first` of the result."""
         data, weights, table, padding_row = operands[:4]
-        window, filters, lanes = self.window, self.filters, self.filters.instructions.lanes
+        window, filters, block = self.window, self.filters, self.block
         _, height, width, channels = window.data_shape
+        builder.align_spills()
+        if block.reloads_constants:
+            define_restraints(builder)
         rows = {}
-        for offset in chain.from_iterable(self.band.groups):
+        for offset in chain.from_iterable(block.band.groups):
             row = y * window.strides[0] + offset - window.padding[0]
             rows[offset] = data + row * (width * channels)
             if row.bounds()[0] < 0 or row.bounds()[1] >= height:
                 inside = (builder.value(row) >= 0) & (builder.value(row) < height)
                 rows[offset] = builder.choose(inside, rows[offset], padding_row)
-        with tiles(builder, channels, lanes) as (block, channel):
+        block_weights = block.vectors * len(self.terms) * filters.instructions.lanes * filters.dot.depth
+        with tiles(builder, channels, block.channels) as (number, channel):
             self._sweep(
                 builder,
                 {offset: pointer + channel for offset, pointer in rows.items()},
-                weights + block * (len(self.band.terms) * lanes * filters.dot.depth),
-                table + block * filters.epilogue.entry_bytes,
+                weights + number * block_weights,
+                table + number * (block.vectors * filters.epilogue.entry_bytes),
                 self.output(operands, result),
                 first + channel,
             )
@@ -85,38 +93,38 @@ class SlidingDepthwise(FusibleKernel):
     def _sweep(
         self, builder: Builder, rows: dict[int, Pointer], weights: Pointer, table: Pointer, output: Output, first: Index
     ) -> None:
-        """One vector of channels, from the left edge of a band to the right."""
-        window, filters = self.window, self.filters
-        instructions, dot, channels = filters.instructions, filters.dot, window.data_shape[3]
-        stride, left = window.strides[1], window.padding[1]
-        padding = builder.number_of(filters.padding) + conversion_offset(
-            next(iter(rows.values())).dtype, dot.data_dtype
-        )
+        """One block of channels, from the left edge of each segment of a band to the right."""
+        window, block, kept = self.window, self.block, self.block.kept_columns
+        stride, channels = window.strides[1], window.data_shape[3]
+        padding, dtype = builder.number_of(self.filters.padding), next(iter(rows.values())).dtype
 
-        def read(x: Offset, is_data: bool) -> Column:
-            if not is_data:
-                return [splat(padding, dot.data_dtype, instructions.lanes * dot.depth)] * len(self.band.groups)
-            loads = [[rows[row] + (x - left) * channels for row in group] for group in self.band.groups]
-            parts = [[load_partly(builder, row, channels, instructions.lanes) for row in group] for group in loads]
-            return [builder.bind(instructions.interleave(builder, group, dot)) for group in parts]
+        def read(x: Offset, presence: Presence) -> Column:
+            if not any(presence):
+                return [block.padding(padding, dtype)] * len(block.band.groups)
+            offsets = [(x + start * stride - window.padding[1]) * channels for start in block.segment_starts]
+            pixels = {
+                row: [pointer + offset if is_data else None for offset, is_data in zip(offsets, presence, strict=True)]
+                for row, pointer in rows.items()
+            }
+            return [block.read(builder, [pixels[row] for row in group], padding) for group in block.band.groups]
 
         # The columns that one step shares with the next are carried in registers, and are not read again.
-        kept = max(0, window.span(1, 1) - stride)
-        carried = [[builder.variable(vector) for vector in read(x, self._is_data(x))] for x in range(kept)]
-        for x, count, are_data in self._steps(builder, kept):
+        carried = [[list(map(builder.variable, group)) for group in read(x, self._presence(x))] for x in range(kept)]
+        for x, count, presences in self._steps(builder):
             columns = {
-                offset: [builder.bind(vector.value) for vector in column] for offset, column in enumerate(carried)
+                offset: [[builder.bind(vector.value) for vector in group] for group in column]
+                for offset, column in enumerate(carried)
             }
 
-            def column_at(offset: int, x: Index = x, are_data: Any = are_data, known: Any = columns) -> Column:
+            def column_at(offset: int, x: Index = x, presences: Any = presences, known: Any = columns) -> Column:
                 if offset not in known:
-                    known[offset] = read(x * stride + offset, are_data[offset - kept])
+                    known[offset] = read(x * stride + offset, presences[offset - kept])
                 column: Column = known[offset]
                 return column
 
             self._step(builder, column_at, count, weights, table, output, first + x * self.pitch)
             for offset, column in enumerate(carried):
-                for vector, value in zip(column, column_at(count * stride + offset), strict=True):
+                for vector, value in zip(chain(*column), chain(*column_at(count * stride + offset)), strict=True):
                     vector.assign(value)
 
     def _step(
@@ -130,41 +138,43 @@ class SlidingDepthwise(FusibleKernel):
         first: Index,
     ) -> None:
         """`count` adjacent outputs in each row of the band."""
-        window, instructions, epilogue = self.window, self.filters.instructions, self.filters.epilogue
-        width, channels = instructions.lanes * self.filters.dot.depth, window.data_shape[3]
-        sums = dict.fromkeys(np.ndindex(self.rows, count), builder.bind(epilogue.start(table)))
-        for number, (tap, group, y) in enumerate(self.band.terms):
-            factors = builder.bind((weights + number * width).load(width))
-            for x in range(count):
-                vector = column_at(x * window.strides[1] + tap * window.dilation[1])[group]
-                sums[y, x] = builder.bind(self.filters.accumulate(builder, sums[y, x], vector, factors))
-        targets = {(y, x): first + (y * window.positions[1] + x) * self.pitch for y, x in sums}
-        output.store(builder, [Cell(sums[at], table, targets[at], min(channels, instructions.lanes)) for at in sums])
+        window, block, lanes = self.window, self.block, self.filters.instructions.lanes
+        width, outputs = lanes * self.filters.dot.depth, list(np.ndindex(self.rows, count))
+        if block.reloads_constants:
+            weights, table = unhoisted(builder, weights, table)
+        cells: dict[tuple[int, ...], list[Cell]] = {at: [] for at in outputs}
+        for vector in range(block.vectors):
+            entry = table + vector * self.epilogue.entry_bytes
+            sums = dict.fromkeys(outputs, builder.bind(self.epilogue.start(entry)))
+            for number, (tap, group, y) in enumerate(self.terms, vector * len(self.terms)):
+                factors = builder.bind((weights + number * width).load(width))
+                for x in range(count):
+                    data = column_at(x * window.strides[1] + tap * window.dilation[1])[group][vector]
+                    sums[y, x] = builder.bind(self.filters.accumulate(builder, sums[y, x], data, factors))
+            segment, channel = divmod(vector * lanes, block.channels)
+            for y, x in outputs:
+                offset = first + (y * window.positions[1] + block.segment_starts[segment] + x) * self.pitch + channel
+                cells[y, x].append(Cell(sums[y, x], entry, offset, min(window.data_shape[3], lanes)))
+        output.store(builder, list(chain(*cells.values())), block.order)
 
-    def _steps(self, builder: Builder, kept: int) -> Iterator[tuple[Index, int, tuple[bool, ...]]]:
-        """Yields each step's first output column, its width, and which of its new data columns are not padding.
+    def _steps(self, builder: Builder) -> Iterator[tuple[Index, int, tuple[Presence, ...]]]:
+        """Yields each step's first output column, its width, and the presence of its new data columns.
 
         Adjacent steps that are alike share a loop, so that no test for padding is left for run time.
         """
-        out_width, stride = self.window.positions[1], self.window.strides[1]
+        block, stride = self.block, self.window.strides[1]
 
-        def pattern(x: int) -> tuple[int, tuple[bool, ...]]:
-            count = min(self.columns, out_width - x)
-            return count, tuple(
-                self._is_data(x * stride + offset) for offset in range(kept, self.window.span(1, count))
-            )
+        def pattern(x: int) -> tuple[int, tuple[Presence, ...]]:
+            count = min(block.columns, block.segment_width - x)
+            offsets = range(block.kept_columns, self.window.span(1, count))
+            return count, tuple(self._presence(x * stride + offset) for offset in offsets)
 
-        for (count, are_data), members in groupby(range(0, out_width, self.columns), pattern):
+        for (count, presences), members in groupby(range(0, block.segment_width, block.columns), pattern):
             starts = list(members)
             with builder.loop(len(starts)) as step:
-                yield step * self.columns + starts[0], count, are_data
+                yield step * block.columns + starts[0], count, presences
 
-    def _is_data(self, padded_column: int) -> bool:
-        return 0 <= padded_column - self.window.padding[1] < self.window.data_shape[2]
-
-    def _instructions_per_output(self, rows: int) -> float:
-        band, height = Band(self.window, rows, self.filters.dot.depth), self.window.positions[0]
-        # Each new column costs a load for each row, and about one instruction for each group to interleave them.
-        loads = sum(len(group) + 1 for group in band.groups) * self.window.strides[1]
-        dots = len(band.terms) * self.filters.dot.instructions
-        return (dots + loads + _EPILOGUE_INSTRUCTIONS * rows) * count_tiles(height, rows) / height
+    def _presence(self, padded_column: int) -> Presence:
+        window = self.window
+        columns = (padded_column + start * window.strides[1] - window.padding[1] for start in self.block.segment_starts)
+        return tuple(0 <= column < window.data_shape[2] for column in columns)

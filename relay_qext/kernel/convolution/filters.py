@@ -85,6 +85,7 @@ class Needs:
     takes_words: bool = False  # whether it enlarges the data past 8 bits
     pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
     sums_windows: bool = False  # whether it can make up for a `weight_offset`
+    splits_weights: bool = False  # whether it can multiply by a weight of 9 bits as by a sum of bytes
 
 
 def prepare_filters(
@@ -103,11 +104,9 @@ def prepare_filters(
     offset = _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT else 0
     fits_bytes = _fits(rows - offset, "int8")
     byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
-    dot = (
-        byte_dot
-        if byte_dot and fits_bytes and data_dtype in EIGHT_BIT and not needs.takes_words
-        else instructions.word_dot
-    )
+    takes_bytes = data_dtype in EIGHT_BIT and not needs.takes_words
+    is_split = needs.splits_weights and np.abs(rows).max() < 256
+    dot = byte_dot if byte_dot and takes_bytes and (fits_bytes or is_split) else instructions.word_dot
     weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
     # The epilogue may scale a channel's weights by a gain, as long as the weights and the sums still fit their types.
     most_gains = np.maximum(limits(weight_dtype)[1] // (needs.weights * np.abs(rows).max(1, initial=1)), 1)
@@ -127,7 +126,7 @@ def prepare_filters(
         return layer.finish(sums.astype(layer.accumulator_for(data_dtype)), bias, data_dtype)
 
     epilogue = epilogue or Definition.of(instructions, finish, channels)
-    scaled = ((weights - offset) * epilogue.gains[:, None, None, None]).astype(weight_dtype)
+    scaled = ((weights - offset) * epilogue.gains[:, None, None, None]).astype(weight_dtype if fits_bytes else "int16")
     corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
     out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
     return Filters(machine, dot, scaled, corrections, epilogue, Setting(layer.input.zero_point), out_dtype, offset)

@@ -7,6 +7,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Setting, Value, accumulate
 from relay_qext.graph import identity
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
+from relay_qext.kernel.convolution.depthwise_blocks import blocks
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
@@ -28,5 +29,6 @@ class FloatMaxPool(SlidingDepthwise):
         # As sums in order, its results take no bias at the start, and later steps keep every rounding.
         filters = _Maxima.plain(machine.narrowed_to(channels), unused, channels, in_order=True)
         epilogue = replace(filters.epilogue, starts=np.full(channels, LOWEST, np.float32))
-        super().__init__(window, replace(filters, epilogue=epilogue, padding=Setting(LOWEST, "float32")))
+        block = min(blocks(filters.instructions, filters.dot, window), key=lambda block: block.cost)
+        super().__init__(replace(filters, epilogue=epilogue, padding=Setting(LOWEST, "float32")), block)
         self.multiply_adds = 0

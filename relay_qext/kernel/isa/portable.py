@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Builder, Index, Operand, Pointer, Value, intrinsic, join, shuffle
+from relay_qext.codegen import Builder, Index, Operand, Pointer, Value, intrinsic, join, shuffle, size_of
 from relay_qext.quant.fixed_point import limits
 
 
@@ -44,6 +44,7 @@ class InstructionSet:
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
     has_pair_products: bool = False  # `pair_products` is an instruction
     has_table_lookup: bool = False  # `look_up` is a few instructions, and reads a table that needs no packing
+    shuffled_lanes: int = 0  # the 32-bit lanes within which shuffles are cheap, or 0 to leave `transpose` unused
     narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
     quotient_bits: int = 8  # for which `divide` is exact
 
@@ -79,6 +80,33 @@ class InstructionSet:
         rows += rows[-1:] * (dot.depth - len(rows))
         order = np.arange(dot.depth * self.lanes).reshape(dot.depth, -1).T.ravel()
         return convert(shuffle(rows, order), dot.data_dtype)
+
+    def transpose(self, builder: Builder, rows: Sequence[Value], count: int) -> list[Value]:
+        """Up to `count` whole vectors as `count` interleaved ones, with their elements in `transposed_order`.
+
+        Each round zips the lower and the upper halves of every part of two vectors, in units of twice the size.
+        """
+        vectors = [builder.bind(row) for row in rows]
+        groups = [[vector] for vector in vectors + vectors[-1:] * (count - len(rows))]
+        dtype, size = rows[0].dtype, size_of(rows[0].dtype)
+        while len(groups) > 1:
+            units = np.arange(8 * self.lanes // size).reshape(2, -1, 2, 2 * self.shuffled_lanes // size)
+            halves = units.transpose(2, 1, 3, 0).reshape(2, -1)
+            groups = [
+                [
+                    builder.bind(shuffle([vector.view(f"int{8 * size}") for vector in pair], half))
+                    for pair in zip(first, second, strict=True)
+                    for half in halves
+                ]
+                for first, second in zip(groups[::2], groups[1::2], strict=True)
+            ]
+            size *= 2
+        return [vector.view(dtype) for vector in groups[0]]
+
+    def transposed_order(self, count: int) -> NDArray[np.int64]:
+        """[vector, lane]: which element of the rows each lane holds after `transpose`."""
+        parts = np.arange(count * self.lanes).reshape(-1, count, self.shuffled_lanes)
+        return parts.transpose(1, 0, 2).reshape(count, -1)
 
     def narrow(self, builder: Builder, vectors: Sequence[Value], zero_point: Operand, dtype: str) -> Value:
         """Up to four int32 vectors, plus the zero point, saturated to 8 bits and joined."""

@@ -154,7 +154,7 @@ _WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=2) 
 _FUSED_WORDS = Dot(depth=2, data_dtype="int16", weight_dtype="int16", instructions=1)  # vpdpwssd
 _BYTES = Dot(depth=4, data_dtype="uint8", weight_dtype="int8", instructions=1)  # vpdpbusd
 
-AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS, has_pair_products=True)
+AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS, has_pair_products=True, shuffled_lanes=4)
 AVX_VNNI = replace(AVX2, name="avx-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
 AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True, has_table_lookup=True)
 AVX512_VNNI = replace(AVX512, name="avx512-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)

@@ -14,7 +14,7 @@ from relay_qext.graph import TensorType
 from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.kernel.microcontroller.filters import ByteFilters
 from relay_qext.kernel.microcontroller.products import Products, Sums, Tile
-from relay_qext.kernel.microcontroller.restraints import anchored, rolled_loop
+from relay_qext.kernel.restraints import anchored, rolled_loop
 
 _INTERLEAVED_STEPS = 4  # in one trip of that loop
 # For the choice of a tile, in instructions.

@@ -13,7 +13,7 @@ from relay_qext.graph import Array, TensorType, as_tuple
 from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.kernel.microcontroller.convolution import TiledProduct
 from relay_qext.kernel.microcontroller.filters import ByteFilters
-from relay_qext.kernel.microcontroller.restraints import anchored, rolled_loop, rolled_tiles
+from relay_qext.kernel.restraints import anchored, rolled_loop, rolled_tiles
 from relay_qext.kernel.window import Window
 
 _SLAB_BYTES = 4096  # the most that are expanded at a time, unless one block is larger

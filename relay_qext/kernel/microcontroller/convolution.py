@@ -10,8 +10,8 @@ from relay_qext.graph import Array, TensorType, as_tuple
 from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.kernel.microcontroller.accumulation import Accumulation
 from relay_qext.kernel.microcontroller.filters import ByteFilters
-from relay_qext.kernel.microcontroller.restraints import define_restraints, minor_part, rolled_loop, rolled_tiles
 from relay_qext.kernel.microcontroller.windows import Corner, Gather
+from relay_qext.kernel.restraints import define_restraints, minor_part, rolled_loop, rolled_tiles
 from relay_qext.kernel.window import Window
 
 _MOST_REPEATED_WEIGHTS = 2048  # a block that is moved back has its own copy of the filters that it repeats

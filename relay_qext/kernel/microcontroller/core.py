@@ -12,8 +12,8 @@ from relay_qext.codegen import Builder, Index, Operand, Pointer, Value, join
 from relay_qext.kernel.isa import Dot, InstructionSet
 from relay_qext.kernel.isa.portable import SCALAR
 from relay_qext.kernel.microcontroller.products import Factors, Products, ScalarProducts
-from relay_qext.kernel.microcontroller.restraints import define_restraints, pinned, rolled_loop
 from relay_qext.kernel.microcontroller.taps import Taps
+from relay_qext.kernel.restraints import define_restraints, pinned, rolled_loop
 from relay_qext.quant.fixed_point import limits
 
 _UNROLLED_POSITIONS = 5

@@ -9,7 +9,8 @@ from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value, Variable,
 from relay_qext.graph import Array, TensorType, as_tuple
 from relay_qext.kernel.loops import count_tiles, load_partly, tile_members
 from relay_qext.kernel.microcontroller.filters import ByteFilters
-from relay_qext.kernel.microcontroller.restraints import (
+from relay_qext.kernel.microcontroller.windows import Corner, Gather
+from relay_qext.kernel.restraints import (
     anchored,
     define_restraints,
     minor_part,
@@ -17,7 +18,6 @@ from relay_qext.kernel.microcontroller.restraints import (
     rolled_loop,
     rolled_tiles,
 )
-from relay_qext.kernel.microcontroller.windows import Corner, Gather
 from relay_qext.kernel.window import Window
 
 _UNROLLED_PRODUCTS = 64  # a larger tile loops over its rows

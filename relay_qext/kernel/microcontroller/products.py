@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value, Variable
-from relay_qext.kernel.microcontroller.restraints import pinned
+from relay_qext.kernel.restraints import pinned
 
 Sums = Sequence[Sequence[Variable]]  # by pixel, and then by channel
 

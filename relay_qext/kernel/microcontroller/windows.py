@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Index, Offset, Pointer, size_of
 from relay_qext.graph import Pair
 from relay_qext.kernel.microcontroller.core import Core
-from relay_qext.kernel.microcontroller.restraints import rolled_loop
+from relay_qext.kernel.restraints import rolled_loop
 from relay_qext.kernel.window import Window
 
 _UNROLLED_PIECES, _LOOPED_PIECES = 16, 8

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.microcontroller.dsp.instructions import Halves
 from relay_qext.kernel.microcontroller.products import Products, Sums, Tile
-from relay_qext.kernel.microcontroller.restraints import pinned
+from relay_qext.kernel.restraints import pinned
 
 _FEWEST_MIXED_STEPS = 5  # with fewer, parting the two sums costs more than widening would
 

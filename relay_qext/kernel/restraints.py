@@ -75,3 +75,9 @@ def anchored(builder: Builder, pointer: Pointer) -> Pointer:
     """The same address, as one register that the loads after it share. Otherwise each may get a pointer of its own."""
     offset = pinned(builder, builder.value(pointer.offset))
     return replace(pointer, offset=builder.index(offset, pointer.offset.bounds()[1] + 1))
+
+
+def unhoisted(builder: Builder, *pointers: Pointer) -> list[Pointer]:
+    """The same addresses, plus a zero that LLVM cannot see, so that their loads stay inside the loop."""
+    zero = builder.index(pinned(builder, Value.constant(0, "int32")), 1)
+    return [pointer + zero * 8 for pointer in pointers]  # a multiple of any type's size, so that it can be viewed
