@@ -18,6 +18,7 @@ from relay_qext.quant.rescale import rescale
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv, with_a_constant_channel
 from tests.support.cases.dense import dense
+from tests.support.cases.lstm import lstm
 from tests.support.cases.pool import pool
 from tests.support.cross import required_board
 from tests.support.exactness import CORE_NAMES, assert_runs_like_interpreter, compile_for_set, kernel_names
@@ -153,6 +154,29 @@ def test_scratch_gives_way_where_it_would_set_the_arena():
     layer = conv(np.random.default_rng(0), "int8", 64, 8, padding="VALID", size=(10, 10), batch=1)
     executor = compile_for_board(serialize(layer), CompileOptions(CORES["m4"]), required_board(CORES["m4"]), False)
     assert executor.library.arena_bytes < 1.25 * (10 * 10 * 64 + 8 * 8 * 8)
+
+
+# The layout, the steps and units, the arithmetic and other features.
+WIDE_CELLS = [
+    ("batch", 1, 128, "micro", {}),
+    ("time", 3, 64, "reference", {"cifg": True, "peephole": True}),
+    ("step", 1, 96, "reference", {"projection": True}),
+    ("batch", 4, 52, "micro", {"cell_clip": 0.7}),
+    ("time", 1, 128, "reference", {"peephole": True}),
+    ("batch", 3, 256, "reference", {}),
+]
+
+
+@pytest.mark.parametrize(("layout", "steps", "units", "arithmetic", "features"), WIDE_CELLS[: 6 if EXHAUSTIVE else 2])
+@pytest.mark.parametrize("core", ["m0", "m4", "m55"] if EXHAUSTIVE else ["m55"])
+def test_a_wide_cell_never_holds_all_its_sums(core, layout, steps, units, arithmetic, features):
+    content = serialize(lstm(np.random.default_rng(units), layout, sizes=(1, steps, 21, units), **features))
+    options = CompileOptions(CORES[core], arithmetic=arithmetic)
+    library = compile_for_board(content, options, required_board(CORES[core])).library
+    assert library.arena_bytes < 2 * 3 * 4 * units  # two products, each with at least three gates of int32
+    assert library.stack_bytes <= 1024
+    report = qext.verify(content, CORES[core], arithmetic=arithmetic)
+    assert report.ok, report
 
 
 def test_weights_of_four_bits_stay_packed():

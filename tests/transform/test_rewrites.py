@@ -167,6 +167,7 @@ CASES = {
     "ReplaceFloats": (SQUARE_ROOT, [], "function='sqrt float32'"),
     "NarrowIntegers": (REQUANTIZE, [], r"'minimum'.*# int32"),
     "NarrowTiles": (printed(lambda x: pointwise(x, 8), (1, 2, 2, 1024)), ["TunedKernels"], r"\A(?![\s\S]*, 2, 4\])"),
+    "RunCellsInStrips": (printed(two_gates, (1, 8)), ["DeferGateRescaling", "TunedKernels"], r"'strips of dense"),
     "SaveMemoryInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
     "RunInStrips": (printed(centred_powers, (512, 128)), [], r"kernel\('strips of canonical'\)"),
     "UpdateInPlace": (printed(first_row_moved, (8, 4)), ["TunedKernels"], r"kernel\('slice update in place'\)"),

@@ -137,6 +137,9 @@ class CompressedProduct(TiledProduct):
         """Each slab reads all the data again."""
         return super().leads if len(self.members) == 1 else {}
 
+    def part(self, count: int) -> None:
+        """Its slabs are not cut further."""
+
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         data, indices, tables, table, padding = operands
         output, *scratch, slab = results

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from relay_qext.codegen import Builder, Index, Kernel, Pointer, size_of
+from relay_qext.codegen.kernel import Part
 from relay_qext.graph import Array, TensorType, as_tuple
 from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.kernel.microcontroller.accumulation import Accumulation
@@ -39,6 +42,8 @@ class TiledProduct(Kernel):
         tiles = [tile for tile in products.tiles if tile.pixels <= (widest or self.pixels)]
         repeats = {tile: -self.channels % tile.channels * filters.weights[0].size for tile in tiles}
         tiles = [tile for tile in tiles if repeats[tile] <= min(repeats.values()) + _MOST_REPEATED_WEIGHTS]
+        if self.pixels == 1 and size_of(filters.out_dtype) >= 4:  # a row of sums is best cut into parts
+            tiles = [tile for tile in tiles if not repeats[tile]] or tiles
         candidates = [Accumulation(filters, products, tile) for tile in tiles]
         self.accumulation = min(candidates, key=lambda candidate: candidate.instructions(self.pixels, self.channels))
         self.tile = self.accumulation.tile
@@ -75,6 +80,15 @@ class TiledProduct(Kernel):
         is_copied = (self.gathers or self.accumulation.interleaves) and self.groups == 1
         sizes = size_of(self.filters.data_dtype), len(self.filters.weights) * size_of(self.filters.out_dtype)
         return {0: self.window.lead(tile_members(self.pixels, self.tile.pixels), *sizes, is_copied)}
+
+    def part(self, count: int) -> Part | None:
+        """Some whole blocks of channels, if the layer has one pixel. They have their own weights and table."""
+        if self.pixels > 1 or self.groups > 1 or self.gathers or self.channels % (count * self.tile.channels):
+            return None
+        part = copy(self)
+        part.channels, part.multiply_adds = self.channels // count, self.multiply_adds // count
+        part.filters = replace(self.filters, weights=self.filters.weights[: part.channels])
+        return part, (False, True, True, False)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         data, weights, table, padding = operands

@@ -11,6 +11,7 @@ from relay_qext import graph
 from relay_qext.codegen import Builder, Index, Pointer, Value
 from relay_qext.codegen.elements import Elements
 from relay_qext.codegen.index import Division, Unknown, flatten, unflatten
+from relay_qext.codegen.kernel import Part
 from relay_qext.codegen.loop_nest import LoopNest
 from relay_qext.codegen.views import Position
 from relay_qext.graph import Array, Node, is_constant, producer
@@ -32,6 +33,11 @@ class CoreNest(LoopNest):
     @staticmethod
     def gains(nest: LoopNest) -> bool:
         return any(node.operation in (MULTIPLY_HIGH, ROUNDING_SHIFT) or _is_lookup(node) for node in nest.body.nodes())
+
+    def part(self, count: int) -> Part | None:
+        if (part := super().part(count)) and isinstance(part[0], LoopNest):
+            return CoreNest(part[0], self.core), part[1]
+        return None
 
     def _copy(self, elements: Elements, source: Array, target: Pointer, corner: Sequence[int]) -> None:
         """Walks the whole tensor as one row if it can, then by rows, and otherwise element by element."""

@@ -2,6 +2,8 @@
 
 One layer for all gates needs a multiplier for each channel, and their table costs as much flash as a dozen more columns
 of weights. The cell reads each gate apart, so there its one multiplier is a constant in the code.
+
+One row of sums is laid out a few units at a time, each with all its gates, so that the cell can run in strips.
 """
 
 from dataclasses import replace
@@ -18,35 +20,60 @@ from relay_qext.op.recurrent.lstm import Lstm
 from relay_qext.quant.parameters import Quantization
 
 _FEWEST_CHANNELS = 48  # of a gate; a shorter table is not worth the RAM for 32-bit sums
+_STRIP_UNITS = 4  # one vector of sums
 
 
 def defer_gate_rescaling(source: Graph, backend: Backend) -> Graph:
     """A dense layer gives its bare sums if it is only read in slices of its channels, each of which has one scale."""
     source = source.rewrite(_show_products)
     readers = source.consumers()
-    layers: dict[Node, Dense] = {}  # by each such slice
+    layers: dict[Node, tuple[Dense, int]] = {}  # by each such slice, with the number of strips
     for node in source.nodes():
         layer = node.operation
         if isinstance(layer, Dense) and layer.output and layer.accumulator_for(node.operands[0].dtype.name) == "int32":
             slices = _channel_slices(node.results[0], readers)
             if slices and _are_gates(layer, [channels for _, channels in slices]):
-                layers.update({reader: layer for reader, _ in slices})
+                strips = _count_strips(node.results[0], [channels for _, channels in slices])
+                layers.update({reader: (layer, strips) for reader, _ in slices})
     sums: dict[Node, Array] = {}
 
     def rule(node: Node, operands: list[Array]) -> Array:
         if node not in layers or not isinstance(node.operation, graph.Slice):
             return None
-        layer, (value,) = layers[node], operands
+        (layer, strips), (value,), channels = layers[node], operands, node.operation.ranges[-1]
         while isinstance(producer(value), graph.Reshape):
             (value,) = value.node.operands
         if value.node not in sums:
-            bare = replace(layer, output=None, out_dtype=None, activation=None, rounding=None)
-            sums[value.node] = bare(*value.node.operands)
-        gate = replace(layer, kernel=Quantization.of(layer.kernel.scales[node.operation.ranges[-1][0]], 0))
-        gate_sums = node.operation(sums[value.node].reshape(operands[0].shape))
+            sums[value.node] = _bare_sums(layer, strips, *value.node.operands)
+        gate = replace(layer, kernel=Quantization.of(layer.kernel.scales[channels[0]], 0))
+        if strips > 1:
+            by_gate = sums[value.node].reshape(strips, -1, _STRIP_UNITS)
+            gate_sums = by_gate[:, channels[0] // len(channels)].reshape(node.results[0].shape)
+        else:
+            gate_sums = node.operation(sums[value.node].reshape(operands[0].shape))
         return gate.finish(gate_sums, NO_BIAS, value.node.operands[0].dtype.name)
 
     return source.rewrite(rule)
+
+
+def _count_strips(sums: Array, slices: list[range]) -> int:
+    """1 unless the sums are one row of wide, equal gates, which the slices pick whole."""
+    units, channels = len(slices[0]), sums.shape[-1]
+    gates = {range(first, first + units) for first in range(0, channels, units)}
+    is_regular = sums.size == channels and channels % units == units % _STRIP_UNITS == 0 and gates.issuperset(slices)
+    return units // _STRIP_UNITS if is_regular and units >= _FEWEST_CHANNELS else 1
+
+
+def _bare_sums(layer: Dense, strips: int, data: Array, weights: Array, bias: Array) -> Array:
+    def by_strips(values: Array) -> Array:
+        """From [gate, strip, unit] to [strip, gate, unit] along the channels. One value for all stays as it is."""
+        if strips == 1 or values.size == 1:
+            return values
+        return np.swapaxes(values.reshape(-1, strips, _STRIP_UNITS, *values.shape[1:]), 0, 1).reshape(values.shape)
+
+    kernel = Quantization.of(1, by_strips(np.array(layer.kernel.zero_points)))
+    bare = replace(layer, kernel=kernel, output=None, out_dtype=None, activation=None, rounding=None)
+    return bare(data, by_strips(weights), by_strips(bias))
 
 
 def _show_products(node: Node, operands: list[Array]) -> Array:

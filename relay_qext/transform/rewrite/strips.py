@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from relay_qext.backend import Backend, Capability
 from relay_qext.codegen.kernel import Kernel, Part
 from relay_qext.graph import Array, Graph, Node, Reshape, Tensor, TensorType, as_tuple, originating
+from relay_qext.kernel.microcontroller.convolution import TiledProduct
 from relay_qext.kernel.strips import StripChain
 
 _LONGEST_IN_ARENA = 64  # kernels of one chain; its function must not grow without limit
+_LONG_ROW_BYTES, _ROW_STRIP_BYTES = 512, range(64, 256)  # of a dense layer's result on a microcontroller
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class _Budget:
     best_strip_bytes: int
     longest_chain: int  # each link keeps one strip on the stack
     uses_stack: bool  # or else the arena
+    kind: type[Kernel] = Kernel  # of those whose results can count as large
 
     @classmethod
     def of(cls, backend: Backend) -> "_Budget":
@@ -32,12 +35,22 @@ class _Budget:
         return cls(machine.second_level_cache_bytes // 2, strip_bytes, first_level * 3 // 4, longest_chain, uses_stack)
 
     def is_large(self, node: Node) -> bool:
-        return isinstance(node.operation, Kernel) and node.results[0].type.nbytes >= self.large_bytes
+        return isinstance(node.operation, self.kind) and node.results[0].type.nbytes >= self.large_bytes
 
 
 def run_in_strips(source: Graph, backend: Backend) -> Graph:
+    return _join_chains(source, _Budget.of(backend))
+
+
+def run_cells_in_strips(source: Graph, backend: Backend) -> Graph:
+    """A recurrent cell's sums are many times its state, and a few units at a time need only their own."""
+    budget = _Budget(_LONG_ROW_BYTES, _ROW_STRIP_BYTES, _ROW_STRIP_BYTES.start, _LONGEST_IN_ARENA, False, TiledProduct)
+    return _join_chains(source, budget)
+
+
+def _join_chains(source: Graph, budget: _Budget) -> Graph:
     """Replace each chain of kernels that can be cut alike, and that holds a large tensor, by one `StripChain`."""
-    readers, budget = source.consumers(), _Budget.of(backend)
+    readers = source.consumers()
     values: dict[int, Array] = {}
     chain: _Chain | None = None
 
@@ -127,7 +140,7 @@ class _Chain:
             return inputs.setdefault((id(value), is_cut), (values.get(id(value), value), flat))[1]
 
         for node, (kernel, cuts) in self.parts[count].items():
-            strips[id(node.results[0])] = kernel.record(*map(strip_of, node.operands, cuts))
+            strips[id(node.results[0])] = as_tuple(kernel.record(*map(strip_of, node.operands, cuts)))[0]
         body = Graph(tuple(flat for _, flat in inputs.values()), tuple(strips[key] for key in stored))
         types = tuple(root.type for root in stored.values())
         fused = StripChain(body, count, [is_cut for _, is_cut in inputs], types, self.budget.uses_stack)

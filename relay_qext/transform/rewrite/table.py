@@ -31,7 +31,7 @@ from relay_qext.transform.rewrite.rows import fuse_rows
 from relay_qext.transform.rewrite.shared_rows import share_quantization
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from relay_qext.transform.rewrite.stepwise import multiply_stepwise
-from relay_qext.transform.rewrite.strips import run_in_strips
+from relay_qext.transform.rewrite.strips import run_cells_in_strips, run_in_strips
 from relay_qext.transform.rewrite.tabulation import tabulate
 from relay_qext.transform.rewrite.transposes import transpose_in_tiles
 
@@ -81,6 +81,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("NarrowIntegers", Stage.PRIMITIVES, _SMALL, narrow_integers),
     Rewrite("TuneNests", Stage.KERNELS, _KERNELS | _SMALL, tune_nests),
     Rewrite("NarrowTiles", Stage.KERNELS, _KERNELS | _SMALL, narrow_tiles),
+    Rewrite("RunCellsInStrips", Stage.KERNELS, _KERNELS | _SMALL, run_cells_in_strips),
     Rewrite("SaveMemoryInStrips", Stage.KERNELS, _SMALL, run_in_strips),
     Rewrite("RunInStrips", Stage.KERNELS, _VECTORS, run_in_strips),
     Rewrite("UpdateInPlace", Stage.PROGRAM, _KERNELS | Capability.CPU, update_in_place),
