@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -58,6 +58,8 @@ class Residual:
 
     formula: Formula
     outputs_are_left: bool
+    # Within a concatenation: the distance between two pixels of the result, and between two of the other tensor.
+    pitches: tuple[int, int] = field(default=(1, 1), kw_only=True)
 
     name = "add"
     has_operand = True
@@ -65,7 +67,8 @@ class Residual:
     def finish(self, builder: Builder, outputs: Value, cells: Sequence[Cell], extra: Pointer) -> Value:
         lanes = outputs.lanes // len(cells)
         ours = [outputs.pick(range(number * lanes, (number + 1) * lanes)) for number in range(len(cells))]
-        theirs = [load_partly(builder, extra + cell.offset, cell.count, lanes) for cell in cells]
+        offsets = [pixel * self.pitches[1] + rest for pixel, rest in (divmod(c.offset, self.pitches[0]) for c in cells)]
+        theirs = [load_partly(builder, extra + at, cell.count, lanes) for at, cell in zip(offsets, cells, strict=True)]
         if self.outputs_are_left:
             return self.formula(builder, ours, theirs)
         return self.formula(builder, theirs, ours)
@@ -123,6 +126,11 @@ class FusibleKernel(Kernel):
         return self.pitch == self.shape[3] and not any(isinstance(step, Residual) for step in self.steps)
 
     @property
+    def can_be_placed(self) -> bool:
+        """Whether `writing_into` applies."""
+        return all(type(step) is Residual for step in self.steps if isinstance(step, Residual))
+
+    @property
     def sums_floats(self) -> bool:
         """Whether this is a float convolution or matrix product."""
         return hasattr(self, "filters") and self.filters.dot.data_dtype == "float32"
@@ -146,7 +154,9 @@ class FusibleKernel(Kernel):
 
     def writing_into(self, pitch: int, first_channel: int, continues: bool) -> Self:
         """A copy that writes into a wider tensor. If it `continues` a partly filled one, that is its last operand."""
-        placed = self.with_steps([replace(s, pitch=pitch) if isinstance(s, Activation) else s for s in self.steps])
+        steps = [replace(s, pitch=pitch) if isinstance(s, Activation) else s for s in self.steps]
+        pitches = pitch, self.shape[3]
+        placed = self.with_steps([replace(s, pitches=pitches) if isinstance(s, Residual) else s for s in steps])
         placed.pitch, placed.first_channel, placed.overwrites_last_operand = pitch, first_channel, continues
         return placed
 

@@ -30,11 +30,8 @@ from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convo
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.dynamic.choice import multiply_floats, multiply_quantized
-from relay_qext.kernel.elementwise.addition import sum_formula
-from relay_qext.kernel.elementwise.broadcasting import Broadcasting, row_length
-from relay_qext.kernel.elementwise.multiplication import Product, product_epilogue
-from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
-from relay_qext.kernel.elementwise.squared_difference import Square
+from relay_qext.kernel.elementwise.choice import add_or_multiply, square_difference
+from relay_qext.kernel.elementwise.multiplication import product_epilogue
 from relay_qext.kernel.floating.choice import convolve_floats
 from relay_qext.kernel.floating.pooling import LOWEST, FloatMaxPool
 from relay_qext.kernel.machine import Machine
@@ -42,6 +39,7 @@ from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.movement.update import SliceUpdate
 from relay_qext.kernel.reduction.byte_sums import SHORTEST_ROW, RowSum
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
+from relay_qext.kernel.reduction.positions import LONGEST_ROW, LargestPosition
 from relay_qext.kernel.reduction.rows import OrderedRowSum
 from relay_qext.kernel.reduction.softmax import softmax_of_rows, takes_rows
 from relay_qext.kernel.window import Window
@@ -56,9 +54,10 @@ from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
 from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
+from relay_qext.op.sorting import TopK
 from relay_qext.op.update import UpdateSlice
 from relay_qext.quant.dynamic import QuantizedRows
-from relay_qext.quant.fixed_point import limits, look_up
+from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.packing import centre_blocks
 
 
@@ -170,39 +169,13 @@ def _batched_product(layer: BatchMatMul, operands: Sequence[Array], machine: Mac
 
 
 @select.register
-def _pairwise(layer: Additive | Mul, operands: Sequence[Array], machine: Machine) -> Array:
+def _pairwise(layer: Additive | Mul | SquaredDifference, operands: Sequence[Array], machine: Machine) -> Array:
     left, right = operands
     if left.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not is_regular(layer, operands):
         return None
-    dtype, result = left.dtype.name, layer.result_type(*map(TensorType.of, operands))
-    blocks = as_blocks(left.shape, right.shape)
-    is_broadcast = min(left.size, right.size) < result.size
-    by_rows = is_broadcast and row_length(result.shape, left.shape, right.shape) >= machine.lanes
-    if not by_rows and (not blocks or blocks[0][2] == 1):  # rows of one element cannot fill a vector
-        return None
-    formula = (
-        Product.prove(machine.instructions, layer, dtype)
-        if isinstance(layer, Mul)
-        else sum_formula(machine.instructions, layer, dtype)
-    )
-    if formula is None:
-        return None
-    if blocks and not by_rows:
-        return Pairwise(machine, formula, result, *blocks)(left, right)
-    return Broadcasting(machine, formula, result, left.shape, right.shape)(left, right)
-
-
-@select.register
-def _squared_difference(layer: SquaredDifference, operands: Sequence[Array], machine: Machine) -> Array:
-    data, centres = operands
-    result = layer.result_type(*map(TensorType.of, operands))
-    if data.dtype not in EIGHT_BIT or layer.lhs.per_channel or layer.rhs.per_channel or not is_regular(layer, operands):
-        return None
-    if centres.size == result.size or row_length(result.shape, data.shape, centres.shape) < machine.lanes:
-        return None
-    if not (formula := Square.prove(machine.instructions, layer, data.dtype.name)):
-        return None
-    return Broadcasting(machine, formula, result, data.shape, centres.shape)(data, look_up(formula.centres, centres))
+    if isinstance(layer, SquaredDifference):
+        return square_difference(machine, layer, left, right)
+    return add_or_multiply(machine, layer, left, right)
 
 
 @select.register
@@ -278,11 +251,21 @@ def _ordered_sum(operation: OrderedSum, operands: Sequence[Array], machine: Mach
 
 
 @select.register
+def _largest_position(operation: TopK, operands: Sequence[Array], machine: Machine) -> Array:
+    data = operands[0]
+    if operation.count != 1 or data.dtype not in EIGHT_BIT or not data.size or data.shape[-1] > LONGEST_ROW:
+        return None
+    return LargestPosition(machine, data.size // data.shape[-1], data.shape[-1])(data).reshape(*data.shape[:-1], 1)
+
+
+@select.register
 def _resize(layer: ResizeBilinear, operands: Sequence[Array], machine: Machine) -> Array:
     image = operands[0].transpose(permutation(layer.layout, "NHWC"))
-    kernel = BilinearResize(machine, image.shape, *layer.samplings(image.shape))
-    blends_bytes = image.dtype in EIGHT_BIT and layer.blends_integers(image.dtype.name)
-    if not blends_bytes or kernel.stack_bytes > machine.stack_bytes:
+    samplings = layer.integer_samplings(image.shape, image.dtype.name)
+    if image.dtype not in EIGHT_BIT or not samplings or not image.size:
+        return None
+    kernel = BilinearResize(machine, image.shape, image.dtype.name, *samplings)
+    if kernel.stack_bytes > machine.stack_bytes:
         return None
     return kernel.apply(image).transpose(permutation("NHWC", layer.layout))
 

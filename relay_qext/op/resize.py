@@ -33,6 +33,7 @@ class Sampling:
     half_pixel_centers: bool
 
     fraction_bits: ClassVar[int] = 10  # of the weights of `integer_neighbours`
+    ties_away: ClassVar[bool] = True  # or else up
 
     def blend(self, first: Array, second: Array, weight: Array) -> Array:
         """Interpolate integers along this axis, which adds `fraction_bits` to their fraction."""
@@ -40,7 +41,7 @@ class Sampling:
 
     def round_blended(self, value: Array) -> Array:
         """Drop the fraction of a value that was blended along both axes."""
-        return shift_ties_away(value, 2 * self.fraction_bits)
+        return (shift_ties_away if self.ties_away else shift_ties_up)(value, 2 * self.fraction_bits)
 
     def nearest(self) -> Array:
         positions = self._positions()
@@ -88,9 +89,7 @@ class FineSampling(Sampling):
     """Finds each position in float32, so that no error adds up, and rounds it to 2048ths. The result's ties go up."""
 
     fraction_bits = 11
-
-    def round_blended(self, value: Array) -> Array:
-        return shift_ties_up(value, 2 * self.fraction_bits)
+    ties_away = False
 
     def integer_neighbours(self) -> tuple[Array, Array, Array]:
         inputs, outputs = map(np.float32, self._ratio())
@@ -108,13 +107,11 @@ class ShortSampling(Sampling):
     """
 
     fraction_bits = 7
+    ties_away = False
 
     @property
     def is_exact(self) -> bool:
         return not np.any(self.float_neighbours()[2] * (1 << self.fraction_bits) % 1)
-
-    def round_blended(self, value: Array) -> Array:
-        return shift_ties_up(value, 2 * self.fraction_bits)
 
     def integer_neighbours(self) -> tuple[Array, Array, Array]:
         before, after, weights = self.float_neighbours()
@@ -148,19 +145,20 @@ class ResizeBilinear(Spatial, name="resize_bilinear"):
         sampling = FineSampling if self.rounding == "FINE_WEIGHTS" else Sampling
         return sampling(image_shape[1], self.size[0], *modes), sampling(image_shape[2], self.size[1], *modes)
 
-    def blends_integers(self, dtype: str) -> bool:
-        return np.dtype(dtype).kind == "i" or self.rounding == "FINE_WEIGHTS"
+    def integer_samplings(self, image_shape: tuple[int, ...], dtype: str) -> tuple[Sampling, Sampling] | None:
+        """Those by which integer steps give the result. None if it takes floats."""
+        samplings = self.samplings(image_shape)
+        if np.dtype(dtype).kind == "i" or self.rounding == "FINE_WEIGHTS":
+            return samplings
+        rows, columns = (ShortSampling(*astuple(sampling)) for sampling in samplings)
+        return (rows, columns) if dtype == "uint8" and rows.is_exact and columns.is_exact else None
 
     def canonicalize(self, data: Array) -> Array:
         image = data.transpose(permutation(self.layout, "NHWC"))
-        rows, columns = self.samplings(image.shape)
-        short = [ShortSampling(*astuple(sampling)) for sampling in (rows, columns)]
-        if self.blends_integers(data.dtype.name):
-            result = _interpolate_integers(image, rows, columns)
-        elif data.dtype == "uint8" and all(sampling.is_exact for sampling in short):
-            result = _interpolate_integers(image, *short)
+        if samplings := self.integer_samplings(image.shape, data.dtype.name):
+            result = _interpolate_integers(image, *samplings)
         else:
-            result = _interpolate_floats(image, rows, columns, self.rounding == "JOINT_WEIGHTS")
+            result = _interpolate_floats(image, *self.samplings(image.shape), self.rounding == "JOINT_WEIGHTS")
         result = result.astype(data.dtype).reshape(image.shape[0], *self.size, image.shape[3])
         return result.transpose(permutation("NHWC", self.layout))
 

@@ -29,6 +29,8 @@ class TopK(Operator, name="top_k"):
 
         Each step takes the best of the leaders, and then searches only that leader's block for its successor.
         """
+        if self.count == 1 and data.dtype.kind != "f":
+            return first_true(data >= np.max(data, -1, keepdims=True))[..., None]
         size = data.shape[-1]
         rows = data.size // size
         length = math.isqrt(size - 1) + 1

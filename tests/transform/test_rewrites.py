@@ -147,6 +147,11 @@ CASES = {
         [],
         r"kernel\('activation ",
     ),
+    "ConcatenateInPlace": (
+        printed(lambda x: np.concatenate([pointwise(x, 8), tanh(x)], 1), (1, 4, 4, 8)),
+        ["TabulateOperators", "TunedKernels"],
+        r"\A(?![\s\S]*Concatenate)",
+    ),
     "FuseAttention": (printed(self_attention, (2, 20, 16), "float32"), [], r"t0 = kernel\('attention .*\n +return"),
     "ShareQuantization": (
         printed(

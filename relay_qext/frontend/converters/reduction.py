@@ -13,6 +13,7 @@ from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Reduce, normalize_axis
 from relay_qext.op.arguments import QUANTIZED, centred, check_dtype, require
 from relay_qext.op.reduction import Mean, Product, Reduction, Sum
+from relay_qext.op.sorting import TopK
 from relay_qext.quant.fixed_point import divide_truncating
 
 _NUMBERS = "float32 int8 uint8 int16 int32 int64"
@@ -72,6 +73,9 @@ def position_of_extreme(layer: Layer) -> Array:
     axis = _only_axis(layer)
     length = data.shape[axis]
     require(length, f"axis {axis} of {list(data.shape)} is empty")
+    if layer.name == "ARG_MAX" and data.dtype.kind != "f" and math.prod(data.shape[axis:]) == length:
+        positions = TopK(1)(data.reshape(data.shape[: axis + 1]))
+        return positions.reshape(data.shape[:axis] + data.shape[axis + 1 :]).astype(dtype)
     if layer.name == "ARG_MAX":
         wins = data >= Reduce("maximum", (axis,))(data)
     else:

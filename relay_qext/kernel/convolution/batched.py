@@ -72,7 +72,7 @@ class BatchedProduct(FusibleKernel):
         self.stack_bytes = (self.rows + 2 * self.panel) * (self.padded_depth * size_of(self.dot.data_dtype) + 4)
 
     @property
-    def can_write_strips(self) -> bool:
+    def can_be_placed(self) -> bool:
         return False
 
     def infer(self, *operands: TensorType) -> TensorType:

@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Setting, Value
+from relay_qext.kernel.elementwise.corrections import corrected
 from relay_qext.kernel.epilogue import Saturation
 from relay_qext.kernel.epilogue.staircase import exact_multiply_add
+from relay_qext.kernel.finishing import Formula
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.op.binary import Additive
 from relay_qext.quant.fixed_point import every_value, limits
@@ -45,8 +47,8 @@ class LinearSum:
 
     @classmethod
     @lru_cache(_REMEMBERED_PROOFS)
-    def prove(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> "LinearSum | None":
-        """Search near the real factors for float32 ones that give every result exactly. None if there are none."""
+    def prove(cls, instructions: InstructionSet, layer: Additive, dtype: str) -> Formula | None:
+        """Search near the real factors for float32 ones that give every result, or else all but a few."""
         left, right = every_value(dtype), every_value(dtype)[:, None]
         expected, stage = layer.canonicalize(left, right), layer.stage_for(dtype)
         factors = layer.lhs.scale / layer.output.scale, layer.sign * layer.rhs.scale / layer.output.scale
@@ -60,16 +62,20 @@ class LinearSum:
         floor = limits(dtype)[0]
         rounding_up = floor, shift + stage.zero_point - floor + 0.5, 0.0
         rounding_away = stage.zero_point, shift, 0.5
+        attempts = []
         for origin, offset, half in rounding_up, rounding_away:
             counted = OutputStage(dtype, origin, stage.low, stage.high)
             candidates = _neighbours(*factors, offset, half)
             screened = _evaluate(counted, left[columns], left[rows], *candidates.T[..., None])
-            passing = (screened == expected[rows, columns]).all(1)
-            for candidate in candidates[passing][:_MOST_FULL_CHECKS]:
-                if (_evaluate(counted, left, right, *candidate) == expected).all():
-                    first, second, third, last = (Setting(number, "float32") for number in candidate.tolist())
-                    return cls(instructions, Saturation.of(counted), first, second, third, last if half else None)
-        return None
+            misses = (screened != expected[rows, columns]).sum(1)
+            for candidate in candidates[misses == misses.min()][:_MOST_FULL_CHECKS]:
+                first, second, third, last = (Setting(number, "float32") for number in candidate.tolist())
+                formula = cls(instructions, Saturation.of(counted), first, second, third, last if half else None)
+                computed = _evaluate(counted, left, right, *candidate)
+                if (computed == expected).all():
+                    return formula
+                attempts.append((formula, computed))
+        return corrected(*min(attempts, key=lambda attempt: np.sum(attempt[1] != expected)), expected)
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
         """Up to four vectors of each operand, as one vector of results."""
@@ -122,7 +128,7 @@ class IntegerSum:
         return Saturation.of(self.stage)(builder, self.instructions, sums)
 
 
-def sum_formula(instructions: InstructionSet, layer: Additive, dtype: str) -> IntegerSum | LinearSum | None:
+def sum_formula(instructions: InstructionSet, layer: Additive, dtype: str) -> Formula | None:
     build = IntegerSum.of if layer.rounding == "SHARED_SHIFT" else LinearSum.prove
     return build(instructions, layer, dtype)
 

@@ -56,10 +56,10 @@ class Product:
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
         cells = []
         for pair in zip(lefts, rights, strict=True):
-            # A difference fits 16 bits, which tells LLVM that the product needs no full multiplication.
             left, right = (
-                (value.astype("int16") - splat(builder.number_of(point), "int16", value.lanes)).astype("int32")
+                value.astype("int32") - splat(builder.number_of(point), "int32", value.lanes)
                 for value, point in zip(pair, self.zero_points, strict=True)
             )
-            cells.append(Cell(left * right + left.splat(builder.number_of(self.start)), None, Index(), left.lanes))
+            product = self.epilogue.instructions.short_product(left, right)
+            cells.append(Cell(product + left.splat(builder.number_of(self.start)), None, Index(), left.lanes))
         return self.epilogue.results(builder, cells)

@@ -67,6 +67,10 @@ class InstructionSet:
         products = builder.bind(unsigned.astype("int16") * signed.astype("int16"))
         return products.pick(range(0, products.lanes, 2)) + products.pick(range(1, products.lanes, 2))
 
+    def short_product(self, left: Value, right: Value) -> Value:
+        """Of int32 lanes whose values fit int16."""
+        return left * right
+
     def matrix_product(self, builder: Builder, total: Value, pixels: Value, weights: Value) -> Value:
         """Add the products of two pixels' data with each channel's weights. `total` is [channel pair, pixel, 2]."""
         depth = pixels.lanes // 2

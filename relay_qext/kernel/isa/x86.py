@@ -29,14 +29,17 @@ class X86(InstructionSet):
         if total.dtype == "float32":
             return super().dot(builder, total, data, weights)
         if self.byte_dot is None:
-            name = "avx512.pmaddw.d.512" if self.lanes == 16 else "avx2.pmadd.wd"
-            return total + intrinsic(f"x86.{name}", "int32", self.lanes, data, weights)
+            return total + self._word_products(data, weights)
         name = "vpdpwssd" if data.dtype == "int16" else "vpdpbusd"
         operands = [value.view(weights.dtype if LLVM_VERSION >= 22 else "int32") for value in (data, weights)]
         return intrinsic(f"x86.avx512.{name}.{32 * self.lanes}", "int32", self.lanes, total, *operands)
 
     def pair_products(self, builder: Builder, unsigned: Value, signed: Value) -> Value:
         return self._call("pmaddubs.w" if self.lanes == 16 else "pmadd.ub.sw", "int16", unsigned, signed)
+
+    def short_product(self, left: Value, right: Value) -> Value:
+        """With one operand's high words cleared, each pair of products is the one of the low words."""
+        return self._word_products(left.view("int16"), (right & 0xFFFF).view("int16"))
 
     def interleave(self, builder: Builder, rows: Sequence[Value], dot: Dot) -> Value:
         """A load can repeat a row in every 128-bit part of a vector for free, and `vpshufb` picks within parts."""
@@ -124,6 +127,9 @@ class X86(InstructionSet):
         if self.lanes == 16:
             return super().with_sign(builder, magnitude, sign)
         return intrinsic("x86.avx2.psign.d", "int32", 8, magnitude, sign)
+
+    def _word_products(self, left: Value, right: Value) -> Value:
+        return self._call("pmaddw.d" if self.lanes == 16 else "pmadd.wd", "int32", left, right)
 
     def _spread(self, builder: Builder, rows: Sequence[Value], slots: Sequence[int]) -> Value:
         """Byte `slots[r]` of lane i becomes element i of row r, and the other bytes zero."""

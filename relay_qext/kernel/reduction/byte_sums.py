@@ -1,6 +1,7 @@
 """Sums along rows of bytes, by the dot instruction with weights of one."""
 
 from collections.abc import Callable, Sequence
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,10 +29,16 @@ def add_counted(
     return instructions.dot(builder, total, convert(data, dot.data_dtype), Value.vector(is_counted, dot.weight_dtype))
 
 
-def fold_rows(builder: Builder, lanes: int, count: int, totals_of: Callable[[Index], Value]) -> Value:
-    """Lane i is the sum of the lanes of `totals_of(i)`, for the first `count` lanes.
+def fold_rows(
+    builder: Builder,
+    lanes: int,
+    count: int,
+    totals_of: Callable[[Index], Value],
+    combine: Callable[[Value, Value], Value] = add,
+) -> Value:
+    """Lane i combines the lanes of `totals_of(i)`, for the first `count` lanes.
 
-    Neighbouring lanes of two vectors are added at once, so a row costs three instructions, however wide a vector is.
+    Neighbouring lanes of two vectors are combined at once, so a row costs three instructions, however wide a vector is.
     """
     totals = builder.stack("int32", count * lanes)
     with builder.loop(count) as row:
@@ -40,7 +47,7 @@ def fold_rows(builder: Builder, lanes: int, count: int, totals_of: Callable[[Ind
     even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
     while len(vectors) > 1:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [builder.bind(shuffle(pair, even) + shuffle(pair, odd)) for pair in pairs]
+        vectors = [builder.bind(combine(shuffle(pair, even), shuffle(pair, odd))) for pair in pairs]
     return vectors[0]
 
 

@@ -1,12 +1,10 @@
 """Moves the cheap operators that follow a convolution or dense kernel into its epilogue.
 
-Those are tables, clamps, biases, float activations and residual additions. A concatenation along the channels is fused
-too: each kernel then writes its part of the result in place. So does a batched product for a transpose that follows it.
+Those are tables, clamps, biases, float activations and residual additions. A batched product also writes
+through a transpose that follows it.
 """
 
 from collections.abc import Sequence
-
-import numpy as np
 
 from relay_qext import graph
 from relay_qext.backend import Backend
@@ -17,7 +15,6 @@ from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
 from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
 from relay_qext.kernel.floating.activation import Activation
-from relay_qext.kernel.movement.insertion import Insertion
 from relay_qext.transform.rewrite.activations import find_activations
 
 
@@ -43,8 +40,6 @@ def fuse(source: Graph, backend: Backend) -> Graph:
         producers = [
             _kernel_node(new) if has_one_reader(old) else None for old, new in zip(node.operands, operands, strict=True)
         ]
-        if isinstance(node.operation, graph.Concatenate):
-            return _joined_in_place(node, operands, producers)
         if isinstance(node.operation, graph.Transpose):
             return _transposed_in_place(node.operation, operands[0], producers[0])
         # Prefer the kernel that runs last: by then the operator's other operand has been computed.
@@ -58,10 +53,9 @@ def fuse(source: Graph, backend: Backend) -> Graph:
 
 
 def _kernel_node(value: Array) -> Node | None:
-    """The node that computes the value, if its kernel has an epilogue and writes a whole tensor of its own."""
+    """The node that computes the value, if its kernel has an epilogue."""
     value = value.node.operands[0] if isinstance(producer(value), graph.Reshape) else value
-    kernel = producer(value)
-    return value.node if isinstance(kernel, FusibleKernel) and kernel.pitch == kernel.shape[3] else None
+    return value.node if isinstance(producer(value), FusibleKernel) else None
 
 
 def _fused(node: Node, operands: list[Array], candidate: Node, position: int) -> Array:
@@ -129,26 +123,3 @@ class _FloatSum:
 
     def __call__(self, builder: Builder, lefts: Sequence[Value], rights: Sequence[Value]) -> Value:
         return join([left + right for left, right in zip(lefts, rights, strict=True)])
-
-
-def _joined_in_place(node: Node, parts: list[Array], producers: list[Node | None]) -> Array:
-    """Along the channels, each kernel writes its own part of the result, and any other part is copied in."""
-    result = node.results[0]
-    assert isinstance(node.operation, graph.Concatenate)
-    kernels = [candidate.operation if candidate else None for candidate in producers]
-    placed = [
-        isinstance(kernel, FusibleKernel) and kernel.can_write_strips and kernel.shape[3] == part.shape[-1]
-        for kernel, part in zip(kernels, parts, strict=True)
-    ]
-    if node.operation.axis != result.ndim - 1 or not any(placed):
-        return None
-    starts, pitch = np.cumsum([0, *(part.shape[-1] for part in parts)]).tolist(), result.shape[-1]
-    whole: list[Array] = []  # the result so far, once there is one
-    for index in sorted(range(len(parts)), key=lambda index: getattr(parts[index], "serial", 0)):
-        candidate, kernel = producers[index], kernels[index]
-        if candidate and isinstance(kernel, FusibleKernel) and placed[index]:
-            with originating(candidate.origin):
-                whole = [kernel.writing_into(pitch, starts[index], bool(whole))(*candidate.operands, *whole)]
-        else:
-            whole = [Insertion(parts[index].shape, pitch, starts[index], bool(whole))(parts[index], *whole)]
-    return whole[0].reshape(result.shape)

@@ -6,22 +6,28 @@ Adding 128 to an int8 tensor and to its zero point leaves every real value, and 
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from relay_qext.backend import Backend
 from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slice, Transpose, is_constant
+from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.isa import conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT
 from relay_qext.op.binary import Additive, Mul
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
+from relay_qext.op.pooling import MaxPool2D
 from relay_qext.quant.parameters import Quantization
 
 _MOVES = Reshape | Transpose | Slice | Concatenate | Pad
+_CLAMPING = Conv2D | Dense | Additive | Mul | MaxPool2D
 
 
 def choose_signedness(source: Graph, backend: Backend) -> Graph:
-    if backend.machine.instructions.byte_dot is None:
+    instructions = backend.machine.instructions
+    if instructions.byte_dot is None:
         return source
-    dtype = backend.machine.instructions.byte_dot.data_dtype
+    dtype = instructions.byte_dot.data_dtype
     kept, offset = _fixed_tensors(source), conversion_offset(_other_signedness(dtype), dtype)
 
     def changes(value: Array) -> bool:
@@ -36,11 +42,19 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
             if changes(result) and layer.output:
                 return replace(layer, input=source, output=moved(layer.output), out_dtype=dtype)(*operands)
             return replace(layer, input=source, out_dtype=result.dtype.name)(*operands)
-        if isinstance(layer, Additive | Mul) and changes(result):
+        if isinstance(layer, Lookup) and (changes(node.operands[0]) or changes(result)):
+            table = np.roll(operands[1], 128) if changes(node.operands[0]) else operands[1]
+            if changes(result):  # packing a table commutes with XOR
+                table = (table.view(np.uint8) ^ instructions.pack_table(np.full(256, 128, np.uint8))).view(dtype)
+            return layer(operands[0], table)
+        if not changes(result):
+            return None
+        operands = [(x.view(np.uint8) ^ 128).view(dtype) if is_constant(x) else x for x in operands]
+        if isinstance(layer, Additive | Mul):
             return replace(layer, lhs=moved(layer.lhs), rhs=moved(layer.rhs), output=moved(layer.output))(*operands)
-        if isinstance(layer, Pad) and changes(result):
-            return replace(layer, fill=layer.fill + offset)(*operands)
-        return None
+        if isinstance(layer, MaxPool2D):
+            return replace(layer, input=moved(layer.input), output=moved(layer.output))(*operands)
+        return (replace(layer, fill=layer.fill + offset) if isinstance(layer, Pad) else layer)(*operands)
 
     return source.rewrite(rule)
 
@@ -48,7 +62,7 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
 def _bounds_follow(node: Node) -> bool:
     """Whether an activation's bounds move with the zero point. Those rounded after it is added may not."""
     layer, dtype = node.operation, node.results[0].dtype.name if node.results else ""
-    if not isinstance(layer, Conv2D | Dense | Additive | Mul) or layer.output is None or dtype not in EIGHT_BIT:
+    if not isinstance(layer, _CLAMPING) or layer.output is None or dtype not in EIGHT_BIT:
         return True
     other = _other_signedness(dtype)
     offset = conversion_offset(dtype, other)
@@ -76,15 +90,15 @@ def _fixed_tensors(source: Graph) -> set[int]:
     fixed = [*source.inputs, *source.outputs]
     alike: dict[int, list[list[Array]]] = {}
     for node in source.nodes():
-        tensors = [*node.operands, *node.results]
+        tensors = [value for value in (*node.operands, *node.results) if not is_constant(value)]
         if not _bounds_follow(node):
             fixed += tensors
         elif isinstance(node.operation, Conv2D | Dense):
             fixed += node.operands[1:] if not is_constant(node.operands[0]) else node.operands
-        elif isinstance(node.operation, _MOVES | Additive | Mul) and not any(map(is_constant, tensors)):
+        elif isinstance(node.operation, _MOVES | Additive | Mul | MaxPool2D):
             for tensor in tensors:
                 alike.setdefault(id(tensor), []).append(tensors)
-        else:
+        elif not isinstance(node.operation, Lookup):
             fixed += tensors
     found = set()
     while fixed:

@@ -17,6 +17,7 @@ from relay_qext.transform.rewrite.attention import fuse_attention
 from relay_qext.transform.rewrite.batches import split_batches
 from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
 from relay_qext.transform.rewrite.channel_padding import fuse_channel_padding
+from relay_qext.transform.rewrite.concatenation import concatenate_in_place
 from relay_qext.transform.rewrite.core_nests import tune_nests
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
 from relay_qext.transform.rewrite.floats import replace_floats
@@ -73,6 +74,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("FuseEpilogues", Stage.PRIMITIVES, _KERNELS, fuse),
     Rewrite("JoinBottlenecks", Stage.PRIMITIVES, _KERNELS | _VECTORS, join_bottlenecks),
     Rewrite("FuseChannelPadding", Stage.PRIMITIVES, _KERNELS | _VECTORS, fuse_channel_padding),
+    Rewrite("ConcatenateInPlace", Stage.PRIMITIVES, _KERNELS | _VECTORS, concatenate_in_place),
     Rewrite("FuseRows", Stage.PRIMITIVES, _KERNELS | _VECTORS, fuse_rows),
     Rewrite("MapChannels", Stage.PRIMITIVES, _KERNELS | _VECTORS, map_channels),
     Rewrite("TileTransposes", Stage.PRIMITIVES, _KERNELS | _VECTORS, transpose_in_tiles),

@@ -15,6 +15,7 @@ from relay_qext.graph.registered import RegisteredOperation
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.machine import Machine
 from relay_qext.op.arguments import EIGHT_BIT
+from relay_qext.op.binary import Binary
 from relay_qext.quant.fixed_point import look_up
 from relay_qext.quant.output_stage import OutputStage
 
@@ -62,11 +63,22 @@ def _elementwise_form(node: Node) -> Graph | None:
     """The node in primitives, as a function of its tensors, if it does the same to every element."""
     if not isinstance(node.operation, RegisteredOperation | graph.Take | graph.Elementwise | graph.Cast):
         return None
-    if not isinstance(node.operation, graph.Take) and not _has_scalar_constants(node):
-        return None
     fresh = [operand if is_constant(operand) else Tensor(operand.type) for operand in node.operands]
+    if not isinstance(node.operation, graph.Take):
+        if isinstance(node.operation, Binary) and not (
+            node.operation.lhs.per_channel or node.operation.rhs.per_channel
+        ):
+            fresh = list(map(_as_scalar, fresh))
+        if any(x.size > 1 for x in fresh if is_constant(x)):
+            return None
     form = expand(Graph(tuple(x for x in fresh if not is_constant(x)), as_tuple(node.operation(*fresh))))
     return form if all(map(_is_elementwise, form.nodes())) else None
+
+
+def _as_scalar(operand: Array) -> Array:
+    """One element of a constant whose elements are all equal, such as a mask that hides nothing."""
+    is_uniform = is_constant(operand) and (operand == operand.flat[0]).all()
+    return operand[(slice(1),) * operand.ndim] if is_uniform and operand.size > 1 else operand
 
 
 def _is_elementwise(node: Node) -> bool:

@@ -41,10 +41,6 @@ class GridFusibleKernel(GridKernel, FusibleKernel):
         self.pixels = window.data_shape[0] * window.positions[0] * window.positions[1]
         self.multiply_adds = self.pixels * filters.weights.size
 
-    @property
-    def can_write_strips(self) -> bool:
-        return False
-
     def entries(self, builder: CudaBuilder, table: Pointer, channel: Index) -> Pointer:
         """The epilogue's parameters for a run of channels, in registers."""
         return builder.fetched(table + channel * self.epilogue.entry_bytes, self.run * self.epilogue.entry_bytes)
