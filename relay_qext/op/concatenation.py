@@ -27,7 +27,7 @@ from relay_qext.quant.rescale import ROUNDINGS
 
 
 @dataclass(frozen=True)
-class Concatenate(Operator, name="concatenate"):
+class Concatenation(Operator, name="concatenate"):
     inputs: tuple[Quantization, ...]
     output: Quantization
     axis: int
@@ -77,7 +77,7 @@ def concatenate(
     """
     scales, zero_points = tuple_fields(input_scales), tuple_fields(input_zero_points)
     require(len(scales) == len(zero_points), f"got {len(scales)} scales but {len(zero_points)} zero points")
-    return Concatenate(
+    return Concatenation(
         tuple(map(read_quantization, scales, zero_points)),
         read_quantization(output_scale, output_zero_point),
         int(axis),
