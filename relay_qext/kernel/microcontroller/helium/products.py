@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Pointer, Value, intrinsic, join
 from relay_qext.kernel.loops import fold_lanes
 from relay_qext.kernel.microcontroller.products import Products, Sums, Tile
+from relay_qext.kernel.restraints import pinned
 
 _MOST_ZEROS = 2048  # in a layer's packed weights
 
@@ -87,4 +88,5 @@ class FoldedProducts(Products):
                 builder, Value.__add__, builder.bind(left.astype("int32") * right.astype("int32"))
             )
         is_unsigned = subtracts = exchanges = total.like(0)
-        return intrinsic("arm.mve.vmldava", "int32", 1, is_unsigned, subtracts, exchanges, total, left, right)
+        total = intrinsic("arm.mve.vmldava", "int32", 1, is_unsigned, subtracts, exchanges, total, left, right)
+        return pinned(builder, total)  # so that loads and products alternate, which the core overlaps
