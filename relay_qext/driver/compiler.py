@@ -1,6 +1,6 @@
 """`compile`: the converter, the public passes in order, and TVM's code generator."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from relay_qext.frontend.converter import Shapes, convert_file
 from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.signatures import convert_signatures
-from relay_qext.graph import Graph
+from relay_qext.graph.large import free_dead_graphs
 from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
@@ -116,19 +116,11 @@ def _compile_together(source: Any, keys: list[str], options: CompileOptions) -> 
         raise InputError("code is dumped for one signature at a time")
     select_kernels = transform.SelectKernels(backend, progress=options.progress)
     for_modules = replace(options, shape_dict=None, signature=None, carry=False)
-
-    def lowered(graphs: list[Graph]) -> Iterator[Module]:
-        """The file's memory is freed with the last graph."""
-        while graphs:
-            yield select_kernels(prepare_module(write_module(graphs.pop(0), borrows=True), for_modules))
-
-    def converted() -> list[Graph]:
-        options.announce("converting")
-        model = read_model(source)
-        arithmetic = arithmetic_for(model, options.arithmetic)
-        return convert_signatures(model, keys, options.shape_dict or {}, options.carry, arithmetic)
-
-    linked = map(_named, link_signatures(lowered(converted()), backend), keys)
+    options.announce("converting")
+    modules = _as_modules(source, keys, options)
+    # Popping lets go of the unpacked weights with the last module.
+    lowered = (select_kernels(prepare_module(modules.pop(0), for_modules)) for _ in keys)
+    linked = map(_named, link_signatures(lowered, backend), keys)
     options.announce("generating machine code")
     return from_executors([backend.generate(each, options.offer_code) for each in linked])
 
@@ -142,6 +134,7 @@ def prepare_module(source: Any, options: CompileOptions) -> Module:
     check_required_passes()
     options.announce("converting")
     module = _as_module(source, options)
+    free_dead_graphs()
     if is_enabled("RemoveUnreachable"):
         module = transform.RemoveUnreachable(["main"])(module)
     if is_enabled("FromStockQnn"):
@@ -165,6 +158,13 @@ def _as_module(source: Any, options: CompileOptions) -> Module:
     if options.arithmetic is not None:
         _check_arithmetic(source, arithmetic_named(options.arithmetic).name)
     return source
+
+
+def _as_modules(source: Any, keys: Sequence[str], options: CompileOptions) -> list[Module]:
+    model = read_model(source)
+    arithmetic = arithmetic_for(model, options.arithmetic)
+    graphs = convert_signatures(model, keys, options.shape_dict or {}, options.carry, arithmetic)
+    return [write_module(graph, borrows=True) for graph in graphs]
 
 
 def _check_arithmetic(module: Module, wanted: str) -> None:

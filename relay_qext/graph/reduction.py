@@ -50,7 +50,7 @@ class OrderedSum(Reduce):
         return cls("add", (value.ndim - 1,))(value) if value.shape[-1] > 1 else value
 
     def evaluate(self, operand: Array) -> Array:
-        return np.add.accumulate(operand, -1)[..., -1:]
+        return np.add.accumulate(operand, -1)[..., -1:].copy()  # a view would keep every partial sum
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Expressions(Protocol):
         """A copy of an array as a tensor of TVM's runtime."""
 
     def borrowed_tensor(self, value: Array) -> Any:
-        """A tensor that may share the array's memory, at any alignment. Only our own passes may read it."""
+        """A tensor that shares the memory of a large array, which must be contiguous and aligned."""
 
     def array_of(self, tensor: Any) -> Array:
         """A tensor's values, perhaps as a read-only view."""

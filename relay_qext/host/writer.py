@@ -19,6 +19,7 @@ from relay_qext.graph import (
     identity,
     is_constant,
 )
+from relay_qext.graph.large import held_once
 from relay_qext.graph.names import identifier, name_in_module
 from relay_qext.graph.registered import FUNCTION_PREFIX, RegisteredOperation
 from relay_qext.host.dialect import expressions, stock
@@ -34,7 +35,7 @@ _CONTROL_ATTRIBUTES = {CONTROL_ATTRIBUTE: "1"}
 def write_module(graph: Graph, functions: dict[str, Any] | None = None, borrows: bool = False) -> Any:
     """A module whose `main` is the graph, beside any given TIR functions. Loops and branches become functions.
 
-    With `borrows`, large constants are not copied. They may then lack the alignment that TVM's own builds need.
+    With `borrows`, large constants share their memory with all equal ones, so nothing may write to them.
     """
     writer = expressions.ModuleWriter(functions or {})
     _define(writer, None, graph, as_tuple=len(graph.outputs) != 1, borrows=borrows)
@@ -57,7 +58,7 @@ def write_expression(
 
     def expression(value: Array) -> Any:
         if id(value) not in written:
-            written[id(value)] = expressions.constant(value, borrows)
+            written[id(value)] = expressions.constant(held_once(value) if borrows else value, borrows)
         return written[id(value)]
 
     for node in graph.nodes():

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.graph import Array, is_constant, take
+from relay_qext.graph.large import held_once
 
 _MANTISSA_BITS = 10  # of a float16
 
@@ -50,7 +51,7 @@ def take_packed(table: Array, rows: Array) -> Array:
         return _float16_value(take(table.astype(np.float16).view(np.uint16), rows))
     if table.dtype != "int8" or (bits := fewest_bits(table)) == 8 or table[0].size % (8 // bits):
         return take(table, rows)
-    packed = pack_fields(table.view(np.uint8).reshape(len(table), 8 // bits, -1), axis=1)
+    packed = held_once(pack_fields(table.view(np.uint8).reshape(len(table), 8 // bits, -1), axis=1))
     # Each field moves to the top of an int32 and back down, which extends its sign.
     shifts = np.arange(32 - bits, 23, -bits, dtype=np.int32)[:, None]
     fields = take(packed[:, None], rows).astype(np.int32) << shifts >> (32 - bits)

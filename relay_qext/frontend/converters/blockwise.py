@@ -7,6 +7,7 @@ from relay_qext.frontend.converters.weights import bias_of, row_quantizer
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import BlockQuantization
 from relay_qext.graph import Array, is_constant
+from relay_qext.graph.large import held_once
 from relay_qext.op.arguments import EIGHT_BIT, check_dtype, require
 from relay_qext.op.blockwise import BlockwiseDense, DynamicBlockwiseDense
 from relay_qext.quant.fixed_point import round_ties_away
@@ -109,4 +110,4 @@ def _by_row(blocks: BlockQuantization) -> tuple[Array, Array]:
     scales, zero_points = (
         np.repeat(array.astype(np.float32), blocks.block_shape[0], 0) for array in (blocks.scales, zero_points)
     )
-    return scales, zero_points
+    return held_once(scales), zero_points

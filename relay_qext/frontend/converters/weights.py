@@ -93,7 +93,8 @@ def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[
     weight = layer.inputs[1]
     if weight.dtype not in ("int8", "uint8"):
         raise UnsupportedError(f"float32 input with {weight.dtype} weights")
-    return weight.astype(np.int8), tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
+    signed = weight if weight.dtype == "int8" else weight.astype(np.int8)
+    return signed, tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
 
 
 def row_quantizer(layer: Layer, asymmetric: bool) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.reader.limits import Budget
 from relay_qext.frontend.reader.sparse import stored_positions
+from relay_qext.graph.large import held_once
 
 # The types that NumPy lacks: the bits that an element takes in the file, and the type that holds it once read.
 _OTHER_TYPES = {
@@ -80,8 +81,8 @@ def _decode_numbers(stored: NDArray[np.uint8], dtype: str, count: int) -> NDArra
     if bits < 8:
         # A byte's first value is in its lowest bits. Shift each value to the top of a byte of its own, and then back
         # down, which extends the sign of a signed type.
-        topmost = stored[:, np.newaxis] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        return np.asarray(topmost.ravel()[:count].view(_array_dtype(dtype)) >> (8 - bits))
+        topmost = np.stack([stored * np.uint8(2**shift) for shift in range(8 - bits, -1, -bits)], -1)
+        return held_once(topmost.ravel()[:count].view(_array_dtype(dtype)) >> (8 - bits))
     if dtype == "bool":
         return stored.astype(bool)
     if dtype == "bfloat16":

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from relay_qext.graph import DTYPES, ResultType, TensorType
+from relay_qext.graph import ResultType, TensorType
+from relay_qext.graph.large import is_large, writable_alias
 from relay_qext.host import forms
 
 COMPARES_FLOATS_EXACTLY = True
 _OPAQUE = 8  # the operator pattern of a function that must not be fused
-_LARGE_BYTES = 2**16  # a smaller tensor is simply copied
 
 # Relax keeps the builders that are inside a function on one stack, which all threads share.
 BUILDING = threading.RLock()
@@ -30,19 +29,11 @@ def tensor(value: Any) -> Any:
 
 
 def borrowed_tensor(value: Any) -> Any:
-    if value.nbytes < _LARGE_BYTES:
-        return tensor(value)
-    # DLPack refuses a read-only array, so this is a view of the same memory without that mark.
-    value = np.asarray(value, order="C")
-    interface = value.__array_interface__ | {"data": (value.ctypes.data, False)}
-    return tvm_ffi.from_dlpack(np.asarray(SimpleNamespace(__array_interface__=interface, owner=value)))
+    return tvm_ffi.from_dlpack(writable_alias(value)) if is_large(value) else tensor(value)
 
 
 def array_of(tensor: Any) -> Any:
-    is_plain = str(tensor.dtype) in DTYPES and tensor.device == tvm.cpu()
-    if not is_plain or TensorType(tuple(tensor.shape), str(tensor.dtype)).nbytes < _LARGE_BYTES:
-        return tensor.numpy()
-    return np.from_dlpack(tensor)
+    return np.from_dlpack(tensor) if is_large(tensor) and tensor.device == tvm.cpu() else tensor.numpy()
 
 
 def constant(value: Any, borrows: bool = False) -> Any:

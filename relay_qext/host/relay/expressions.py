@@ -8,6 +8,7 @@ import tvm
 from tvm import relay, tir
 
 from relay_qext.graph import ResultType, TensorType
+from relay_qext.graph.large import is_large, writable_alias
 from relay_qext.host import forms
 
 COMPARES_FLOATS_EXACTLY = False
@@ -21,15 +22,16 @@ def tensor(value: Any) -> Any:
     return tvm.nd.array(np.array(value, order="C"))
 
 
-borrowed_tensor = tensor  # TVM 0.19 takes over only memory that is aligned to 64 bytes
+def borrowed_tensor(value: Any) -> Any:
+    return tvm.nd.from_dlpack(writable_alias(value)) if is_large(value) else tensor(value)
 
 
 def array_of(tensor: Any) -> Any:
-    return tensor.numpy()
+    return np.from_dlpack(tensor) if is_large(tensor) and tensor.device == tvm.cpu() else tensor.numpy()
 
 
 def constant(value: Any, borrows: bool = False) -> Any:
-    return relay.Constant(tensor(value))  # relay.const would narrow int64
+    return relay.Constant(borrowed_tensor(value) if borrows else tensor(value))  # relay.const would narrow int64
 
 
 def variable(name: str, type: TensorType) -> Any:
@@ -112,7 +114,7 @@ def dissect(expression: Any) -> forms.Form:
         case relay.Var():
             return forms.Variable()
         case relay.Constant():
-            return forms.Constant(expression.data.numpy())
+            return forms.Constant(array_of(expression.data))
         case relay.Tuple():
             return forms.Tuple(list(expression.fields))
         case relay.TupleWrapper():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.backend.program import aligned
+from relay_qext.graph.large import free_dead_graphs
 from relay_qext.runtime.executor.arena import aligned_zeros
 
 
@@ -29,6 +30,7 @@ class ConstantPool:
         return offset
 
     def packed(self) -> NDArray[np.uint8]:
+        free_dead_graphs()
         packed = aligned_zeros(max(self.size, aligned(1)))
         for offset, content in self._entries.values():
             packed[offset : offset + content.size] = content
