@@ -86,6 +86,7 @@ class Output:
         """With an `order` of several vectors, as many cells' sums are transposed: it gives each lane's output."""
         size = self.epilogue.instructions.narrowed_vectors if self.epilogue.narrows else 1
         size = size if order is None else max(size, len(order))
+        size = max([size, *(step.cells_together for step, _ in self.steps if isinstance(step, Activation))])
         for first in range(0, len(cells), size):
             group = cells[first : first + size]
             outputs = builder.bind(self.epilogue.results(builder, group))

@@ -34,6 +34,7 @@ from relay_qext.kernel.elementwise.choice import add_or_multiply, square_differe
 from relay_qext.kernel.elementwise.multiplication import product_epilogue
 from relay_qext.kernel.floating.choice import convolve_floats
 from relay_qext.kernel.floating.pooling import LOWEST, FloatMaxPool
+from relay_qext.kernel.floating.resize import FloatResize
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
 from relay_qext.kernel.movement.update import SliceUpdate
@@ -261,6 +262,9 @@ def _largest_position(operation: TopK, operands: Sequence[Array], machine: Machi
 @select.register
 def _resize(layer: ResizeBilinear, operands: Sequence[Array], machine: Machine) -> Array:
     image = operands[0].transpose(permutation(layer.layout, "NHWC"))
+    if image.dtype == "float32" and image.size and image.shape[3] >= FloatResize.LEAST_CHANNELS:
+        resized = FloatResize(machine, image.shape, *layer.samplings(image.shape)).apply(image)
+        return resized.transpose(permutation("NHWC", layer.layout))
     samplings = layer.integer_samplings(image.shape, image.dtype.name)
     if image.dtype not in EIGHT_BIT or not samplings or not image.size:
         return None

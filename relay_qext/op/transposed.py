@@ -8,7 +8,7 @@ So each phase is a convolution of stride 1 with every s-th tap, and no inserted 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -113,6 +113,22 @@ class Phases:
         ordered = weights.transpose(0, *phase_axes, 1, *window_axes, last)
         return ordered.reshape(-1, *split[1::2], weights.shape[-1])
 
+    @property
+    def can_be_split(self) -> bool:
+        """Whether `one_by_one` applies, and would spare some zeros."""
+        parts = [part for axis in self.axes for part in axis.parts()]
+        crops_data = any(min(part.before, part.after) < 0 for part in parts)
+        return self.groups == 1 and any(part.gap for part in parts) and not crops_data
+
+    def one_by_one(self, filters: Array, convolve: Callable[[Array, tuple[Pair, ...]], Array]) -> Array:
+        """The interleaved result, from a convolution of each phase with its own part of `filters` and its padding."""
+        filters = filters.reshape(*(axis.phases for axis in self.axes), -1, *filters.shape[1:])
+        results = []
+        for parts in product(*(axis.parts() for axis in self.axes)):
+            own = filters[(*(part.phase for part in parts), slice(None), *(slice(part.gap, None) for part in parts))]
+            results.append(convolve(own, tuple((part.before, part.after) for part in parts)))
+        return Phases(tuple(replace(axis, skipped=0) for axis in self.axes)).interleave(np.concatenate(results, -1))
+
     def tiled(self, values: Array) -> Array:
         """Repeat a per-channel bias, scale or zero point for each phase."""
         if values.ndim == 0:
@@ -177,20 +193,17 @@ class Conv2DTranspose(Windowed, name="conv2d_transpose"):
             data_layout="NHWC",
             kernel_layout="OHWI",
         )
-        filters, (rows, columns) = phases.filters(weight, zero_points), (axis.parts() for axis in phases.axes)
-        has_gaps = any(part.gap for part in rows + columns)
-        crops_data = any(min(part.before, part.after) < 0 for part in rows + columns)
-        if splits_phases and self.groups == 1 and has_gaps and not crops_data:
-            filters = filters.reshape(*(axis.phases for axis in phases.axes), -1, *filters.shape[1:])
-            results = []
-            for y, x in product(rows, columns):
-                layer = replace(convolve, kernel=self.kernel, padding=(y.before, x.before, y.after, x.after))
-                results.append(layer(image, filters[y.phase, x.phase, :, y.gap :, x.gap :], bias))
-            result = np.concatenate(results, 3)
-            phases = Phases(tuple(replace(axis, skipped=0) for axis in phases.axes))
+
+        def convolve_phase(filters: Array, padding: tuple[Pair, ...]) -> Array:
+            (top, bottom), (left, right) = padding
+            return replace(convolve, kernel=self.kernel, padding=(top, left, bottom, right))(image, filters, bias)
+
+        filters = phases.filters(weight, zero_points)
+        if splits_phases and phases.can_be_split:
+            result = phases.one_by_one(filters, convolve_phase)
         else:
-            result = convolve(image, filters, phases.tiled(bias))
-        return phases.interleave(result).transpose(permutation("NHWC", self.data_layout))
+            result = phases.interleave(convolve(image, filters, phases.tiled(bias)))
+        return result.transpose(permutation("NHWC", self.data_layout))
 
     def _phases(self, extent: Sequence[int], window: Sequence[int]) -> Phases:
         def axis(index: int) -> PhasedAxis:

@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import relay_qext as qext
 from relay_qext.kernel.convolution import winograd
-from tests.support.cases.conv import conv
+from tests.support.cases.conv import conv, transpose_conv
 from tests.support.cases.pad import pad
 from tests.support.cases.pool import pool
+from tests.support.cases.resize import resize
 from tests.support.exactness import (
+    CANONICAL,
     EVERY_SET_NAME,
     assert_runs_like_interpreter,
     compile_for_set,
@@ -120,6 +123,19 @@ def test_activations_and_normalizations_join_the_convolution_before(rng, channel
 
 
 @every_set
+def test_a_swish_over_the_whole_range(rng, instruction_set):
+    layer = conv(rng, "float32", 1, 3, (1, 1), size=(20, 41), batch=1)
+    layer.inputs[2].data *= 0  # so that nothing cancels, and each value can be held to its own size
+    gate = Op("LOGISTIC", [layer.output], layer.output.like())
+    content = serialize([layer, gate, Op("MUL", [layer.output, gate.output], layer.output.like(), {})])
+    model = compile_for_set(content, instruction_set)
+    assert len(kernel_names(model)) == 1
+    sizes = np.geomspace(1e-3, 1e3, 407), [1e30, np.inf, np.nan]
+    feed = [np.outer([1, -1], np.concatenate(sizes)).astype("float32").reshape(1, 20, 41, 1)]
+    np.testing.assert_allclose(*model.run(*feed), *run_reference(content, [feed])[0], rtol=3e-5, atol=1e-30)
+
+
+@every_set
 def test_an_activation_writes_into_a_concatenation(rng, instruction_set):
     first = conv(rng, "float32", 5, 19, (1, 1), size=(5, 7), batch=1)
     second = conv(rng, first.inputs[0], 5, 35, (1, 1))
@@ -151,3 +167,24 @@ def test_a_residual_is_padded_as_it_is_read(rng, depth, channels, instruction_se
 def test_max_pooling(rng, channels, size, stride, instruction_set):
     layer = pool(rng, "MAX_POOL_2D", "float32", size, stride, shape=(2, 7, 9, channels))
     assert checked_kernels(layer, instruction_set) == ["max pool + clamp"]
+
+
+@every_set
+@pytest.mark.parametrize(("channels", "half_pixel"), [(5, False), (21, True)])
+def test_resizing_gives_the_canonical_forms_bits(rng, channels, half_pixel, instruction_set):
+    layer = resize(rng, "RESIZE_BILINEAR", "float32", shape=(2, 5, 9, channels), half_pixel=half_pixel)
+    operators = [layer, added(layer.output, layer.output.like())]
+    assert checked_kernels(operators, instruction_set) == ["bilinear resize + add + clamp"]
+    content = serialize(operators)
+    (feed,) = seeded_feeds(content, 1)
+    tuned, canonical = compile_for_set(content, instruction_set), qext.compile(content, CANONICAL)
+    np.testing.assert_array_equal(*tuned.run(*feed), *canonical.run(*feed))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "size"), [((3, 3), (2, 2), "SAME", (8, 11)), ((5, 4), (3, 2), "VALID", (11, 10))]
+)
+def test_a_transposed_convolution_multiplies_no_filler_zeros(rng, kernel, stride, padding, size):
+    layer = transpose_conv(rng, "float32", 5, 17, kernel, stride, padding, output_size=size, activation="RELU")
+    kernels = checked_kernels(layer, "avx2")
+    assert sum(name.startswith("float convolution + clamp") for name in kernels) == np.prod(stride)

@@ -125,8 +125,12 @@ def finish_float(layer: Layer, sums: Array, bias: Array = None) -> Array:
 
 def with_bias(sums: Array, bias: Array) -> Array:
     """Add the bias, if there is one, along the last axis."""
+    check_bias(bias, sums.shape[-1])
+    return sums if bias is None else sums + bias
+
+
+def check_bias(bias: Array, channels: int) -> None:
+    """For a layer with float results."""
     if bias is not None:
         check_dtype(bias.dtype.name, ("float32",), "bias")
-        require(bias.size == sums.shape[-1], f"bias must have shape [{sums.shape[-1]}], got {list(bias.shape)}")
-        sums = sums + bias
-    return sums
+        require(bias.size == channels, f"bias must have shape [{channels}], got {list(bias.shape)}")

@@ -1,6 +1,6 @@
 """A float function of each output and of constants for its channel, applied before the output is stored.
 
-That is the form of PRELU, LEAKY_RELU, HARD_SWISH and a batch normalization, and of any chain of them.
+That is the form of PRELU, LEAKY_RELU, HARD_SWISH, a swish and a batch normalization, and of any chain of them.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Packed, Pointer, Value, apply_function, join, unfused
-from relay_qext.graph import Array, Elementwise, Graph, is_constant
+from relay_qext.codegen.float_functions import falling_exp
+from relay_qext.graph import Array, Elementwise, Graph, Node, is_constant
 from relay_qext.kernel.epilogue import Cell
+
+_OVERFLOWS_AT = 88.7  # `falling_exp` gives infinity here, and from 0.3 below on
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Activation:
     repeats: int = 1  # of the channels, in each row of the table
 
     name = "activation"
+    cells_together = 4  # each step waits for the one before, so a few vectors advance side by side
 
     @classmethod
     def of(cls, function: Graph, lanes: int, pitch: int, rounds_products: bool) -> "Activation":
@@ -57,9 +61,26 @@ class Activation:
 
         for node in self.function.nodes():
             assert isinstance(node.operation, Elementwise)
-            result = apply_function(builder, node.operation, read(node.operation, node.operands))
+            operands = read(node.operation, node.operands)
+            if not self.rounds_products and self._is_in_logistic(node):
+                result = falling_exp(builder, outputs.like(_OVERFLOWS_AT).minimum(operands[0]), 1)
+            else:
+                result = apply_function(builder, node.operation, operands)
             values[id(node.results[0])] = result if result.dtype == "bool" else builder.bind(result)
         return read(Elementwise("add"), self.function.outputs)[0]  # the next step may be a sum
+
+    def _is_in_logistic(self, node: Node) -> bool:
+        """Whether it is the exponential in y / (1 + exp(x)), where an early infinity only turns 1e-38 y into 0."""
+        if node.operation != Elementwise("exp"):
+            return False
+        readers = self.function.consumers()
+        total, *others = readers[id(node.results[0])]
+        if others or not total or total.operation != Elementwise("add") or not any(map(is_constant, total.operands)):
+            return False
+        return all(
+            reader and reader.operation == Elementwise("divide") and reader.operands[0] is not total.results[0]
+            for reader in readers[id(total.results[0])]
+        )
 
     @property
     def _row_length(self) -> int:

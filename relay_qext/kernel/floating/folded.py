@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Pointer, Value, shuffle
+from relay_qext.codegen import Builder, Index, Pointer, Value, join, shuffle
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
@@ -43,7 +43,7 @@ class _Folding(Epilogue):
                 builder.bind(shuffle(pair, range(0, 2 * lanes, 2)) + shuffle(pair, range(1, 2 * lanes, 2)))
                 for pair in pairs
             ]
-        return vectors[0].pick(range(len(cells) * self.instructions.lanes))
+        return join(vectors).pick(range(len(cells) * self.instructions.lanes))
 
 
 def folded_filters(filters: Filters, shares: int) -> Filters:

@@ -1,4 +1,4 @@
-"""Finds the chains of cheap float steps on one tensor, such as PRELU or a batch normalization.
+"""Finds the chains of cheap float steps on one tensor, such as PRELU, a swish or a batch normalization.
 
 `FuseEpilogues` gives them to the convolution before, where it can. `MapChannels` takes some of the rest.
 """
@@ -12,7 +12,7 @@ from relay_qext.graph.elementwise import COMPARISONS
 from relay_qext.kernel.floating.channel_map import ChannelMap
 
 _CLAMPS = "minimum", "maximum"
-_CHEAP = {"add", "subtract", "multiply", "divide", "negative", "absolute", "where", *_CLAMPS, *COMPARISONS}
+_CHEAP = {"add", "subtract", "multiply", "divide", "negative", "absolute", "exp", "where", *_CLAMPS, *COMPARISONS}
 _MOST_STEPS = 32  # a kernel repeats them for each vector of its tile
 
 Readers = Mapping[int, Sequence[Node | None]]

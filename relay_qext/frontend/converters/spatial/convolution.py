@@ -19,6 +19,7 @@ from relay_qext.frontend.converters.weights import (
     accumulator_of,
     applied_zero_point,
     bias_of,
+    check_bias,
     check_integer_types,
     dynamic_range_weight,
     finish_float,
@@ -33,10 +34,12 @@ from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Convolution, Pair, TensorType, take
 from relay_qext.op.arguments import check_dtype, check_rank, read_pair, require
 from relay_qext.op.dynamic import DynamicConv2D
+from relay_qext.op.transposed import Phases
 from relay_qext.quant.output_stage import OutputStage
 from relay_qext.quant.parameters import Quantization
 from relay_qext.quant.rescale import VECTOR_LOOPS, Multiplier, round_twice_up
 
+_FEWEST_SPLIT_FILTERS = 16  # with fewer, a transposed convolution needs all its phases together to fill a vector
 _TYPES = "float32 int8 uint8 int16"
 _VARIANTS = "also dynamic-range and int4 weights; the bias may be left out, and uint8 may have a scale for each channel"
 
@@ -115,13 +118,25 @@ def transposed_convolution(layer: Layer) -> Array:
         )
         return _quantized(layer, convolve_integers, 2, 0, bias)
     if weight.dtype == "float32":
-        sums = _convolve(data, phases.filters(weight), (1, 1), (1, 1), phases.padding)
-    else:
-        weight, scales = dynamic_range_weight(layer, 0)
-        scales = tuple(phases.tiled(np.broadcast_to(scales, weight.shape[0])).tolist())
-        convolve = DynamicConv2D(scales, row_quantizer(layer, True), (1, 1), (1, 1), phases.padding, True)
-        sums = convolve(data, phases.filters(weight))
-    return finish_float(layer, phases.interleave(sums), bias)
+        return _transposed_floats(layer, data, weight, bias, phases)
+    weight, scales = dynamic_range_weight(layer, 0)
+    scales = tuple(phases.tiled(np.broadcast_to(scales, weight.shape[0])).tolist())
+    convolve = DynamicConv2D(scales, row_quantizer(layer, True), (1, 1), (1, 1), phases.padding, True)
+    return finish_float(layer, phases.interleave(convolve(data, phases.filters(weight))), bias)
+
+
+def _transposed_floats(layer: Layer, data: Array, weight: Array, bias: Array, phases: Phases) -> Array:
+    """The bias and the activation come before the phases are interleaved, where the convolution can apply them."""
+
+    def convolve(filters: Array, padding: tuple[Pair, ...], bias: Array = bias) -> Array:
+        return finish_float(layer, _convolve(data, filters, (1, 1), (1, 1), padding), bias)
+
+    if phases.can_be_split and weight.shape[0] >= _FEWEST_SPLIT_FILTERS:
+        return phases.one_by_one(phases.filters(weight), convolve)
+    check_bias(bias, weight.shape[0])
+    return phases.interleave(
+        convolve(phases.filters(weight), phases.padding, None if bias is None else phases.tiled(bias))
+    )
 
 
 @converts("CONV_3D", types="float32", inputs=2)
