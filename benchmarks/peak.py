@@ -30,9 +30,11 @@ def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | N
     sums = [builder.variable(slot.load(lanes)) for slot in slots]
     weights = [builder.bind(slot.view(dot.weight_dtype).load(width)) for slot in slots[:2]]
     with builder.loop(_ITERATIONS) as iteration:
-        # The data changes with the iteration, so that no product can be hoisted.
+        # The data changes with the iteration, so that no product can be hoisted or shared with the next iteration.
         for pair in range(_SUMS // 2):
-            data = builder.bind((memory.view(dot.data_dtype) + (iteration % 8 + pair) * width).load(width))
+            data = builder.bind(
+                (memory.view(dot.data_dtype) + (iteration % 8 * (_SUMS // 2) + pair) * width).load(width)
+            )
             for total, factor in zip(sums[2 * pair : 2 * pair + 2], weights, strict=True):
                 total.assign(instructions.dot(builder, total.value, data, factor))
     for slot, total in zip(slots, sums, strict=True):
