@@ -27,6 +27,16 @@ class Window:
     def is_pointwise(self) -> bool:
         return self.size == self.strides == (1, 1) and not any(self.padding)
 
+    @property
+    def is_one_row(self) -> bool:
+        return self.data_shape[1] == self.size[0] == self.positions[0] == 1 and not self.padding[0]
+
+    def upright(self) -> "Window":
+        """The window of one row, as a window over one column of the same bytes."""
+        batch, _, width, depth = self.data_shape
+        size, strides, dilation = ((pair[1], 1) for pair in (self.size, self.strides, self.dilation))
+        return Window((batch, width, 1, depth), size, strides, dilation, (self.padding[1], 0, self.padding[3], 0))
+
     def span(self, axis: int, outputs: int) -> int:
         """How many rows (axis 0) or columns (axis 1) of padded data are read by `outputs` adjacent outputs."""
         return (outputs - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilation[axis] + 1

@@ -44,6 +44,11 @@ def test_convolution(instruction_set, rng, dtype, depth, filters, kernel, stride
     check(layer, instruction_set, "convolution")
 
 
+def test_one_row_that_exceeds_the_cache(instruction_set):
+    layer = conv(np.random.default_rng(0), "int8", 131, 17, (1, 3), (1, 9), "SAME", (1, 2), size=(1, 2053))
+    check(layer, instruction_set, "convolution")
+
+
 @few
 @given(generators, st.sampled_from([70, 33, 64, 129]), pairs(1, 2, 3), pairs(1, 2), pairs(1, 2), st.data())
 def test_weights_of_nine_bits(instruction_set, rng, depth, kernel, stride, dilation, data):

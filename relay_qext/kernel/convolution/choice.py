@@ -94,6 +94,8 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
             words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < kernel.cycles else None
             if words and (transformed := winograd.WinogradConvolution(window, words, plan)).fits:
                 return transformed.apply(data)
+    if window.is_one_row and kernel.strip.nbytes > filters.machine.second_level_cache_bytes:  # a strip is whole rows
+        kernel = tiled(kind, window.upright(), replace(filters, weights=filters.weights.swapaxes(1, 2)), 1)
     if kernel.strip.nbytes > filters.machine.stack_bytes:
         return None
     kernel.multiply_adds = math.prod(shape) * weights[0].size
