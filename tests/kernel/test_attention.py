@@ -112,6 +112,24 @@ def test_keys_that_a_mask_hides_are_skipped(are_values_transposed, queries, inst
     assert np.isfinite(model.run(q, k, mask, v)[0]).all()
 
 
+def test_the_keys_and_values_of_long_sequences_are_gathered_by_head():
+    encoder(net := Network(), 512, 515, 4)
+    names = check(net.serialize(), SETS[0])
+    assert len(names) > 1
+    assert sum("attention" in name for name in names) == 1
+
+
+def test_a_rotary_embedding_is_one_loop_nest():
+    net = Network()
+    heads, cosines, sines = net.transpose(floats(1, 5, 3, 16), 0, 2, 1, 3), floats(5, 8), floats(5, 8)
+    half = 1, 3, 5, 8
+    x, y = (net("SLICE", heads, constant([0, 0, 0, first]), constant(half), shape=half) for first in (0, 8))
+    left = net("SUB", net("MUL", x, cosines), net("MUL", y, sines))
+    right = net("ADD", net("MUL", y, cosines), net("MUL", x, sines))
+    net("CONCATENATION", left, right, shape=heads.shape, axis=3)
+    assert check(net.serialize(), SETS[0]) == ["canonical"]
+
+
 def test_weights_that_are_an_output_too_are_not_fused_away():
     net = Network()
     result = causal(net, 20, 20, 16)

@@ -142,19 +142,21 @@ class WideAttention(AttentionKernel):
         if not self.attention.can_hide or self.blocks == 1:
             yield
             return
-        ceiling = builder.variable(floats(LOWEST, self.lanes))
-        with builder.loop(block.count) as key:
-            vectors = [
-                self.attention.ceilings(builder, [mask(key, number) for mask in masks])
-                for number in range(self.vectors)
-            ]
-            ceiling.assign(accumulate("maximum", ceiling.value, reduce(Value.maximum, vectors)))
         seen = builder.bind(reduce(Value.minimum, (maximum.value for maximum in largest)))
-        highest, least_seen = (
-            fold_lanes(builder, Value.maximum, ceiling.value),
-            fold_lanes(builder, Value.minimum, seen),
-        )
-        with builder.when((highest > HIDDEN_SCORE) | (least_seen <= HIDDEN_SCORE)):
+        least_seen = fold_lanes(builder, Value.minimum, seen)
+
+        def ceiling(key: Index) -> Value:
+            loaded = ([mask(key, number) for mask in masks] for number in range(self.vectors))
+            return reduce(Value.maximum, [self.attention.ceilings(builder, elements) for elements in loaded])
+
+        highest = builder.variable(accumulate("maximum", floats(LOWEST, self.lanes), ceiling(Index())))
+
+        def is_needed() -> Value:
+            return (fold_lanes(builder, Value.maximum, highest.value) > HIDDEN_SCORE) | (least_seen <= HIDDEN_SCORE)
+
+        with builder.when(~is_needed()), builder.loop(block.count) as key:  # mostly the first key settles it
+            highest.assign(accumulate("maximum", highest.value, ceiling(key)))
+        with builder.when(is_needed()):
             yield
 
     def _score(

@@ -18,6 +18,7 @@ from relay_qext.kernel.attention.narrow import NarrowAttention
 from relay_qext.kernel.attention.wide import WideAttention
 
 _MOST_STEPS = 24  # between the first product and the softmax
+_MANY = 512  # queries and keys, from which it pays to gather each head's keys and values, for the caches' sake
 
 Readers = dict[int, list[Node | None]]
 
@@ -147,8 +148,9 @@ class _Operands:
 def _as_kernel(match: _Match, movements: list[Node], rewritten: Callable[[Array], Array], backend: Backend) -> Array:
     operands, shape = _Operands(), _batched(match.first.results[0].shape)
     queries = operands.read_matrices(rewritten(match.first.operands[0]), _has_whole_rows)
-    keys = operands.read_matrices(rewritten(match.first.operands[1]), _is_strided)
-    values = operands.read_matrices(rewritten(match.second.operands[1]), _is_strided, is_transposed=True)
+    suits = _is_packed if min(shape[ROW], shape[COLUMN]) >= _MANY else _is_strided
+    keys = operands.read_matrices(rewritten(match.first.operands[1]), suits)
+    values = operands.read_matrices(rewritten(match.second.operands[1]), suits, is_transposed=True)
 
     masks: list[View] = []
     inputs = [Tensor(TensorType((), "float32"))]
@@ -187,6 +189,11 @@ def _is_strided(view: View) -> bool:
     """Whether both axes of a matrix have a stride, and one of them is contiguous."""
     strides = view.stride(ROW), view.stride(COLUMN)
     return None not in strides and 1 in strides
+
+
+def _is_packed(view: View) -> bool:
+    """Whether each matrix lies in rows with nothing between them."""
+    return _has_whole_rows(view) and view.stride(ROW) == view.shape[COLUMN]
 
 
 def _suits_mask(view: View) -> bool:
