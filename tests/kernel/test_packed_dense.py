@@ -36,6 +36,7 @@ def outputs(content, instruction_set, kernel, resolver=OpResolverType.BUILTIN_RE
         ("int8", 4, 3, 1, True),
         ("int4", 1, 130, 256, True),
         ("int4", 11, 21, 38, False),
+        ("int8", 25, 70, 37, True),
         ("int2", 2, 64, 100, True),
     ],
 )
@@ -63,7 +64,7 @@ def test_the_largest_products_overflow_no_partial_sum(dtype, instruction_set):
 
 
 @pytest.mark.parametrize("instruction_set", SETS)
-@pytest.mark.parametrize(("rows", "block"), [(1, 32), (7, 64)])
+@pytest.mark.parametrize(("rows", "block"), [(1, 32), (23, 64)])
 def test_a_block_size_equals_the_optimized_kernel(rows, block, instruction_set):
     content = weighted(dense(activation="RELU", rows=rows), "int4", block, units=72)
     np.testing.assert_array_equal(*outputs(content, instruction_set, "blockwise int4", OPTIMIZED), strict=True)
@@ -85,7 +86,7 @@ def test_a_block_shape(dtype, zero_points, kernel, instruction_set):
 
 
 @pytest.mark.parametrize("instruction_set", SETS[:2])
-@pytest.mark.parametrize(("dtype", "block", "rows"), [("int8", None, 9), ("int2", None, 1), ("int4", (1, 18), 2)])
+@pytest.mark.parametrize(("dtype", "block", "rows"), [("int8", None, 9), ("int2", None, 1), ("int4", (1, 18), 21)])
 def test_weight_only(dtype, block, rows, instruction_set):
     content = weighted(weight_only(dense(rows=rows)), dtype, block, units=70, depth=36)
     assert_same(*outputs(content, instruction_set, "weight-only dense"))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from relay_qext.codegen import Builder, Value
 from relay_qext.kernel.isa import FLOAT_DOT, Dot, InstructionSet
+from relay_qext.kernel.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Multiplier:
         """What is added to each weight as it is packed."""
         return 0
 
+    @property
+    def factor_dtype(self) -> str:
+        return self.dot.weight_dtype
+
+    def unpacking_delays(self, machine: Machine) -> bool:
+        """Whether unpacking takes instruction slots that the products could have used."""
+        return True
+
     def run_words(self, words: int) -> int:
         """How many of a sum's words go into one partial sum."""
         return words
@@ -52,7 +61,7 @@ class Multiplier:
         wide = word.astype(f"int{width}")
         if self.bits < 8:
             wide = wide << (width - self.bits * (field + 1)) >> (width - self.bits)
-        return wide.astype(self.dot.weight_dtype)
+        return wide.astype(self.factor_dtype)
 
     def begin_run(self, total: Value) -> Value:
         return total
@@ -82,10 +91,18 @@ class ByteMultiplier(Multiplier):
     def offset(self) -> int:
         return 1 << (self.bits - 1) if self.bits < 8 or self.dot.data_dtype == "uint8" else 0
 
+    @property
+    def factor_dtype(self) -> str:
+        return self.dot.data_dtype
+
+    def unpacking_delays(self, machine: Machine) -> bool:
+        has_spare_pipes = self.dot.instructions == 1 and machine.simple_per_cycle > 2
+        return self.bits < 8 and not has_spare_pipes
+
     def factor(self, word: Value, field: int) -> Value:
         if self.bits < 8:  # not every set can shift bytes
             word = (word.view("uint16") >> field * self.bits) & 0x101 * (2**self.bits - 1)
-        return word.view(self.dot.data_dtype)
+        return word.view(self.factor_dtype)
 
     def accumulate(self, builder: Builder, partial: Value, data: Value, factor: Value) -> Value:
         """The weights take the place of the dot's data, which is the operand that may be unsigned."""

@@ -5,17 +5,21 @@ The order does not depend on the number of rows, so signatures that share a laye
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relay_qext.codegen import Pointer, Value
+from relay_qext.codegen import Builder, Index, Pointer, Value, size_of
 from relay_qext.kernel.dynamic.multipliers import Multiplier
 from relay_qext.kernel.loops import count_tiles, tile_members
 from relay_qext.quant.packing import fits_float16, pack_fields
 
 _REGISTERS_PER_VECTOR = 8  # of a panel, which leaves room for the sums of six rows
+
+
+# One step's weights for each vector of a panel, by block, word and field.
+Factors: TypeAlias = Callable[[Index, Index, int], list[Value]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Panels:
             self.scale_format = next(form for form in (_BFLOAT16, _FLOAT16, _FLOAT32) if form.holds(block_scales))
             self.block_bytes += self.width * np.dtype(self.scale_format.dtype).itemsize
         self.nbytes = self.blocks * self.block_bytes  # of a panel
+        growth = multiplier.fields * size_of(multiplier.factor_dtype)  # of a word, once it is unpacked
+        self.unpacked_bytes = self.blocks * self.words * self.vectors * multiplier.word_bytes * growth
 
     def pack(self) -> NDArray[np.int8]:
         multiplier, count = self.multiplier, len(self.channels)
@@ -75,6 +81,31 @@ class Panels:
             parts.append(self.scale_format.encode(self._block_scales)[self.channels].transpose(0, 2, 1))
         flat = [np.ascontiguousarray(part).view(np.int8).reshape(count, self.blocks, -1) for part in parts]
         return np.concatenate(flat, 2).reshape(count, -1)
+
+    def factors(self, panel: Pointer) -> Factors:
+        """They are unpacked in registers, each time that they are read."""
+        size = self.multiplier.word_bytes
+
+        def read(block: Index, word: Index, field: int) -> list[Value]:
+            first = panel + block * self.block_bytes + word * (self.vectors * size)
+            return [self.multiplier.factor((first + vector * size).load(size), field) for vector in range(self.vectors)]
+
+        return read
+
+    def unpack(self, builder: Builder, panel: Pointer) -> Factors:
+        """They are unpacked once, onto the stack."""
+        dtype, fields, size = self.multiplier.factor_dtype, self.multiplier.fields, self.multiplier.word_bytes
+        unpacked, packed = builder.stack(dtype, self.unpacked_bytes // size_of(dtype)), self.factors(panel)
+
+        def places(block: Index, word: Index, field: int) -> list[Pointer]:
+            step = (block * self.words + word) * fields + field
+            return [unpacked + (step * self.vectors + vector) * size for vector in range(self.vectors)]
+
+        with builder.loop(self.blocks) as block, builder.loop(self.words) as word:
+            for field in range(fields):
+                for place, factor in zip(places(block, word, field), packed(block, word, field), strict=True):
+                    place.store(factor)
+        return lambda block, word, field: [place.load(size) for place in places(block, word, field)]
 
     def scales(self, block: Pointer, vector: int) -> Value:
         """The float32 scales of the block that begins there."""

@@ -1,12 +1,13 @@
 """Rows of int8 or float data by packed weights, with float32 results.
 
-A strip of rows is staged on the stack. Each panel of weights then meets each tile of the strip, and is unpacked in
-registers as it goes. With few rows there is one tile, and the weights are read once, in the order of their addresses.
+A strip of rows is staged on the stack. Each panel of weights then meets each tile of the strip. With few rows there is
+one tile, and the weights are read once, in the order of their addresses, and unpacked in registers. With many, each
+panel is unpacked ahead for all the tiles.
 """
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,24 +15,31 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, rounded
 from relay_qext.graph import Array
 from relay_qext.graph.large import held_once
+from relay_qext.kernel.dynamic.packing import Factors
 from relay_qext.kernel.dynamic.scaling import Scaling
 from relay_qext.kernel.dynamic.staging import Staging
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel
-from relay_qext.kernel.loops import (
-    count_tiles,
-    in_every_lane,
-    tile_start,
-    widest_vector,
-)
+from relay_qext.kernel.loops import count_tiles, in_every_lane, tile_start, widest_vector
 from relay_qext.kernel.machine import Machine
 
 _MOST_ROWS = 6  # of a tile, counting each digit's
+_TILES_TO_UNPACK_AHEAD = 4
 _INDEPENDENT_SUMS = 8  # that keep the dot instructions from waiting for each other
 _STREAMED_BYTES_PER_INSTRUCTION = 8  # the weights that arrive from memory in the time of one vector instruction
 
 _Cells: TypeAlias = dict[tuple[int, ...], Value]  # by row and vector
 _Sums: TypeAlias = dict[tuple[int, ...], Variable]  # by staged row and vector
+
+
+class _Tile(NamedTuple):
+    """Some staged rows, and the panel that they meet."""
+
+    number: Index  # within the strip
+    staged: Pointer
+    notes: Pointer
+    panel: Pointer
+    factors: Factors
 
 
 class PackedDense(FusibleKernel):
@@ -56,9 +64,14 @@ class PackedDense(FusibleKernel):
         self.tile_rows = min(heights, key=lambda height: count_tiles(rows, height) * (height + cost))
         self.tiles = count_tiles(rows, self.tile_rows)
         tile_bytes = self.tile_rows * staging.row_bytes
-        strips = count_tiles(self.tiles, max(machine.second_level_cache_bytes * 3 // 4 // tile_bytes, 1))
-        self.strip_tiles = count_tiles(self.tiles, strips + strips % 2 if strips > 1 else 1)
-        self.stack_bytes = self.strip_tiles * tile_bytes
+        cache = machine.second_level_cache_bytes
+        self.strip_tiles = count_tiles(self.tiles, count_tiles(self.tiles, max(cache * 3 // 4 // tile_bytes, 1)))
+        self.unpacks_ahead = (
+            self.multiplier.unpacking_delays(machine)
+            and self.strip_tiles >= _TILES_TO_UNPACK_AHEAD
+            and panels.unpacked_bytes <= cache // 2
+        )
+        self.stack_bytes = self.strip_tiles * tile_bytes + (panels.unpacked_bytes if self.unpacks_ahead else 0)
 
     def apply(self, data: Array, *row_operands: Array) -> Array:
         table = self.epilogue.pack(self.channels, np.zeros(1, np.float32))
@@ -68,10 +81,10 @@ class PackedDense(FusibleKernel):
         return self.epilogue.with_bias(table, bias[self.channels])
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
-        data, weights, table = operands[:3]
-        panels, staging, height, lanes = self.panels, self.staging, self.tile_rows, self.machine.lanes
-        strips, output = count_tiles(self.tiles, self.strip_tiles), self.output(operands, results[0])
-        with builder.loop(strips, self.parallel and strips > 1) as strip:
+        panels, staging, height = self.panels, self.staging, self.tile_rows
+        strips = count_tiles(self.tiles, self.strip_tiles)
+        # Threads share whichever there are more of, strips or panels.
+        with builder.loop(strips, self.parallel and strips >= len(self.channels)) as strip:
             first_tile = strip * self.strip_tiles
             count: Offset = self.strip_tiles
             if self.tiles % self.strip_tiles:
@@ -79,55 +92,66 @@ class PackedDense(FusibleKernel):
                 count = builder.index(left, self.strip_tiles + 1)
             staged = builder.stack(self.multiplier.data_dtype, self.strip_tiles * height * staging.row_elements)
             notes = builder.stack("int32", self.strip_tiles * height * staging.row_notes)
-            with builder.loop(count) as tile:
-                first_row = tile_start(builder, first_tile + tile, self.rows, height)
-                with builder.loop(height) as member:
-                    source, place = data + (first_row + member) * panels.depth, tile * height + member
-                    staging.stage(
-                        builder, source, staged + place * staging.row_elements, notes + place * staging.row_notes
-                    )
-            with builder.loop(len(self.channels), self.parallel and strips == 1) as panel, builder.loop(count) as tile:
-                sums = self._tile_sums(
-                    builder,
-                    tile,
-                    staged + tile * (height * staging.row_elements),
-                    notes + tile * (height * staging.row_notes),
-                    weights + panel * panels.nbytes,
-                )
-                first_row = tile_start(builder, first_tile + tile, self.rows, height)
-                first = first_row * self.pitch + tile_start(builder, panel, panels.units, panels.width)
-                for row in range(height):
-                    loads = [(operand + first_row + row).load() for operand in operands[3 : 3 + self.row_operands]]
-                    quantization = [builder.bind(load.broadcast(lanes)) for load in loads]
-                    for vector in range(panels.vectors):
-                        entry = table + (panel * panels.vectors + vector) * self.epilogue.entry_bytes
-                        real = self.epilogue.real(sums[row, vector], entry, *quantization)
-                        offset = first + row * self.pitch + vector * lanes
-                        output.store(builder, [Cell(real, entry, offset, min(lanes, panels.units - vector * lanes))])
 
-    def _tile_sums(self, builder: Builder, tile: Index, staged: Pointer, notes: Pointer, weights: Pointer) -> _Cells:
+            def places(row: Index) -> tuple[Pointer, Pointer]:
+                return staged + row * staging.row_elements, notes + row * staging.row_notes
+
+            with builder.loop(count) as number:
+                first_row = tile_start(builder, first_tile + number, self.rows, height)
+                with builder.loop(height) as row:
+                    source = operands[0] + (first_row + row) * panels.depth
+                    staging.stage(builder, source, *places(number * height + row))
+            with builder.loop(len(self.channels), self.parallel) as panel:
+                packed = operands[1] + panel * panels.nbytes
+                factors = panels.unpack(builder, packed) if self.unpacks_ahead else panels.factors(packed)
+                with builder.loop(count) as number:
+                    sums = self._tile_sums(builder, _Tile(number, *places(number * height), packed, factors))
+                    first_row = tile_start(builder, first_tile + number, self.rows, height)
+                    self._store(builder, operands, results[0], sums, first_row, panel)
+
+    def _store(
+        self,
+        builder: Builder,
+        operands: Sequence[Pointer],
+        result: Pointer,
+        sums: _Cells,
+        first_row: Index,
+        panel: Index,
+    ) -> None:
+        panels, lanes, output = self.panels, self.machine.lanes, self.output(operands, result)
+        first = first_row * self.pitch + tile_start(builder, panel, panels.units, panels.width)
+        for row in range(self.tile_rows):
+            loads = [(operand + first_row + row).load() for operand in operands[3 : 3 + self.row_operands]]
+            quantization = [builder.bind(load.broadcast(lanes)) for load in loads]
+            for vector in range(panels.vectors):
+                entry = operands[2] + (panel * panels.vectors + vector) * self.epilogue.entry_bytes
+                real = self.epilogue.real(sums[row, vector], entry, *quantization)
+                offset = first + row * self.pitch + vector * lanes
+                output.store(builder, [Cell(real, entry, offset, min(lanes, panels.units - vector * lanes))])
+
+    def _tile_sums(self, builder: Builder, tile: _Tile) -> _Cells:
         """Blocks are scaled and added one by one, in float32."""
         panels = self.panels
         if panels.scale_format is None:
-            return self._block_sums(builder, tile, Index(), staged, notes, weights)
+            return self._block_sums(builder, tile, Index())
         zeros = Value.constant(0, "float32", self.machine.lanes)
         totals = {cell: builder.variable(zeros) for cell in np.ndindex(self.tile_rows, panels.vectors)}
         with builder.loop(panels.blocks) as block:
-            sums = self._block_sums(builder, tile, block, staged, notes, weights)
+            sums = self._block_sums(builder, tile, block)
             scales = [
-                builder.bind(panels.scales(weights + block * panels.block_bytes, vector))
+                builder.bind(panels.scales(tile.panel + block * panels.block_bytes, vector))
                 for vector in range(panels.vectors)
             ]
             for (row, vector), total in totals.items():
                 total.assign(total.value + rounded(sums[row, vector].astype("float32") * scales[vector]))
         return {cell: total.value for cell, total in totals.items()}
 
-    def _block_sums(
-        self, builder: Builder, tile: Index, block: Index, staged: Pointer, notes: Pointer, weights: Pointer
-    ) -> _Cells:
+    def _block_sums(self, builder: Builder, tile: _Tile, block: Index) -> _Cells:
         panels, staging, multiplier, lanes = self.panels, self.staging, self.multiplier, self.machine.lanes
         zeros, digits = Value.constant(0, multiplier.sum_dtype, lanes), staging.digits
-        row_notes = [notes + row * staging.row_notes + block * staging.block_notes for row in range(self.tile_rows)]
+        row_notes = [
+            tile.notes + row * staging.row_notes + block * staging.block_notes for row in range(self.tile_rows)
+        ]
         sums: _Sums = {
             (row * digits + digit, vector): builder.variable(
                 (row_notes[row] + digit).load().broadcast(lanes) if multiplier.offset else zeros
@@ -144,10 +168,8 @@ class PackedDense(FusibleKernel):
             with builder.loop(run_words // copies) as turn:
                 first = run * run_words + turn * copies
                 for word, copy in enumerate(partials):
-                    source = staged + block * panels.padded_block_depth + (first + word) * panels.word_depth
-                    position = block * panels.block_bytes + (first + word) * (panels.vectors * multiplier.word_bytes)
-                    self._multiply_words(builder, copy, source, weights + position)
-                self._prefetch(weights + panels.nbytes, tile, (block * panels.words + first), copies)
+                    self._multiply_words(builder, copy, tile, block, first + word)
+                self._prefetch(tile.panel + panels.nbytes, tile.number, block * panels.words + first, copies)
             for cell, total in sums.items():
                 partial = partials[0][cell].value
                 for copy in partials[1:]:
@@ -158,12 +180,12 @@ class PackedDense(FusibleKernel):
             for row, vector in np.ndindex(self.tile_rows, panels.vectors)
         }
 
-    def _multiply_words(self, builder: Builder, sums: _Sums, source: Pointer, words: Pointer) -> None:
+    def _multiply_words(self, builder: Builder, sums: _Sums, tile: _Tile, block: Index, word: Index) -> None:
         """Add the products of one word for each vector."""
-        multiplier, depth, size = self.multiplier, self.multiplier.dot.depth, self.multiplier.word_bytes
+        multiplier, depth = self.multiplier, self.multiplier.dot.depth
+        source = tile.staged + block * self.panels.padded_block_depth + word * self.panels.word_depth
         for field in range(multiplier.fields):
-            loads = [(words + vector * size).load(size) for vector in range(self.panels.vectors)]
-            factors = [builder.bind(multiplier.factor(load, field)) for load in loads]
+            factors = [builder.bind(factor) for factor in tile.factors(block, word, field)]
             for row in range(self.tile_rows * self.staging.digits):
                 data = builder.bind(
                     in_every_lane((source + row * self.staging.pitch + field * depth).load(depth), self.machine.lanes)
