@@ -30,9 +30,10 @@ from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convo
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.dynamic.choice import multiply_floats, multiply_quantized
-from relay_qext.kernel.elementwise.choice import add_or_multiply, square_difference
+from relay_qext.kernel.elementwise.choice import combine, square_difference
 from relay_qext.kernel.elementwise.multiplication import product_epilogue
 from relay_qext.kernel.floating.choice import convolve_floats
+from relay_qext.kernel.floating.fourier import RowTransform
 from relay_qext.kernel.floating.pooling import LOWEST, FloatMaxPool
 from relay_qext.kernel.floating.resize import FloatResize
 from relay_qext.kernel.machine import Machine
@@ -44,11 +45,13 @@ from relay_qext.kernel.reduction.positions import LONGEST_ROW, LargestPosition
 from relay_qext.kernel.reduction.rows import OrderedRowSum
 from relay_qext.kernel.reduction.softmax import softmax_of_rows, takes_rows
 from relay_qext.kernel.window import Window
+from relay_qext.op.activation import Prelu
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul, SquaredDifference
 from relay_qext.op.blockwise import BlockwiseDense, WeightOnlyDense
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.dynamic import ScaledDense
+from relay_qext.op.fourier import RealFourier
 from relay_qext.op.matrix import BatchMatMul, Dense
 from relay_qext.op.normalization import Softmax, probability_quantization
 from relay_qext.op.pooling import AveragePool2D, MaxPool2D, Pool2D
@@ -176,7 +179,7 @@ def _pairwise(layer: Additive | Mul | SquaredDifference, operands: Sequence[Arra
         return None
     if isinstance(layer, SquaredDifference):
         return square_difference(machine, layer, left, right)
-    return add_or_multiply(machine, layer, left, right)
+    return combine(machine, layer, left, right)
 
 
 @select.register
@@ -249,6 +252,22 @@ def _ordered_sum(operation: OrderedSum, operands: Sequence[Array], machine: Mach
     data = operands[0]
     kernel = OrderedRowSum(machine, math.prod(data.shape[:-1]), data.shape[-1])
     return kernel(data).reshape(*data.shape[:-1], 1) if kernel.rows > 1 else None
+
+
+@select.register
+def _fourier(layer: RealFourier, operands: Sequence[Array], machine: Machine) -> Array:
+    data, (height, length) = operands[0], layer.lengths
+    kernel = RowTransform(machine, data.shape[0], length)
+    if height > 1 or not data.size or length < machine.lanes or kernel.stack_bytes > machine.stack_bytes:
+        return None
+    rows = data[:, 0, :length]
+    return kernel.apply(np.pad(rows, [(0, 0), (0, length - rows.shape[1])]))[:, None]
+
+
+@select.register
+def _prelu(layer: Prelu, operands: Sequence[Array], machine: Machine) -> Array:
+    is_taken = operands[0].dtype in EIGHT_BIT and is_regular(layer, operands)
+    return combine(machine, layer, *operands) if is_taken else None
 
 
 @select.register

@@ -7,7 +7,7 @@ from relay_qext.kernel.elementwise.addition import LinearSum
 from relay_qext.kernel.elementwise.corrections import Corrected
 from relay_qext.op.binary import Add
 from relay_qext.quant.parameters import Quantization
-from tests.support.cases.activation import squash
+from tests.support.cases.activation import rectifier, squash
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
 from tests.support.cases.pool import pool
@@ -59,7 +59,7 @@ def test_short_rows_are_merged(rng, name):
 
 
 def test_a_uniform_constant_counts_as_a_number(rng, name):
-    layer = binary(rng, "ADD", "int8", (2, 5, 9), (5, 9), constant=True)
+    layer = binary(rng, "ADD", "int8", (2, 5, 9), (1, 1, 5, 9), constant=True)
     layer.inputs[1].data[:] = 17
     assert check([layer], name) == ["table"]
 
@@ -121,3 +121,18 @@ def test_signedness_passes_tables_pools_and_constants(rng, name):
     last = conv(rng, shifted.output, 16, 8, (1, 1))
     kinds = check([first, gate, largest, shifted, last, squash(rng, "LOGISTIC", last.output)], name)
     assert kinds == ["1x1 convolution + table"] * 2 + ["add", "max pool"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_prelu(rng, name, dtype):
+    layers = [rectifier(rng, "PRELU", dtype, shape=shape) for shape in [(1, 16, 8, 70), (1, 9, 10, 6)]]
+    assert check(layers, name) == ["prelu"] * 2
+
+
+def test_fourier_transforms_of_rows(name):
+    layers = []
+    for rows, samples, length in (11, 100, 128), (2, 70, 64), (1, 16, 16):
+        spectrum = Tensor("complex64", (rows, 1, length // 2 + 1))
+        layers.append(Op("RFFT2D", [Tensor("float32", (rows, 1, samples)), constant([1, length])], spectrum))
+        layers += [Op(code, [spectrum], Tensor("float32", spectrum.shape)) for code in ("REAL", "IMAG")]
+    assert check(layers, name).count("Fourier transform") == 3

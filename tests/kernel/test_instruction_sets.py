@@ -74,9 +74,8 @@ def primitives(instructions, rng):
         (integers("int32", bound=999), integers("int32") | 1),
     )
     table = rng.integers(-128, 128, 256, "int8")
-    packed = {instructions: instructions.pack_table(table), instructions.twin(): table}
     yield (
-        (lambda set_, builder, indices: set_.look_up(builder, indices, on_stack(builder, packed[set_]))),
+        (lambda set_, builder, indices: set_.look_up(builder, indices, on_stack(builder, table))),
         [integers("int8", 4)],
     )
     if instructions.has_truncating_multiply_add:

@@ -10,7 +10,6 @@ from tests.support.exactness import (
     EVERY_SET_NAME,
     assert_runs_like_interpreter,
     compile_for_set,
-    instruction_set,
     kernel_names,
     seeded_feeds,
 )
@@ -68,8 +67,7 @@ def test_softmax(name, dtype, shape):
 
     output = Tensor(dtype, shape, 1 / 256, np.iinfo(dtype).min)
     layers = [Op("SOFTMAX", [Tensor(dtype, shape, scale, 3)], output.like(), {"beta": 1.0}) for scale in (0.02, 0.3)]
-    has_kernel = instruction_set(name).has_table_lookup and instruction_set(name).byte_dot
-    assert count(check(layers, name, feeds), "softmax") == (4 if has_kernel else 0)
+    assert count(check(layers, name, feeds), "softmax") == 4
 
 
 @pytest.mark.parametrize(("dtype", "code"), [("int8", "MEAN"), ("uint8", "MEAN"), ("int8", "SUM")])

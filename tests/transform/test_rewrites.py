@@ -118,6 +118,7 @@ def centred_powers(x):
 # For each rewrite: a graph, the rewrites that make its input, and a pattern that only its output matches.
 CASES = {
     "OrderFloatSums": (printed(quantized_float_convolution, (1, 3, 3, 4), "float32"), [], "in_order=True"),
+    "KeepNeededRows": (printed(lambda x: tanh(x)[2:4], (5, 8)), [], r"Tanh\(.*# int8\[2, 8\]"),
     "MultiplyStepwise": (printed(recurrent_layer, (3, 5, 2), "float32"), [], r"Transpose.*# float32\[5, 3, 2\]"),
     "TabulateOperators": (printed(lambda x: tanh(tanh(x)), (64,)), [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
     "ChooseSignedness": (

@@ -3,13 +3,13 @@
 import numpy as np
 
 from relay_qext.frontend.converters.checks import checked
-from relay_qext.frontend.converters.fourier import block_size, transform
 from relay_qext.frontend.converters.movement.moving import checked_shape
 from relay_qext.frontend.converters.operands import number_option
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, multiply_rows, take
 from relay_qext.op.arguments import check_rank, require
+from relay_qext.op.fourier import block_size, transform
 
 _LEAST_ENERGY = 1e-12  # keeps the logarithm of an empty band finite
 

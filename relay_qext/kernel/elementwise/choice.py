@@ -5,19 +5,22 @@ from dataclasses import replace
 from relay_qext.graph import Array, TensorType
 from relay_qext.kernel.elementwise.addition import sum_formula
 from relay_qext.kernel.elementwise.broadcasting import Broadcasting, row_length, with_longer_rows
-from relay_qext.kernel.elementwise.multiplication import Product
+from relay_qext.kernel.elementwise.multiplication import Product, Rectifier
 from relay_qext.kernel.elementwise.pairwise import Pairwise, as_blocks
 from relay_qext.kernel.elementwise.squared_difference import Square
+from relay_qext.kernel.finishing import Formula
+from relay_qext.kernel.isa import InstructionSet
 from relay_qext.kernel.machine import Machine
+from relay_qext.op.activation import Prelu
 from relay_qext.op.binary import Additive, Mul, SquaredDifference
 from relay_qext.quant.fixed_point import look_up
 
 
-def add_or_multiply(machine: Machine, layer: Additive | Mul, left: Array, right: Array) -> Array:
+def combine(machine: Machine, layer: Additive | Mul | Prelu, left: Array, right: Array) -> Array:
     """None if no kernel takes the layer."""
     if isinstance(layer, Mul) and left.size < right.size:  # a product does more of its work on the right operand
         swapped = replace(layer, lhs=layer.rhs, rhs=layer.lhs)
-        return add_or_multiply(machine, swapped, right, left)
+        return combine(machine, swapped, right, left)
     shape = layer.result_type(TensorType.of(left), TensorType.of(right)).shape
     blocks, width = as_blocks(left.shape, right.shape), machine.instructions.narrowed_vectors * machine.lanes
     if blocks and 1 < blocks[0][2] < width and blocks[0][1] > 1:
@@ -32,16 +35,19 @@ def add_or_multiply(machine: Machine, layer: Additive | Mul, left: Array, right:
     by_rows = is_broadcast and row_length(result.shape, left.shape, right.shape) >= machine.lanes
     if not by_rows and (not blocks or blocks[0][2] == 1):  # rows of one element cannot fill a vector
         return None
-    formula = (
-        Product.prove(machine.instructions, layer, dtype)
-        if isinstance(layer, Mul)
-        else sum_formula(machine.instructions, layer, dtype)
-    )
-    if formula is None:
+    if (formula := _formula(machine.instructions, layer, dtype)) is None:
         return None
     if blocks and not by_rows:
         return Pairwise(machine, formula, result, *blocks)(left, right).reshape(shape)
     return Broadcasting(machine, formula, result, left.shape, right.shape)(left, right).reshape(shape)
+
+
+def _formula(instructions: InstructionSet, layer: Additive | Mul | Prelu, dtype: str) -> Formula | None:
+    if isinstance(layer, Additive):
+        return sum_formula(instructions, layer, dtype)
+    if isinstance(layer, Mul):
+        return Product.prove(instructions, layer, dtype)
+    return Rectifier.prove(instructions, layer, dtype)
 
 
 def square_difference(machine: Machine, layer: SquaredDifference, data: Array, centres: Array) -> Array:

@@ -15,7 +15,7 @@ _INSTRUCTIONS_PER_VECTOR = 30  # roughly; it only decides whether to use threads
 
 @dataclass(frozen=True)
 class TableStep:
-    """Looks up each output in a table. Its operand is the table, indexed by the raw byte and packed by `pack_table`."""
+    """Looks up each output in a table. Its operand is the table, indexed by the raw byte."""
 
     instructions: InstructionSet
 

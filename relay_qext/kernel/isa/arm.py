@@ -68,6 +68,6 @@ _WORDS = Dot(depth=1, data_dtype="int16", weight_dtype="int16", instructions=1, 
 _BYTES = Dot(depth=4, data_dtype="int8", weight_dtype="int8", instructions=1, steps_per_load=4)  # sdot
 _MATRIX = Dot(depth=8, data_dtype="int8", weight_dtype="int8", instructions=1, pixels=2)  # smmla
 
-NEON = Neon("neon", lanes=8, registers=16, word_dot=_WORDS, has_rounding_multiply=True, has_table_lookup=True)
+NEON = Neon("neon", lanes=8, registers=16, word_dot=_WORDS, has_rounding_multiply=True)
 NEON_DOTPROD = replace(NEON, name="neon-dotprod", byte_dot=_BYTES)
 NEON_I8MM = replace(NEON_DOTPROD, name="neon-i8mm", matrix_dot=_MATRIX)

@@ -6,7 +6,6 @@ The primitives here are plain TIR, and are the definitions. A real set overrides
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +42,6 @@ class InstructionSet:
     has_truncating_multiply_add: bool = False
     has_rounding_multiply: bool = False  # `multiply_high` and `rounding_shift` are instructions
     has_pair_products: bool = False  # `pair_products` is an instruction
-    has_table_lookup: bool = False  # `look_up` is a few instructions, and reads a table that needs no packing
     shuffled_lanes: int = 0  # the 32-bit lanes within which shuffles are cheap, or 0 to leave `transpose` unused
     narrowed_vectors: int = 4  # how many vectors of 32-bit lanes narrow into one vector of bytes
     quotient_bits: int = 8  # for which `divide` is exact
@@ -118,10 +116,6 @@ class InstructionSet:
         joined = join(vectors)
         bounds = (joined.splat(zero_point * -1 + limit) for limit in (low, high))
         return (joined.clamp(*bounds) + joined.splat(zero_point)).astype(dtype)
-
-    def pack_table(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The form in which `look_up` reads 256 bytes."""
-        return values
 
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
         """A whole vector of bytes, each replaced by the entry at its unsigned value."""

@@ -6,12 +6,10 @@ than a byte.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Operand, Pointer, Value, intrinsic, size_of
 from relay_qext.kernel.isa.portable import Dot, InstructionSet, convert
@@ -72,27 +70,26 @@ class X86(InstructionSet):
         ordered = mixed.view("int32").pick(np.arange(self.lanes).reshape(-1, 4).T.ravel())
         return convert(ordered.view(packed), dtype).pick(range(len(vectors) * self.lanes))
 
-    def pack_table(self, values: NDArray[Any]) -> NDArray[Any]:
-        """For AVX2, each row of 16 entries is XORed with the row before it in its half of the table."""
-        if self.lanes == 16:
-            return values
-        rows = values.reshape(2, 8, 16).copy()
-        rows[:, 1:] ^= values.reshape(2, 8, 16)[:, :-1]
-        return rows.ravel()
-
     def look_up(self, builder: Builder, indices: Value, table: Pointer) -> Value:
         if self.lanes == 16:
             return self._look_up_words(builder, builder.bind(indices.view("int16")), table.view("int16"))
-        # vpshufb gives zero for a negative index, and the index falls by 16 with each row. So only the rows up to an
-        # entry's own contribute, and the XOR of those packed rows is the entry.
-        result = indices.like(0)
-        for half, index in enumerate((indices, indices ^ -128)):
-            for row in range(8 * half, 8 * half + 8):
-                index = builder.bind(index)
-                entries = builder.bind((table + 16 * row).load(16)).pick(np.arange(32) % 16)
-                result = builder.bind(result ^ self._call("pshuf.b", "int8", entries, index))
-                index = intrinsic("ssub.sat", "int8", 32, index, index.like(16))
-        return result
+        # vpshufb reads a row of 16 entries, and gives zero for a negative index. Of four selectors, one for each value
+        # of bits 7 and 4, only one is not negative. So an OR chooses by those bits, and blends by bits 5 and 6.
+        indices = builder.bind(indices)
+        selectors = {}
+        for half, index in enumerate((indices & ~0x60, (indices & ~0x60) ^ -128)):
+            selectors[8 * half] = builder.bind(intrinsic("uadd.sat", "int8", 32, index, index.like(0x70)))
+            selectors[8 * half + 1] = builder.bind(intrinsic("ssub.sat", "int8", 32, index, index.like(16)))
+
+        def found(first: int) -> Value:
+            rows = [builder.bind((table + 16 * (first + row)).load(16)).pick(np.arange(32) % 16) for row in selectors]
+            return builder.bind(reduce(or_, map(partial(self._call, "pshuf.b", "int8"), rows, selectors.values())))
+
+        def by_bit(bit: int, clear: Value, set_: Value) -> Value:
+            at_top = (indices.view("int16") << (7 - bit)).view("int8")
+            return builder.bind(intrinsic("x86.avx2.pblendvb", "int8", 32, clear, set_, at_top))
+
+        return by_bit(6, by_bit(5, found(0), found(2)), by_bit(5, found(4), found(6)))
 
     def _look_up_words(self, builder: Builder, pairs: Value, table: Pointer) -> Value:
         """AVX-512 permutes words, not bytes, so the table is read as 128 words in four vectors.
@@ -162,6 +159,6 @@ _BYTES = Dot(depth=4, data_dtype="uint8", weight_dtype="int8", instructions=1)  
 
 AVX2 = X86("avx2", lanes=8, registers=16, word_dot=_WORDS, has_pair_products=True, shuffled_lanes=4)
 AVX_VNNI = replace(AVX2, name="avx-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
-AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True, has_table_lookup=True)
+AVX512 = replace(AVX2, name="avx512", lanes=16, registers=32, has_truncating_multiply_add=True)
 AVX512_VNNI = replace(AVX512, name="avx512-vnni", word_dot=_FUSED_WORDS, byte_dot=_BYTES)
 AVX512_VBMI = replace(Vbmi(**vars(AVX512_VNNI)), name="avx512-vbmi")

@@ -27,8 +27,7 @@ _INSTRUCTIONS_PER_VECTOR = 8  # roughly; it only decides whether to use threads
 
 def takes_rows(machine: Machine, length: int) -> bool:
     """A shorter row does not repay its table."""
-    instructions = machine.instructions
-    return instructions.has_table_lookup and bool(instructions.byte_dot) and 4 * machine.lanes <= length <= _LONGEST_ROW
+    return 4 * machine.lanes <= length <= _LONGEST_ROW
 
 
 def softmax_of_rows(machine: Machine, layer: Softmax, rows: Array, dtype: str) -> Array:
@@ -81,14 +80,15 @@ class _Sums(_Pass):
         return fold_lanes(builder, Value.maximum, largest.value)
 
     def _totals(self, builder: Builder, row: Pointer, maximum: Value, digits: Pointer) -> Value:
-        instructions, maximum = self.instructions, builder.bind(maximum)
+        instructions, dot, maximum = self.instructions, narrowest_dot(self.instructions), builder.bind(maximum)
         totals = [builder.variable(Value.constant(0, "int32", instructions.lanes)) for _ in range(_DIGITS)]
         for offset, repeated in counted_vectors(builder, self.length, self.width):
-            distances, is_counted = self.distances(builder, row + offset, maximum), np.arange(self.width) >= repeated
+            distances = self.distances(builder, row + offset, maximum)
             for place, total in enumerate(totals):
                 found = instructions.look_up(builder, distances, digits + place * _DISTANCES)
-                found = found.view(narrowest_dot(instructions).data_dtype)
-                total.assign(add_counted(builder, instructions, total.value, found, is_counted))
+                found = builder.bind(found.view(dot.data_dtype) if instructions.byte_dot else found)
+                for piece in np.arange(self.width).reshape(-1, instructions.lanes * dot.depth):
+                    total.assign(add_counted(builder, instructions, total.value, found.pick(piece), piece >= repeated))
         return reduce(lambda high, low: (high << _DIGIT_BITS) + low, [total.value for total in reversed(totals)])
 
 

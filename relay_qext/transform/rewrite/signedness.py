@@ -24,10 +24,9 @@ _CLAMPING = Conv2D | Dense | Additive | Mul | MaxPool2D
 
 
 def choose_signedness(source: Graph, backend: Backend) -> Graph:
-    instructions = backend.machine.instructions
-    if instructions.byte_dot is None:
+    if backend.machine.instructions.byte_dot is None:
         return source
-    dtype = instructions.byte_dot.data_dtype
+    dtype = backend.machine.instructions.byte_dot.data_dtype
     kept, offset = _fixed_tensors(source), conversion_offset(_other_signedness(dtype), dtype)
 
     def changes(value: Array) -> bool:
@@ -44,12 +43,10 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
             return replace(layer, input=source, out_dtype=result.dtype.name)(*operands)
         if isinstance(layer, Lookup) and (changes(node.operands[0]) or changes(result)):
             table = np.roll(operands[1], 128) if changes(node.operands[0]) else operands[1]
-            if changes(result):  # packing a table commutes with XOR
-                table = (table.view(np.uint8) ^ instructions.pack_table(np.full(256, 128, np.uint8))).view(dtype)
-            return layer(operands[0], table)
+            return layer(operands[0], _flipped(table) if changes(result) else table)
         if not changes(result):
             return None
-        operands = [(x.view(np.uint8) ^ 128).view(dtype) if is_constant(x) else x for x in operands]
+        operands = [_flipped(x) if is_constant(x) else x for x in operands]
         if isinstance(layer, Additive | Mul):
             return replace(layer, lhs=moved(layer.lhs), rhs=moved(layer.rhs), output=moved(layer.output))(*operands)
         if isinstance(layer, MaxPool2D):
@@ -71,6 +68,10 @@ def _bounds_follow(node: Node) -> bool:
         moved = replace(moved, out_dtype=other)
     before, after = layer.stage_for(dtype), moved.stage_for(other)
     return (after.low, after.high) == (before.low + offset, before.high + offset)
+
+
+def _flipped(values: Array) -> Array:
+    return (values.view(np.uint8) ^ np.uint8(128)).view(_other_signedness(values.dtype.name))
 
 
 def _moved(quantization: Quantization, offset: int) -> Quantization:

@@ -27,6 +27,7 @@ from relay_qext.transform.rewrite.in_place import update_in_place
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrow_tiles import narrow_tiles
 from relay_qext.transform.rewrite.narrowing import narrow_integers
+from relay_qext.transform.rewrite.needed_rows import keep_needed_rows
 from relay_qext.transform.rewrite.phases import split_phases
 from relay_qext.transform.rewrite.rows import fuse_rows
 from relay_qext.transform.rewrite.shared_rows import share_quantization
@@ -61,6 +62,7 @@ _SMALL = Capability.SMALL_CORE
 # fmt: off
 REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("OrderFloatSums", Stage.MODEL, _NOTHING, order_sums_before_quantization),
+    Rewrite("KeepNeededRows", Stage.OPERATORS, _KERNELS, keep_needed_rows),
     Rewrite("MultiplyStepwise", Stage.OPERATORS, _NOTHING, multiply_stepwise),
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),

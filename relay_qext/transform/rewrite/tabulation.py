@@ -45,7 +45,7 @@ def tabulate(source: Graph, backend: Backend) -> Graph:
             return None
         known = {i: function_of(node.operands[i], new) for i, new in enumerate(operands) if not is_constant(new)}
         sources = [function.source for function in known.values() if function]
-        if len(sources) < len(known) or len(set(map(id, sources))) != 1 or sources[0].shape != result.shape:
+        if len(sources) < len(known) or len(set(map(id, sources))) != 1 or sources[0].size != result.size:
             return None
         form = _elementwise_form(node)
         if form is None:
@@ -54,7 +54,9 @@ def tabulate(source: Graph, backend: Backend) -> Graph:
         if not is_constant(values) or values.shape != (256,):
             return None
         functions[id(result)] = ByteFunction(sources[0], values)
-        return _by_table(sources[0], values, backend.machine) if values.dtype in EIGHT_BIT else None
+        if values.dtype not in EIGHT_BIT:
+            return None
+        return _by_table(sources[0], values, backend.machine).reshape(result.shape)
 
     return source.rewrite(rule)
 
@@ -100,12 +102,14 @@ def _on_every_byte(node: Node, operands: list[Array]) -> Array:
 
 def _by_table(source: Array, values: Array, machine: Machine) -> Array:
     """The cheapest way to apply a table: as an offset, as a clamp, or else by looking it up."""
+    if values.dtype == source.dtype and (values == _bytes(source)).all():
+        return source
     ordered = np.roll(values, 128) if source.dtype == "int8" else values
     if (np.diff(ordered.astype(np.int32)) == 1).all():  # only an offset
         return look_up(ordered, source)
     if values.dtype == source.dtype and (values == np.clip(_bytes(source), values.min(), values.max())).all():
         return OutputStage(source.dtype.name, 0, int(values.min()), int(values.max())).clamp(source)
-    return Lookup(machine, source.size)(source, machine.instructions.pack_table(values))
+    return Lookup(machine, source.size)(source, values)
 
 
 def _bytes(tensor: Array) -> Array:
