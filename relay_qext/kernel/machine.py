@@ -30,7 +30,7 @@ class Machine:
     simple_per_cycle: float = 2  # vector additions and shifts, for every two dot instructions
     dot_latency: int = 5  # cycles until a dot instruction's sum can be added to again
     # How many vector instructions a layer needs before sharing it with other threads repays the hand-over.
-    parallel_instructions: int = 16_000
+    parallel_instructions: int = 8_000
 
     @property
     def name(self) -> str:

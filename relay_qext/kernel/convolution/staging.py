@@ -27,23 +27,29 @@ class Strip:
     def nbytes(self) -> int:
         return self.window.span(0, self.rows) * self.pitch * size_of(self.dtype)
 
+    def is_in_place(self, data_dtype: str) -> bool:
+        """Whether the data needs no change, and is read where it lies."""
+        return self._is_contiguous and data_dtype == self.dtype and not self.reads_past_runs
+
     def stage(self, builder: Builder, data: Pointer, image: Index, first_row: Index) -> Pointer:
-        """The data for the output rows from `first_row` on. It is read where it lies if it needs no change."""
+        """The data for the output rows from `first_row` on."""
         window, pitch = self.window, self.pitch
         _, height, width, channels = window.data_shape
-        top, left, bottom, _ = window.padding
-        rows, first = window.span(0, self.rows), first_row * window.strides[0] - top
+        rows, first = window.span(0, self.rows), first_row * window.strides[0] - window.padding[0]
         source = data + (image * height + first) * (width * channels)
-        is_contiguous = not (top or left or bottom) and pitch == width * channels
-        if is_contiguous and data.dtype == self.dtype and not self.reads_past_runs:
+        if self.is_in_place(data.dtype):
             return source
         staged = builder.stack(self.dtype, rows * pitch + _SLACK)
-        if is_contiguous:
+        if self._is_contiguous:
             self._copy(builder, source, staged, rows * pitch)
         else:
             self._copy_padded(builder, source, staged, first)
         fill(builder, staged + rows * pitch, _SLACK, 0, self._lanes)
         return staged
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return not any(self.window.padding[:3]) and self.pitch == self.window.data_shape[2] * self.window.data_shape[3]
 
     @property
     def _lanes(self) -> int:

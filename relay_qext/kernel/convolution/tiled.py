@@ -56,7 +56,7 @@ class TiledConvolution(FusibleKernel):
         self.parallel = ISSUED_PER_CYCLE * self.cycles > filters.machine.parallel_instructions
         row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
-        rows = choose_strip(filters.machine, window, self.tile, row_bytes, self.weight_bytes, self.parallel)
+        rows = choose_strip(filters.machine, window, self.tile, self.pitch, row_bytes, self.weight_bytes, self.parallel)
         vector_bytes = 4 * instructions.lanes
         reads_past_runs = self.run_length % dot.depth != 0
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding, vector_bytes, reads_past_runs)
@@ -88,9 +88,8 @@ class TiledConvolution(FusibleKernel):
         part = copy.copy(self)
         part.window = replace(self.window, data_shape=(1, rows * parts, 1, depth))
         part.shape = (1, rows * parts, 1, self.shape[3])
-        strip_rows = choose_strip(
-            self.filters.machine, part.window, self.tile, self.strip.nbytes // self.strip.rows, self.weight_bytes, False
-        )
+        machine, row_bytes = self.filters.machine, self.strip.nbytes // self.strip.rows
+        strip_rows = choose_strip(machine, part.window, self.tile, self.pitch, row_bytes, self.weight_bytes, False)
         part.strip, part.prefetched_lines = replace(self.strip, window=part.window, rows=strip_rows), 0
         return part
 
@@ -99,20 +98,28 @@ class TiledConvolution(FusibleKernel):
         batch, height, width, _ = self.shape
         rows = self.strip.rows
         strips, panels = batch * count_tiles(height, rows), len(self.channels)
-        with builder.loop(strips, self.parallel and strips > 1) as strip:
+        # Threads share out the strips, so that rows stay on one core. If none is copied, they can split a strip too.
+        shares_panels = self.parallel and not self.filters.weight_offset and self.strip.is_in_place(data.dtype)
+        pieces = panels if shares_panels else 1
+        with builder.loop(strips * pieces, self.parallel and strips * pieces > 1) as position:
+            strip, piece = divmod(position, pieces)
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
             staged = self.strip.stage(builder, data, image, first_row)
             offset_terms = self._offset_terms(builder, staged) if self.filters.weight_offset else None
             if self.weight_sets > 1:
                 weights += image * (panels * self.panel_weights)
-            with builder.loop(panels, self.parallel and strips == 1) as panel:
+            # The last strip is moved back, and skips the tiles that its neighbour has computed.
+            done = self._repeated_tiles(builder, number)
+            with builder.loop(panels // pieces, self.parallel and strips == 1) as within:
+                panel = piece + within
                 group, number = divmod(panel, panels // self.groups)
                 channel = group * self.group_size + tile_start(builder, number, self.group_size, self.panel)
                 with (
-                    tiles(builder, rows, self.tile.rows) as (down, y),
+                    builder.loop(count_tiles(rows, self.tile.rows) - done) as down,
                     tiles(builder, width, self.tile.columns) as (across, x),
                 ):
+                    y = tile_start(builder, down + done, rows, self.tile.rows)
                     self._emit_tile(
                         builder,
                         down * count_tiles(width, self.tile.columns) + across,
@@ -123,6 +130,16 @@ class TiledConvolution(FusibleKernel):
                         self.output(operands, results[0]),
                         ((image * height + first_row + y) * width + x) * self.pitch + channel,
                     )
+
+    def _repeated_tiles(self, builder: Builder, strip: Index) -> Index:
+        """How many of a strip's first rows of tiles lie within the strip before it."""
+        strips = count_tiles(self.shape[1], self.strip.rows)
+        repeated = (strips * self.strip.rows - self.shape[1]) // self.tile.rows
+        return (
+            builder.index(builder.value(strip).equals(strips - 1).astype("int32"), 2) * repeated
+            if repeated
+            else Index()
+        )
 
     def _corner(self, y: Offset, x: Offset) -> Index:
         """Where the window of an output pixel begins in the staged strip."""

@@ -19,6 +19,8 @@ _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
 _STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
+_MOVED_BYTES_PER_CYCLE = 2  # from one core to another
+_THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
 _OVERFLOW_PENALTY = 0.02  # the slowdown each time a strip doubles beyond its share of the cache
 
 
@@ -77,7 +79,7 @@ def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int) -> float
 
 
 def choose_strip(
-    machine: Machine, window: Window, tile: Tile, row_bytes: int, weight_bytes: int, parallel: bool
+    machine: Machine, window: Window, tile: Tile, channels: int, row_bytes: int, weight_bytes: int, parallel: bool
 ) -> int:
     """How many output rows to compute from one staged copy of their data.
 
@@ -87,15 +89,19 @@ def choose_strip(
     # Part of each cache is left for whatever else is in use.
     first_level, second_level = machine.first_level_cache_bytes // 2, machine.second_level_cache_bytes * 3 // 4
     budget = first_level if weight_bytes <= second_level else second_level
-    row_cycles = tile.cycles / (count_tiles(height, tile.rows) * tile.rows)
 
     def cycles(rows: int) -> float:
         strips, staged = count_tiles(height, rows), window.span(0, rows) * row_bytes
-        products = count_tiles(rows, tile.rows) * tile.rows * row_cycles
-        work = products + staged / _STAGED_BYTES_PER_CYCLE + weight_bytes / _WEIGHT_BYTES_PER_CYCLE + _STRIP_CYCLES
-        total = strips * window.data_shape[0]
-        imbalance = (total % 2) / total / 2 if parallel and total > 1 else 0  # one of two threads gets an odd strip
-        return strips * work * (1 + imbalance + _OVERFLOW_PENALTY * max(0.0, math.log2(staged / budget)))
+        overhead = staged / _STAGED_BYTES_PER_CYCLE + weight_bytes / _WEIGHT_BYTES_PER_CYCLE + _STRIP_CYCLES
+        work = tile.cycles + strips * overhead
+        slowdown = _OVERFLOW_PENALTY * max(0.0, math.log2(staged / budget))
+        if not parallel or window.data_shape[0] > 1:
+            return work * (1 + slowdown)
+        if strips == 1:  # threads then share the channels, so that half of the data and results change cores
+            moved = (staged + math.prod(window.positions) * channels) / 2
+            return work * (1 + slowdown) + _THREADED_SHARE * moved / _MOVED_BYTES_PER_CYCLE
+        imbalance = 2 * count_tiles(strips, 2) * rows / height - 1  # of the first of two threads
+        return work * (1 + slowdown + _THREADED_SHARE * imbalance)
 
     heights = [min(rows, height) for rows in range(tile.rows, height + tile.rows, tile.rows)]
     fitting = [rows for rows in heights if window.span(0, rows) * row_bytes <= second_level]

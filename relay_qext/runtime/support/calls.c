@@ -2,14 +2,24 @@
 typedef struct {
     void *arena, *constants;
     int32_t step; /* negative for the whole model */
+    Trials trials;
 } Call;
 
-#define CALL_OFFSET (STACK_BYTES - 64)
+#define CALL_OFFSET (STACK_BYTES - 128)
 #define GUARD_BYTES ((size_t)64 << 10)
 
 static void run_call(Call *call) {
-    if (call->step < 0) qext_model(call->arena, call->constants);
-    else qext_model_step(call->arena, call->constants, &call->step);
+    if (call->step >= 0) {
+        qext_model_step(call->arena, call->constants, &call->step);
+    } else if (pool.wanted_threads == 1) {
+        qext_model(call->arena, call->constants);
+    } else {
+        int64_t start = nanoseconds();
+        works_alone = call->trials.is_alone;
+        qext_model(call->arena, call->constants);
+        works_alone = 0;
+        record_run(&call->trials, nanoseconds() - start, pool.wanted_threads);
+    }
 }
 
 /* function(call), with the stack pointer just below the call. Only x86-64 and AArch64 have tuned kernels. */
@@ -32,7 +42,7 @@ EXPORTED Call *qext_prepare_call(void *arena, void *constants) {
     if (stack == MAP_FAILED) return NULL;
     mprotect(stack, GUARD_BYTES, PROT_NONE);
     Call *call = (Call *)(stack + CALL_OFFSET);
-    *call = (Call){arena, constants, -1};
+    *call = (Call){.arena = arena, .constants = constants, .step = -1};
     return call;
 }
 

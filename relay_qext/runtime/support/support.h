@@ -1,4 +1,4 @@
-/* This header and the three C files are compiled as one unit, in that order. */
+/* This header and the four C files are compiled as one unit, in that order. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif

@@ -13,7 +13,7 @@
  * loss. That bounds the share of time that is lost. */
 #define REST_FACTOR 16
 #define LONGEST_REST_NANOSECONDS 250000000
-#define HARMLESS_NANOSECONDS 50000 /* waking a worker takes up to this long */
+#define HARMLESS_NANOSECONDS 50000 /* a worker that has just woken may be this late */
 
 /* TVM's interface to a parallel loop: task(index, &environment, data) runs its share of `task_count`. */
 typedef struct {
@@ -22,21 +22,24 @@ typedef struct {
 } Environment;
 typedef int (*Task)(int, Environment *, void *);
 
+enum { DONE, OFFERED, TAKEN };
+
+/* All that a worker needs lies in one cache line, since each line takes up to 100 ns to change cores. */
 typedef struct {
-    _Alignas(64) atomic_int is_offered; /* whoever clears it runs the task */
+    _Alignas(64) atomic_int state; /* whoever changes it from OFFERED to TAKEN runs the task */
+    Task task;
+    void *data;
+    Environment environment;
     pthread_t thread;
 } Share;
 
 static struct {
-    int wanted_threads;
-    atomic_flag is_in_use; /* its holder alone touches the next five fields */
+    atomic_int wanted_threads;
+    atomic_flag is_in_use; /* its holder alone touches the next two fields */
     int workers;
     int64_t rest_until;
-    Task task;
-    void *data;
-    Environment environment;
 
-    _Alignas(64) atomic_int unfinished, sleepers, is_stopping;
+    _Alignas(64) atomic_int sleepers, is_stopping;
     pthread_mutex_t lock;
     pthread_cond_t offer;
     Share shares[MOST_THREADS]; /* the first is the caller's */
@@ -44,6 +47,8 @@ static struct {
           .is_in_use = ATOMIC_FLAG_INIT,
           .lock = PTHREAD_MUTEX_INITIALIZER,
           .offer = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local int works_alone; /* whether this thread's run leaves the pool unused */
 
 static void spin(unsigned round) {
     if (round % 64 == 63) sched_yield(); /* in case the awaited thread needs this core */
@@ -55,13 +60,15 @@ static void spin(unsigned round) {
 }
 
 static void run_if_offered(int index) {
-    if (atomic_exchange(&pool.shares[index].is_offered, 0)) {
-        pool.task(index, &pool.environment, pool.data);
-        atomic_fetch_sub(&pool.unfinished, 1);
+    Share *share = &pool.shares[index];
+    int expected = OFFERED;
+    if (atomic_load(&share->state) == OFFERED && atomic_compare_exchange_strong(&share->state, &expected, TAKEN)) {
+        share->task(index, &share->environment, share->data);
+        atomic_store(&share->state, DONE);
     }
 }
 
-static int has_news(Share *share) { return atomic_load(&share->is_offered) || atomic_load(&pool.is_stopping); }
+static int has_news(Share *share) { return atomic_load(&share->state) == OFFERED || atomic_load(&pool.is_stopping); }
 
 static void await_news(Share *share) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
@@ -111,17 +118,21 @@ static void start_workers(void) {
 
 static void share_out(Task task, void *data) {
     int tasks = pool.workers + 1;
-    int64_t start = nanoseconds();
-    pool.task = task, pool.data = data, pool.environment.task_count = tasks;
-    atomic_store(&pool.unfinished, tasks - 1);
-    for (int index = 1; index < tasks; index++) atomic_store(&pool.shares[index].is_offered, 1);
+    Environment environment = {NULL, tasks};
+    for (int index = 1; index < tasks; index++) {
+        Share *share = &pool.shares[index];
+        share->task = task, share->data = data, share->environment = environment;
+        atomic_store(&share->state, OFFERED);
+    }
     if (atomic_load(&pool.sleepers)) wake_workers();
 
-    int64_t own_start = nanoseconds();
-    task(0, &pool.environment, data);
-    int64_t serial_estimate = (nanoseconds() - own_start) * tasks;
+    /* Waking is not counted as a loss, or the rest would put the workers to sleep and so cause the next one. */
+    int64_t start = nanoseconds();
+    task(0, &environment, data);
+    int64_t serial_estimate = (nanoseconds() - start) * tasks;
     for (int index = 1; index < tasks; index++) run_if_offered(index);
-    for (unsigned round = 0; atomic_load(&pool.unfinished); round++) spin(round);
+    for (int index = 1; index < tasks; index++)
+        for (unsigned round = 0; atomic_load(&pool.shares[index].state) != DONE; round++) spin(round);
 
     int64_t end = nanoseconds(), loss = end - start - serial_estimate;
     if (loss > HARMLESS_NANOSECONDS + serial_estimate / 4) {
@@ -134,7 +145,7 @@ static void share_out(Task task, void *data) {
 static int launch(Task task, void *data, int requested_tasks) {
     int is_done = 0;
     (void)requested_tasks;
-    if (pool.wanted_threads > 1 && !atomic_flag_test_and_set(&pool.is_in_use)) {
+    if (pool.wanted_threads > 1 && !works_alone && !atomic_flag_test_and_set(&pool.is_in_use)) {
         if (pool.workers + 1 < pool.wanted_threads) start_workers();
         is_done = nanoseconds() >= pool.rest_until;
         if (is_done) share_out(task, data);
@@ -151,7 +162,7 @@ EXPORTED int (*__TVMBackendParallelLaunch)(Task, void *, int) = launch;
 static void forget_workers(void) {
     pool.workers = 0;
     atomic_store(&pool.sleepers, 0);
-    for (int index = 0; index < MOST_THREADS; index++) atomic_store(&pool.shares[index].is_offered, 0);
+    for (int index = 0; index < MOST_THREADS; index++) atomic_store(&pool.shares[index].state, DONE);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.offer, NULL);
     atomic_flag_clear(&pool.is_in_use);
