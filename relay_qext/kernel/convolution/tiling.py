@@ -20,7 +20,7 @@ _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
 _STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
-_THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
+THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
 _OVERFLOW_PENALTY = 0.02  # the slowdown each time a strip doubles beyond its share of the cache
 
 
@@ -41,12 +41,13 @@ def choose_tile(
     channels: int,
     steps: int,
     epilogue_cycles: float = _EPILOGUE_CYCLES,
+    widest: int | None = None,
 ) -> Tile:
-    """`steps` is the number of dot instructions that make one sum."""
+    """`steps` is the number of dot instructions that make one sum. A tile has at most `widest` channels."""
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
     candidates = []
-    for vectors in range(1, min(count_tiles(channels, machine.lanes), _MOST_VECTORS) + 1):
+    for vectors in range(1, min(count_tiles(widest or channels, machine.lanes), _MOST_VECTORS) + 1):
         # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
         per_pixel = vectors + (0.5 if dot.steps_per_load > 1 else 0)
         fitting = int((spare - vectors * dot.pixels) / per_pixel)  # beside the weights, which paired pixels double
@@ -67,6 +68,11 @@ def with_streaming(machine: Machine, cycles: float, weight_bytes: int) -> float:
     if weight_bytes <= 2 * machine.second_level_cache_bytes:
         return max(cycles, weight_bytes / _NEAR_BYTES_PER_CYCLE)
     return cycles + weight_bytes / _FAR_BYTES_PER_CYCLE
+
+
+def imbalance(pieces: float) -> float:
+    """How much more than half of the work the first of two threads gets. The last piece may be a fraction."""
+    return 2 * math.ceil(pieces / 2) / pieces - 1
 
 
 def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int) -> float:
@@ -99,9 +105,8 @@ def choose_strip(
             return work * (1 + slowdown)
         if strips == 1:  # threads then share the channels, so that half of the data and results change cores
             moved = (staged + math.prod(window.positions) * channels) / 2
-            return work * (1 + slowdown) + _THREADED_SHARE * moved / _MOVED_BYTES_PER_CYCLE
-        imbalance = 2 * count_tiles(strips, 2) * rows / height - 1  # of the first of two threads
-        return work * (1 + slowdown + _THREADED_SHARE * imbalance)
+            return work * (1 + slowdown) + THREADED_SHARE * moved / _MOVED_BYTES_PER_CYCLE
+        return work * (1 + slowdown + THREADED_SHARE * imbalance(height / rows))
 
     heights = [min(rows, height) for rows in range(tile.rows, height + tile.rows, tile.rows)]
     fitting = [rows for rows in heights if window.span(0, rows) * row_bytes <= second_level]

@@ -11,7 +11,14 @@ from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
-from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, Tile, choose_tile, with_streaming
+from relay_qext.kernel.convolution.tiling import (
+    ISSUED_PER_CYCLE,
+    THREADED_SHARE,
+    Tile,
+    choose_tile,
+    imbalance,
+    with_streaming,
+)
 from relay_qext.kernel.convolution.winograd_forms import FORMS, Form
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
@@ -24,6 +31,7 @@ _LEAST_DEPTH = 8  # with less, the transforms' vectors are mostly empty
 _EPILOGUE_COST = 8  # in instructions, for a vector of outputs
 _STORING_CYCLES = 0.5  # for a vector of sums
 _SCRATCH_PENALTY = 1e-3  # for each patch of a block, so that of two equal plans the smaller wins
+_SHARED_PANELS_LOSS = 0.3
 _STAGING_CYCLES = 2  # for a vector of words
 
 
@@ -47,9 +55,10 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
     element_bytes = size_of(dot.data_dtype)
     row_bytes = element_bytes * (width + 2) * depth
 
-    def blocks_of(form: Form, rows: int) -> Iterator[Plan]:
+    def blocks_of(form: Form, rows: int, widest: int) -> Iterator[Plan]:
+        """With panels of at most `widest` channels."""
         strips, patches = count_tiles(height, rows), count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
-        tile = choose_tile(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES)
+        tile = choose_tile(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES, widest)
         vectors = count_tiles(channels, tile.vectors * machine.lanes) * tile.vectors
         transforms = data_vectors * form.data_cost + vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
         tile_cycles = form.points * tile.cycles / count_tiles(patches, tile.columns)
@@ -58,13 +67,21 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
         for count in sorted({min(tile.columns * repeats, patches) for repeats in (1, 2, 4)}):
             products = with_streaming(machine, count_tiles(count, tile.columns) * tile_cycles, weight_bytes)
             block = products + count * transforms / machine.simple_per_cycle
-            yield Plan(form, rows, tile, count, strips * (count_tiles(patches, count) * block + staging))
+            cycles = strips * (count_tiles(patches, count) * block + staging)
+            yield Plan(form, rows, tile, count, cycles)
+
+    def cost(plan: Plan) -> float:
+        """Threads share the strips, or else the panels, whose transformed data then changes cores."""
+        strips, panels = count_tiles(height, plan.rows), count_tiles(channels, plan.tile.vectors * machine.lanes)
+        loss = imbalance(strips) if strips > 1 else min(imbalance(panels) + _SHARED_PANELS_LOSS, 1)
+        is_split = window.data_shape[0] == 1 and ISSUED_PER_CYCLE * plan.cycles > machine.parallel_instructions
+        return plan.cycles * (1 + _SCRATCH_PENALTY * plan.patches + (THREADED_SHARE * loss if is_split else 0))
 
     def fastest(form: Form) -> Plan:
         most = max(min(machine.second_level_cache_bytes // 2 // row_bytes - 2, height), form.outputs)
         heights = {min(rows, height) for rows in range(form.outputs, most + form.outputs, form.outputs)}
-        candidates = (plan for rows in sorted(heights) for plan in blocks_of(form, rows))
-        return min(candidates, key=lambda plan: plan.cycles * (1 + _SCRATCH_PENALTY * plan.patches))
+        shapes = [(rows, channels) for rows in sorted(heights)] + [(max(heights), count_tiles(channels, 2))]
+        return min((plan for shape in shapes for plan in blocks_of(form, *shape)), key=cost)
 
     return [fastest(form) for form in FORMS if min(height, width) >= form.outputs]
 
@@ -133,13 +150,13 @@ class WinogradConvolution(FusibleKernel):
             return tile_start(builder, row, rows, form.outputs), tile_start(builder, column, width, form.outputs)
 
         points = builder.stack(staged.dtype, form.points * count * self.depth)
-        sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
         with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, block):
             with builder.loop(count) as patch:
                 y, x = corner(block + patch)
                 source = staged + y * self.strip.pitch + x * self.depth
                 self._transform_data(builder, source, points + patch * self.depth)
-            with tiles(builder, channels, self.panel) as (panel, channel):
+            with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):  # unless the strips are
+                sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
                 self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
                 with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
                     y, x = corner(block + patch)
