@@ -38,7 +38,7 @@ from relay_qext.kernel.floating.pooling import LOWEST, FloatMaxPool
 from relay_qext.kernel.floating.resize import FloatResize
 from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.movement.resize import BilinearResize
-from relay_qext.kernel.movement.update import SliceUpdate
+from relay_qext.kernel.movement.update import RowSlide, SliceUpdate
 from relay_qext.kernel.reduction.byte_sums import SHORTEST_ROW, RowSum
 from relay_qext.kernel.reduction.pooling import AveragePool, MaxPool, WindowSum
 from relay_qext.kernel.reduction.positions import LONGEST_ROW, LargestPosition
@@ -59,7 +59,7 @@ from relay_qext.op.reduction import Summing
 from relay_qext.op.regularity import is_regular
 from relay_qext.op.resize import ResizeBilinear
 from relay_qext.op.sorting import TopK
-from relay_qext.op.update import UpdateSlice
+from relay_qext.op.update import SlideRows, UpdateSlice
 from relay_qext.quant.dynamic import QuantizedRows
 from relay_qext.quant.fixed_point import limits
 from relay_qext.quant.packing import centre_blocks
@@ -85,6 +85,11 @@ def _linear(layer: Conv2D | Dense, operands: Sequence[Array], machine: Machine) 
 def _update_slice(operation: UpdateSlice, operands: Sequence[Array], machine: Machine) -> Array:
     data, _, update = operands
     return SliceUpdate(TensorType.of(data), update.shape)(*operands)
+
+
+@select.register
+def _slide_rows(operation: SlideRows, operands: Sequence[Array], machine: Machine) -> Array:
+    return RowSlide(TensorType.of(operands[0]))(*operands)
 
 
 @select.register

@@ -1,5 +1,6 @@
 """Replacing a part of a tensor, as a decoder does with its key-value cache."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,21 +32,45 @@ class UpdateSlice(Operator, name="update_slice"):
         return update if inside is np.True_ else np.where(inside, update, data)
 
 
+@dataclass(frozen=True)
+class SlideRows(Operator, name="slide_rows"):
+    """Each row takes the values of the one `shift` rows after it, if there is one. A negative shift counts as 0."""
+
+    def result_type(self, data: TensorType, shift: TensorType) -> TensorType:
+        require(data.rank == 2 and shift == TensorType((), "int32"), f"cannot slide {data} by {shift}")
+        return data
+
+    def canonicalize(self, data: Array, shift: Array) -> Array:
+        rows = np.arange(data.shape[0], dtype=np.int32)
+        sources = rows + np.clip(shift, 0, len(rows))
+        return take(data, np.where(sources < len(rows), sources, rows))
+
+
 def updates_behind(value: Array) -> tuple[Array, list[Node]]:
     """The tensor that reshapes and updates have made into this value, and those updates, the last one first.
 
-    An update is an `UpdateSlice` or a scatter that replaces rows. Its operands are the data, the place and the update.
+    An update is an `UpdateSlice`, a `SlideRows` or a scatter that replaces rows.
     """
     updates = []
-    while isinstance(operation := producer(value), Reshape | UpdateSlice) or operation == Scatter("replace"):
+    while isinstance(operation := producer(value), Reshape | UpdateSlice | SlideRows) or operation == Scatter(
+        "replace"
+    ):
         if not isinstance(operation, Reshape):
             updates.append(value.node)
         value = value.node.operands[0]
     return value, updates
 
 
-def replaced_part(node: Node, data: Array, place: Array, update: Array) -> Array:
-    """The elements that an update's node would replace, given these operands."""
+def update_if(condition: Array, node: Node, operands: Sequence[Array]) -> Array:
+    """An update of these operands, which leaves the data as it is unless the condition holds. It copies no data."""
+    if isinstance(node.operation, SlideRows):
+        data, shift = operands
+        return node.operation(data, np.where(condition, shift, np.int32(0)))
+    data, place, update = operands
+    return node.operation(data, place, np.where(condition, update, _replaced_part(node, data, place, update)))
+
+
+def _replaced_part(node: Node, data: Array, place: Array, update: Array) -> Array:
     if isinstance(node.operation, Scatter):
         return take(data, place)
     for axis, first in _moved_start(data, place, update).items():

@@ -15,7 +15,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Kernel, Pointer
 from relay_qext.graph import Array, Branch, Control, Graph, Node, Tensor, TensorType, While, branch, while_loop
 from relay_qext.op.check import Check, holds_throughout
-from relay_qext.op.update import replaced_part, updates_behind
+from relay_qext.op.update import update_if, updates_behind
 from relay_qext.runtime.manifest import FIRST_FAILURE, UNFINISHED
 from relay_qext.transform.interface import Interface, describe
 
@@ -63,10 +63,7 @@ def _keeping_state_on_failure(graph: Graph, count: int) -> Graph:
     def guard(node: Node, operands: list[Array]) -> Array:
         if node in before_status:
             return node.results
-        if node not in guarded:
-            return None
-        data, place, update = operands
-        return node.operation(data, place, np.where(status == 0, update, replaced_part(node, data, place, update)))
+        return update_if(status == 0, node, operands) if node in guarded else None
 
     results = graph.apply(graph.inputs, guard)
     choices = zip(results[-count:], old_states, is_kept, strict=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tvm
 from ai_edge_litert.interpreter import InterpreterWithCustomOps
 from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
@@ -67,12 +68,41 @@ def internal_cache(count):
     return Graph([update], signature=f"take_{count}")
 
 
-def test_an_internal_cache_slides_its_window():
+@pytest.mark.parametrize("opt_level", [0, 3])
+def test_an_internal_cache_slides_its_window(opt_level):
     content = serialize(internal_cache(2))
-    model = qext.compile(content)
+    with tvm.transform.PassContext(opt_level=opt_level):
+        model = qext.compile(content)
     assert_runs_alike(content, model, *([first, first + 1] for first in (0, 2, 4, 5, 3, 9, 15)))
-    with pytest.raises(qext.RunError, match="before the cache's window"):
-        model.run([0, 1], *np.ones((2, 1, 2, 2, 4), "float32"))
+    before = model.read_state()
+    for first in 0, 99:
+        with pytest.raises(qext.RunError, match="before the cache's window, or far beyond it"):
+            model.run([first, first + 1], *np.ones((2, 1, 2, 2, 4), "float32"))
+    np.testing.assert_equal(model.read_state(), before)
+
+
+def test_attention_reads_an_internal_cache_where_it_lies():
+    inputs = [Tensor("int64", (1,)), floats(1, 1, 2, 16), floats(1, 1, 2, 16)]
+    layer, options = attention(1, 2, {}), {"kv_cache_max": 32, "num_layers": 1, "layer_index": 0}
+    content = serialize([Op("odml.update_kv_cache", inputs, layer.inputs[1:3], options, custom=True), layer])
+    model = qext.compile(content)
+    assert_runs_alike(content, model, [0], [1], [31], [32], [40])
+    kernels = [step.kernel for step in model.manifest.steps]
+    assert kernels.count("row slide in place") == kernels.count("slice update in place") == 2
+    assert model.manifest.arena_bytes < 3 * 4 * 32 * 2 * 16  # there is no room for a third cache
+
+
+def test_a_composite_that_updates_a_cache_is_carried_in_place():
+    def operands():
+        return [floats(4, 2, name="cache"), floats(1, 2), Tensor("int32", (2,))]
+
+    options = {"name": "odml.cache_update", "decomposition_subgraph_index": 1}
+    composite = Op("STABLEHLO_COMPOSITE", operands(), floats(4, 2), options)
+    model = qext.compile(serialize(composite, Op("DYNAMIC_UPDATE_SLICE", operands(), floats(4, 2))), carry=True)
+    for row in 1, 3:
+        model.run([[row, -row]], [row, 0])
+    assert model.read_state()["cache"].tolist() == [[0, 0], [1, -1], [0, 0], [3, -3]]
+    assert model.manifest.steps[-1].kernel == "slice update in place"
 
 
 def test_signatures_share_an_internal_cache():

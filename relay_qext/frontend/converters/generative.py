@@ -15,7 +15,7 @@ from relay_qext.frontend.state import Memory
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, Scatter, TensorType, take
 from relay_qext.op.arguments import check_dtype, require
-from relay_qext.op.update import UpdateSlice
+from relay_qext.op.update import SlideRows, UpdateSlice
 
 _DEFAULT_CACHE_TOKENS = 2048
 
@@ -68,7 +68,7 @@ def update_external_cache(layer: Layer) -> Array:
     types="float32",
     inputs=3,
     data_input=1,
-    note="the cache is state, and is copied in each run, since its window may slide",
+    note="the cache is state, and its tokens move only once it is full",
 )
 def update_cache(layer: Layer) -> Array:
     """The cache holds a window of positions, which slides forward just far enough to hold the new tokens."""
@@ -83,15 +83,14 @@ def update_cache(layer: Layer) -> Array:
     slot = np.clip(slot, 0, 2 * length - count).astype(np.int32)
     shift = np.maximum(slot + (count - length), 0)
     layer.remember("first_position", window + shift.astype(np.int64))
-    slots = np.arange(length, dtype=np.int32)
-    sources = np.where(slots + shift < length, slots + shift, slots)  # the last slots keep their old values
     start = (slot - shift) * np.array([0, 1, 0, 0], np.int32)
 
     def updated(role: str, new: Array) -> Array:
         state, key = layer.context.state, Memory(layer.record, role, is_shared=True)
         name = f"kv_cache_{int(_positive_option(layer, 'layer_index', 0))}"
         cache = state.memory(key, name, np.zeros(shape, np.float32))
-        state.values[key] = UpdateSlice()(take(cache, sources, 1), start, new)
+        slid = SlideRows()(cache.reshape(length, -1), shift).reshape(shape)
+        state.values[key] = UpdateSlice()(slid, start, new)
         return state.values[key]
 
     return [updated("keys", new_keys), updated("values", new_values)]

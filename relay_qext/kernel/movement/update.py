@@ -1,4 +1,4 @@
-"""Writes a box into a tensor, and runs any such update in the tensor's own bytes."""
+"""Writes a box into a tensor or slides its rows, and runs any such update in the tensor's own bytes."""
 
 from collections.abc import Sequence
 
@@ -31,6 +31,28 @@ class SliceUpdate(Kernel):
         target = results[0] + flatten(corner, self.data.shape)
         with builder.nest(self.box) as position:
             (target + flatten(position, self.data.shape)).store((update + flatten(position, self.box)).load())
+
+
+class RowSlide(Kernel):
+    """`SlideRows`. In place, a shift of 0 touches nothing."""
+
+    name = "row slide"
+    tuned = True
+    updated_operand = 0
+
+    def __init__(self, data: TensorType) -> None:
+        self.data = data
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.data
+
+    def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
+        (rows, width), result = self.data.shape, results[0]
+        builder.copy(operands[0], result, self.data.size)
+        amount = builder.bind(operands[1].load().clamp(0, rows))
+        shift = builder.index(amount, rows + 1)
+        with builder.when(amount > 0), builder.loop(Index(rows) - shift) as row:
+            builder.copy(result + (row + shift) * width, result + row * width, width)
 
 
 class InPlace(Kernel):
