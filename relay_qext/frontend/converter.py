@@ -130,6 +130,8 @@ def assemble(
 def select_subgraph(model: ModelFile, signature: str | None) -> SubgraphRecord:
     if signature is None:
         return model.subgraphs[0]
+    if not isinstance(signature, str):
+        raise InputError(f"signature must be one key, got {signature!r}; only compile takes a list")
     if signature not in model.signatures:
         known = ", ".join(map(quoted, model.signatures)) or "none"
         raise InputError(f"the model has no signature {quoted(signature)}; it has {known}")

@@ -107,6 +107,8 @@ class Model:
 
     def write_state(self, values: Mapping[str, ArrayLike]) -> None:
         """Set state tensors by name, as `read_state` gives them. The others keep their values."""
+        if not isinstance(values, Mapping):
+            raise InputError(f"the state must be a dict from names to arrays, got {type(values).__name__}")
         tensors = {slot.tensor.name: slot.tensor for slot in self.manifest.states}
         if unknown := [name for name in values if name not in tensors]:
             known = ", ".join(map(repr, tensors)) or "none"

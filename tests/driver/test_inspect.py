@@ -101,9 +101,10 @@ def test_an_archive(tvmc, chain_archive):
     content = chain_archive.read_bytes()
     assert re.search(r"(?s)^archive for 'llvm.*int8\[1,16\].*1 FULLY_CONNECTED  second  by \w", tvmc(content).out)
     assert json.loads(tvmc(content, "--json").out)["subgraphs"][0]["outputs"][0]["name"] == "third"
-    for flags in ("--dot", "--tensor third", "--signature a"):
+    for flags in ("--dot", "--tensor third"):
         result = tvmc(content, flags)
         assert result.status == 4 and "TFLite file" in result.err
+    assert "the archive has no signature 'a'" in tvmc(content, "--signature a").err
 
 
 def test_names_stay_text(tvmc):

@@ -75,6 +75,8 @@ def test_signatures_share_one_cache_which_can_be_read_written_reset_and_pickled(
     assert_state(copy, cache)
     with pytest.raises(qext.InputError, match="no state 'k'; its states are 'kv_cache_k', 'kv_cache_v'"):
         decode.write_state({"k": 0})
+    with pytest.raises(qext.InputError, match="must be a dict"):
+        decode.write_state(None)
     with pytest.raises(qext.InputError, match="'kv_cache_k' must have shape"):
         decode.write_state({"kv_cache_k": cache["kv_cache_v"]})
 
@@ -110,6 +112,8 @@ def test_the_command_line_runs_and_lists_each_signature(archive, tmp_path, capsy
     assert main([*command, "encode"]) != 0
     assert "no signature 'encode'; it has 'prefill', 'decode'" in capsys.readouterr().err
     assert qext.inspect(archive).signatures == {"prefill": 0, "decode": 1}
+    assert "subgraph 1 of the archive" in str(qext.inspect(archive))
+    assert qext.inspect(archive, signature="decode").signatures == {"decode": 0}
 
 
 def accumulator(size=3):
@@ -141,6 +145,12 @@ def test_a_named_pair_is_carried_and_a_signature_may_only_read_it():
 def test_a_wrong_request_is_refused(options, message):
     with pytest.raises(qext.Error, match=message):
         qext.compile(serialize(accumulator(3), accumulator(4)), **options)
+
+
+@pytest.mark.parametrize("function", [qext.verify, qext.inspect, qext.frontend.from_tflite])
+def test_only_compile_takes_several_signatures(function):
+    with pytest.raises(qext.InputError, match="signature must be one key"):
+        function(serialize(accumulator(3), accumulator(4)), signature=["add_3", "add_4"])
 
 
 def update(data, value, start):

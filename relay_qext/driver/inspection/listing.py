@@ -22,7 +22,9 @@ def write(
     lines += [f"signature {key!r}: subgraph {index}" for key, index in signatures.items()]
     for subgraph in subgraphs:
         title = f"subgraph {subgraph.index}" + (f" {subgraph.name!r}" if subgraph.name else "")
-        lines += ["", title if target is None else f"archive for {target!r}", *_subgraph_lines(subgraph)]
+        if target is not None:
+            title = f"{title} of the " * (len(subgraphs) > 1) + f"archive for {target!r}"
+        lines += ["", title, *_subgraph_lines(subgraph)]
     if target is None:
         lines += ["", "unsupported:" if obstacles else "unsupported: nothing"]
         lines += [f"  {_obstacle_line(obstacle, len(subgraphs) > 1)}" for obstacle in obstacles]

@@ -53,9 +53,10 @@ def inspect(
     `arithmetic` shows where that one departs from the reference, by default as for `compile`. An archive has its own.
     """
     if isinstance(source, str | os.PathLike) and is_archive(source):
-        if shape_dict or signature is not None:
-            raise InputError("input shapes and a signature apply to a TFLite file, not to an archive")
-        manifests = [manifest for manifest, _ in read_archive(source).signatures]
+        if shape_dict:
+            raise InputError("input shapes apply to a TFLite file, not to an archive")
+        archive = read_archive(source)
+        manifests = [manifest for manifest, _ in (archive if signature is None else archive.only(signature)).signatures]
         manifest = manifests[0]
         if arithmetic is not None and arithmetic_named(arithmetic).name != manifest.arithmetic:
             raise InputError(
