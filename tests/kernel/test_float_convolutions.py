@@ -124,15 +124,18 @@ def test_activations_and_normalizations_join_the_convolution_before(rng, channel
 
 @every_set
 def test_a_swish_over_the_whole_range(rng, instruction_set):
+    """Against float64, since below -9 the interpreter takes exp(x) for the logistic function, which is 1e-4 off."""
     layer = conv(rng, "float32", 1, 3, (1, 1), size=(20, 41), batch=1)
-    layer.inputs[2].data *= 0  # so that nothing cancels, and each value can be held to its own size
+    layer.inputs[1].data[:], layer.inputs[2].data[:] = 1, 0
     gate = Op("LOGISTIC", [layer.output], layer.output.like())
     content = serialize([layer, gate, Op("MUL", [layer.output, gate.output], layer.output.like(), {})])
     model = compile_for_set(content, instruction_set)
     assert len(kernel_names(model)) == 1
-    sizes = np.geomspace(1e-3, 1e3, 407), [1e30, np.inf, np.nan]
-    feed = [np.outer([1, -1], np.concatenate(sizes)).astype("float32").reshape(1, 20, 41, 1)]
-    np.testing.assert_allclose(*model.run(*feed), *run_reference(content, [feed])[0], rtol=3e-5, atol=1e-30)
+    sizes = np.geomspace(1e-3, 1e3, 407), [1e30, 3e38, np.nan]
+    data = np.outer([1, -1], np.concatenate(sizes)).astype("float32").reshape(1, 20, 41, 1)
+    with np.errstate(over="ignore"):
+        expected = data / (1 + np.exp(-data.astype("float64")))
+    np.testing.assert_allclose(*model.run(data), expected.repeat(3, 3), rtol=1e-5, atol=1e-30)
 
 
 @every_set
