@@ -41,13 +41,13 @@ class RoundingFloat(NarrowingEpilogue):
         found = np.zeros((4, len(stairs.slopes)))  # each channel's gain, start, scale and whole part
         remaining = np.arange(len(stairs.slopes))  # the channels that are not proved yet
         for attempt, gains in enumerate(_candidate_gains(stairs, most_gains).T):
-            tried = remaining[gains[remaining] > 0]
-            if tried.size < remaining.size:
+            if not gains[remaining].all():
                 return None
             count = _MOST_WHOLES if attempt > 1 else _FIRST_WHOLES
-            proved, *parameters = _search(stairs.subset(tried), gains[tried], count)
-            found[:, tried[proved]] = np.array([gains[tried], *parameters])[:, proved]
-            remaining = tried[~proved]
+            for tried in stairs.batches(remaining):
+                proved, *parameters = _search(stairs.subset(tried), gains[tried], count)
+                found[:, tried[proved]] = np.array([gains[tried], *parameters])[:, proved]
+            remaining = np.flatnonzero(found[0] == 0)
             if not remaining.size:
                 break
         else:
@@ -104,7 +104,7 @@ def _search(stairs: Staircase, gains: Integers, count: int) -> tuple[NDArray[np.
     starts = np.floor((wholes + below) / scales[:, None]) + 1
     best = np.argmax(starts * scales[:, None] - wholes < above, 1)[:, None]
     start, whole = (np.take_along_axis(values, best, 1) for values in (starts, wholes))
-    signs = stairs.signs()
+    signs = stairs.signs
     floats = (signs * stairs.points * gains[:, None] + _bits(start)).astype(np.int32).view(np.float32)
     rounded = exact_multiply_add(floats, scales[:, None], _MAGIC - whole)
     results = signs * (_bits(rounded).astype(np.int64) - _MAGIC_BITS)

@@ -5,6 +5,7 @@ and agrees on both sides of every step and at both ends of the accumulator's ran
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ Reals = NDArray[np.float64]
 
 _CONSTANT_SLOPE = 1 / 256  # given to a constant channel; a power of two, so that every formula is exact for it
 _MOST_CORRECTIONS = 5  # how far a step may lie from its estimate
+_BATCH_POINTS = 1 << 15
+_BITS_BELOW_A_TIE = (1 << 28) - 1  # a float64 has 29 bits more than a float32
 
 
 @dataclass(frozen=True)
@@ -75,20 +78,25 @@ class Staircase:
         per_channel = self.slopes[channels], self.points[channels], self.results[channels]
         return Staircase(*per_channel, self.low, self.high, self.live[channels], self.biases[channels], self.is_signed)
 
-    def signs(self) -> Integers:
-        return np.where((self.points < 0) & self.is_signed, -1, 1)
+    def batches(self, channels: Integers) -> list[Integers]:
+        """These channels, so few at a time that the arrays of a proof stay in the cache."""
+        return np.array_split(channels, -(-len(channels) * self.points.shape[1] // _BATCH_POINTS))
+
+    @cached_property
+    def signs(self) -> NDArray[np.int8]:
+        """For each point, or one for all."""
+        return 1 - 2 * (self.points < 0).view(np.int8) if self.is_signed else np.ones((1, 1), np.int8)
 
     def offset_window(self, slopes: Reals) -> tuple[Reals, Reals]:
         """For each channel, the interval of offsets for which sign * floor(sign * point * slope + offset) is right.
 
         A result at `low` or `high` bounds the offset on one side only, since the clamp corrects the other.
         """
-        signs = self.signs()
-        needed = signs * (self.results - self.points * slopes[:, None])
+        needed = self.signs * (self.results - self.points * slopes[:, None])
         above_low, below_high = self.results > self.low, self.results < self.high
-        bounds_below = np.where(signs > 0, above_low, below_high)
-        bounds_above = np.where(signs > 0, below_high, above_low)
-        return needed.max(1, initial=0, where=bounds_below), needed.min(1, initial=0, where=bounds_above) + 1
+        swapped = (above_low ^ below_high) & (self.signs < 0)
+        bounds_below, bounds_above = above_low ^ swapped, below_high ^ swapped
+        return (needed * bounds_below).max(1, initial=0), (needed * bounds_above).min(1, initial=0) + 1
 
     def agrees(self, results: NDArray[Any]) -> NDArray[np.bool_]:
         """For each channel, whether a formula's results at the points are right once clamped."""
@@ -99,14 +107,16 @@ class Staircase:
 def exact_multiply_add(left: NDArray[Any], right: NDArray[Any], addend: NDArray[Any]) -> Reals:
     """left * right + addend for float32 operands, as a float64 that rounds to what a fused multiply-add gives.
 
-    The product is exact in float64. The sum is rounded to odd: if inexact, it becomes the neighbour whose last bit
-    is set. That is never a tie or an integer, so rounding it a second time does no harm.
+    The product is exact in float64. The sum may be rounded twice with no harm, unless the first rounding has landed on
+    a float32 or on a tie between two. Those few are rounded to odd: if inexact, they become the neighbour towards the
+    exact sum, whose last bit is set.
     """
-    product = np.asarray(left, np.float64) * right
-    total = product + addend
-    carried = total - product
-    error = (product - (total - carried)) + (addend - carried)  # exact, by Knuth's two-sum
-    result: Reals = np.asarray(total)
-    moves = (error != 0) & (result.view(np.int64) & 1 == 0)  # seldom true
-    result[moves] = np.nextafter(result[moves], np.copysign(np.inf, np.asarray(error)[moves]))
-    return result
+    products = np.asarray(left, np.float64) * right
+    totals: Reals = np.asarray(products + addend)
+    doubtful = totals.view(np.int64) & _BITS_BELOW_A_TIE == 0
+    if doubtful.any():
+        product, term, total = (np.broadcast_to(each, totals.shape)[doubtful] for each in (products, addend, totals))
+        carried = total - product
+        error = (product - (total - carried)) + (term - carried)  # exact, by Knuth's two-sum
+        totals[doubtful] = np.nextafter(total, np.copysign(np.inf, error), out=total, where=error != 0)
+    return totals

@@ -8,6 +8,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.kernel.epilogue.base import NarrowingEpilogue
@@ -15,6 +16,8 @@ from relay_qext.kernel.epilogue.saturation import Saturation
 from relay_qext.kernel.epilogue.staircase import Staircase, exact_multiply_add
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.quant.rescale import Multiplier
+
+Floats = NDArray[np.float32]
 
 _SIGN_BIT = -(2**31)
 
@@ -32,16 +35,9 @@ class TruncatingFloat(NarrowingEpilogue):
             if terms == 2:  # `low` must not be negative, or the formula might fall
                 high = np.where(high > slopes, np.nextafter(high, np.float32(0)), high)
             low = (slopes - high).astype(np.float32) if terms == 2 else np.zeros_like(high)
-            below, above = stairs.offset_window(high.astype(np.float64) + low)
-            if (below >= above).any():
-                continue
-            offset, sums = ((below + above) / 2).astype(np.float32), stairs.points.astype(np.float32)
-            inner = exact_multiply_add(sums, low[:, None], stairs.signs() * offset[:, None]).astype(np.float32)
-            if stairs.agrees(np.trunc(exact_multiply_add(sums, high[:, None], inner))).all():
-                rows = (offset, high, low)[: terms + 1]
-                return cls(
-                    instructions, stairs.live.astype(np.int64), stairs.biases, rows, saturation, stairs.is_signed
-                )
+            if (offset := _offsets(stairs, high, low)) is not None:
+                rows, gains = (offset, high, low)[: terms + 1], stairs.live.astype(np.int64)
+                return cls(instructions, gains, stairs.biases, rows, saturation, stairs.is_signed)
         return None
 
     def rescale(self, builder: Builder, sums: Value, table: Pointer | None) -> Value:
@@ -53,3 +49,20 @@ class TruncatingFloat(NarrowingEpilogue):
         return self.instructions.truncating_multiply_add(
             builder, real, self.parameter(builder, table, 1), builder.bind(addend)
         )
+
+
+def _offsets(stairs: Staircase, highs: Floats, lows: Floats) -> Floats | None:
+    """For each channel, an offset with which the formula is proved. None as soon as one has none."""
+    offsets = np.zeros_like(highs)
+    for channels in stairs.batches(np.arange(len(highs))):
+        part, high, low = stairs.subset(channels), highs[channels], lows[channels]
+        below, above = part.offset_window(high.astype(np.float64) + low)
+        if (below >= above).any():
+            return None
+        offsets[channels] = (below + above) / 2
+        sums, addend = part.points.astype(np.float32), part.signs * offsets[channels, None]
+        if low.any():
+            addend = exact_multiply_add(sums, low[:, None], addend).astype(np.float32)
+        if not part.agrees(np.trunc(exact_multiply_add(sums, high[:, None], addend))).all():
+            return None
+    return offsets
