@@ -15,11 +15,14 @@ demo: $(VENV)/.has-verify
 	$(BIN)/python -m examples.demo $(if $(MODEL),"$(MODEL)")
 
 # make test [ARGS="-k dense"]; the tests of real models read the folder in QEXT_MODELS.
+# Many tests start Python, which under PYTHONDONTWRITEBYTECODE would parse the package anew each time.
 test: $(VENV)/.has-test
+	$(BIN)/python -m compileall -q relay_qext
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The same tests on TVM 0.19.
 test-relay: $(RELAY_VENV)/.ready
+	$(RELAY_VENV)/bin/python -m compileall -q relay_qext
 	$(RELAY_VENV)/bin/python -m pytest -n 2 $(ARGS)
 
 # Every other target, in full. It needs the Debian packages in tests/backend/debian-packages.txt, and skips without them.
