@@ -7,6 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 from relay_qext.kernel.epilogue import RoundingFloat, TruncatingFloat
+from relay_qext.kernel.epilogue.staircase import exact_multiply_add
 from tests.support.exactness import assert_runs_like_interpreter, compile_for_set, kernel_names
 from tests.support.model_builder import Op, Tensor, serialize
 from tests.support.oracle import run_reference
@@ -113,3 +114,14 @@ def test_addition_is_exact_on_every_pair(scales, kernel, dtype):
     model = compile_for_set(content, "avx2")
     assert kernel_names(model) == [kernel]
     assert_runs_like_interpreter(model.run, content, [pairs])
+
+
+def test_a_multiply_add_is_not_rounded_twice():
+    """(1 + 2^-12)^2 is a tie between two float32, and a float64 sum loses the addend that breaks it."""
+    factor, below = np.float32(1 + 2**-12), 1 + 2**-11
+    totals = exact_multiply_add(factor, factor, np.float32([2**-80, 0, -(2**-80), 1]))
+    assert totals.astype(np.float32).tolist() == [below + 2**-23, below, below, below + 1]
+    assert np.trunc(exact_multiply_add(np.float32([3, 3]), np.float32(1), np.float32([-(2**-80), 0]))).tolist() == [
+        2,
+        3,
+    ]
