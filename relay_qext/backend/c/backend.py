@@ -6,6 +6,7 @@ from typing import Any
 from relay_qext.backend.base import Dump, Linked, StandaloneRequest
 from relay_qext.backend.c.functions import print_module
 from relay_qext.backend.cpu import CpuBackend
+from relay_qext.backend.cpu.entries import PART_PREFIX
 from relay_qext.backend.program import Program
 from relay_qext.backend.standalone.c_object import compile_source, write_source
 from relay_qext.backend.standalone.header import write_header
@@ -47,6 +48,7 @@ class CBackend(CpuBackend):
 
 
 def _print_with_entries_last(module: Any) -> str:
-    """C needs the entries after the kernels that they call, and a module may list them anywhere."""
-    functions = sorted(module.functions.items(), key=lambda item: "global_symbol" in item[1].attrs)
-    return print_module({str(variable.name_hint): function for variable, function in functions})
+    """C needs the kernels first, then the entries' parts, then the entries. A module may list them in any order."""
+    functions = {str(variable.name_hint): function for variable, function in module.functions.items()}
+    names = sorted(functions, key=lambda name: ("global_symbol" in functions[name].attrs, name.startswith(PART_PREFIX)))
+    return print_module({name: functions[name] for name in names})

@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import replace
 from typing import Any
 
-from relay_qext.backend.cpu.entries import Kernels, StepWriter
+from relay_qext.backend.cpu.entries import Callees, StepWriter
 from relay_qext.backend.program import Call, Program
 from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.graph import TensorType
@@ -29,7 +29,7 @@ def region_symbol(program: Program, module: Any, target: str) -> str:
     return f"qext_region_{digest.hexdigest()[:12]}"
 
 
-def region_entry(symbol: str, program: Program, kernels: Kernels) -> Any:
+def region_entry(symbol: str, program: Program, callees: Callees) -> Any:
     """A failure is raised only once the arena has gone back to the pool, since raising returns at once."""
     entry = Builder()
     arguments = [statements.argument_parameter(_type_of(slot)) for slot in (*program.inputs, *program.outputs)]
@@ -42,9 +42,7 @@ def region_entry(symbol: str, program: Program, kernels: Kernels) -> Any:
     arena = run.temporary("uint8", max(program.arena_bytes, _LEAST_WORKSPACE_BYTES))
     for slot, tensor in zip(program.inputs, tensors, strict=False):
         run.copy(tensor, arena + slot.offset, _type_of(slot).nbytes)
-    writer = StepWriter(run, {ARENA: arena, CONSTANTS: constants}, kernels)
-    for step in program.steps:
-        writer.write(step)
+    StepWriter(run, {ARENA: arena, CONSTANTS: constants}, callees).write(program.steps)
     for slot, tensor in zip(program.outputs, tensors[len(program.inputs) :], strict=True):
         run.copy(arena + slot.offset, tensor, _type_of(slot).nbytes)
     if program.status:
