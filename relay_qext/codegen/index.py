@@ -4,6 +4,7 @@ Addresses are nearly all affine in the loop variables. Keeping them in that form
 flattening that follows it, and spares TVM's simplifier, which would otherwise dominate the build.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -75,19 +76,27 @@ class Index:
 
     def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
         """Terms that the divisor divides go straight into the quotient. Only the rest may need a `Division`."""
-        whole = Index(
-            self.constant // divisor,
-            {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0},
-        )
-        rest = self - whole * divisor
+        whole, rest = self._split(divisor)
         low, high = rest.bounds()
         if low >= 0 and high < divisor:
             return whole, rest
+        # (unit * coarse + fine) / (unit * n) is coarse / n if 0 <= fine < unit, so a row's column stays affine.
+        for unit in sorted({math.gcd(factor, divisor) for factor in rest.terms.values()} - {1}, reverse=True):
+            coarse, fine = rest._split(unit)
+            if low >= 0 and fine.bounds()[0] >= 0 and fine.bounds()[1] < unit:
+                groups, member = divmod(coarse, divisor // unit)
+                return whole + groups, member * unit + fine
         if low < 0:  # a `Division` needs a dividend that is never negative
             whole, rest = Index(), self
         quotient = Division(rest, divisor, is_remainder=False)
         remainder = Division(rest, divisor, is_remainder=True)
         return whole + Index(0, {quotient: 1}), Index(0, {remainder: 1})
+
+    def _split(self, divisor: int) -> tuple["Index", "Index"]:
+        """The terms that the divisor divides, over it, and the rest."""
+        terms = {atom: factor // divisor for atom, factor in self.terms.items() if factor % divisor == 0}
+        whole = Index(self.constant // divisor, terms)
+        return whole, self - whole * divisor
 
     def __floordiv__(self, divisor: int) -> "Index":
         return divmod(self, divisor)[0]
