@@ -83,7 +83,7 @@ def check(content, instruction_set):
 
 
 @pytest.mark.parametrize("instruction_set", SETS)
-@pytest.mark.parametrize("sizes", [(70, 197, 20), (1, 37, 33), (3, 5, 2), (17, 3, 7)], ids=str)
+@pytest.mark.parametrize("sizes", [(70, 197, 20), (1, 37, 33), (3, 5, 2), (17, 3, 7), (48, 133, 5)], ids=str)
 @pytest.mark.parametrize("network", [encoder, decoder, causal])
 def test_attention_is_one_kernel(network, sizes, instruction_set):
     network(net := Network(), *sizes)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Kernel, Pointer, Value, Variable, apply_function
+from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value, Variable, apply_function
+from relay_qext.codegen.index import Unknown
 from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Elementwise, Graph, TensorType, is_constant
 from relay_qext.kernel.machine import Machine
@@ -89,6 +90,14 @@ class AttentionKernel(Kernel):
             factor = builder.bind(scalar.load().broadcast(lanes))
             for total, vector in zip(row, loaded, strict=True):
                 total.assign(self.machine.instructions.multiply_add(factor, vector, total.value))
+
+
+def has_queries_in_lanes(mask: View, lanes: int) -> bool:
+    """Whether the queries divide into vectors, each of whose elements of the mask are adjacent."""
+    batches, queries, keys = mask.shape
+    batch, vector, lane, key = (Index(0, {Unknown(None, size): 1}) for size in (batches, queries // lanes, lanes, keys))
+    first = vector * lanes
+    return queries % lanes == 0 and mask.offset(batch, first + lane, key) - mask.offset(batch, first, key) == lane
 
 
 def floats(number: float, lanes: int) -> Value:

@@ -24,6 +24,7 @@ from relay_qext.kernel.attention.base import (
     Attention,
     AttentionKernel,
     floats,
+    has_queries_in_lanes,
     zeros,
 )
 from relay_qext.kernel.loops import count_tiles, fill, fold_lanes, tile_start, tiles, widest_vector
@@ -122,12 +123,16 @@ class WideAttention(AttentionKernel):
     def _masks(
         self, builder: Builder, block: _Block, masks: Sequence[Pointer], batch: Index, first: Index
     ) -> list[Loader]:
-        """A mask that differs between queries is staged."""
+        """A mask that differs between queries is staged, unless it lies transposed already."""
 
         def loader(number: int) -> Loader:
             mask, view = masks[number], self.attention.masks[number]
             if view.stride(ROW) == 0:
                 return lambda key, _: (mask + view.offset(batch, 0, block.first + key)).load().broadcast(self.lanes)
+            if has_queries_in_lanes(view, self.lanes):
+                return lambda key, vector: (
+                    mask + view.offset(batch, first + vector * self.lanes, block.first + key)
+                ).load(self.lanes)
             staged = builder.stack("float32", self.block_keys * self.width)
             self._stage(builder, lambda row, key: mask + view.offset(batch, first + row, key), block, staged)
             return lambda key, vector: (staged + key * self.width + vector * self.lanes).load(self.lanes)

@@ -13,7 +13,7 @@ from relay_qext import graph
 from relay_qext.backend import Backend
 from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Elementwise, Graph, Node, Reduce, Tensor, TensorType, is_constant, producer
-from relay_qext.kernel.attention.base import COLUMN, ROW, Attention
+from relay_qext.kernel.attention.base import COLUMN, ROW, Attention, has_queries_in_lanes
 from relay_qext.kernel.attention.narrow import NarrowAttention
 from relay_qext.kernel.attention.wide import WideAttention
 
@@ -139,6 +139,16 @@ class _Operands:
         self.tensors.append(tensor)
         return view
 
+    def read_mask(self, tensor: Array, view: View, lanes: int) -> View:
+        """One that several heads share is transposed here, once, and not by the kernel for each head."""
+        if tensor.ndim >= 2 and tensor.size < math.prod(view.shape) and view.shape[ROW] >= lanes:
+            axes = *range(tensor.ndim - 2), tensor.ndim - 1, tensor.ndim - 2
+            turned = view.of(graph.Transpose(axes), tuple(tensor.shape[axis] for axis in axes))
+            if has_queries_in_lanes(turned, lanes):
+                self.tensors.append(tensor.transpose(axes))
+                return turned
+        return self.read(tensor, view, _suits_mask)
+
     def read_matrices(self, tensor: Array, suits: Callable[[View], bool], is_transposed: bool = False) -> View:
         batches = tensor.reshape(_batched(tensor.shape))
         batches = batches.transpose(0, 2, 1) if is_transposed else batches
@@ -162,7 +172,7 @@ def _as_kernel(match: _Match, movements: list[Node], rewritten: Callable[[Array]
                 arguments.append(score if operand is previous else operand.reshape(()))
                 continue
             view = View.broadcasting(operand.shape, node.results[0].shape, shape)
-            masks.append(operands.read(rewritten(operand).astype(np.float32), view, _suits_mask))
+            masks.append(operands.read_mask(rewritten(operand).astype(np.float32), view, backend.machine.lanes))
             inputs.append(Tensor(TensorType((), "float32")))
             arguments.append(inputs[-1] != 0 if operand.dtype == bool else inputs[-1])
         previous, score = (
