@@ -112,6 +112,7 @@ DEEPEST_ROUTINES = {
     "memory": "volatile int n = 31; memcpy((char *)arena + 1, (char *)arena + 32, n); memset((char *)arena + 1, 0, n)",
     "helpers": "volatile long long n = -1234567890123456789, d = 98765432101; volatile double x = n;"
     "volatile float f = n; d = n / d + n % d; n = x / d * 0.3; n = f * 0.7f",
+    "exp": "volatile double x = 1e-310; volatile float f = 200; f = logf(expf(f) + expf(-f / 2)); x = exp(log(x))",
     "libm": "volatile double x = 1e300; volatile float f = 1e30f; f = sinf(f) + cosf(f); x = pow(sin(x) + 2, f)",
 }
 
