@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.archives import Archives
 from benchmarks.chart import draw_chart
+from benchmarks.layers import slowest_layers
 from benchmarks.measure import Measurement, measure
 from benchmarks.peak import peak_loop
 from benchmarks.peers import PEERS, Subject
@@ -25,6 +26,7 @@ def main() -> int:
     parser.add_argument("--models", default=os.environ.get("QEXT_MODELS"), help="their folder; default: QEXT_MODELS")
     parser.add_argument("--target", help="default: this machine's CPU")
     parser.add_argument("--rounds", type=int, default=11, help="turns of about 10 ms each; default: 11")
+    parser.add_argument("--layers", type=int, default=0, help="list this many that lose most time against the peak")
     parser.add_argument("--relay-python", help="a Python with TVM 0.19; without it, that row is left out")
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.svg"), help="default: %(default)s")
     arguments = parser.parse_args()
@@ -75,6 +77,8 @@ def _run_row(row: Row, arguments: argparse.Namespace, folder: Path) -> dict[str,
         model, compile_seconds = archives.load(subject, row.threads)
         measurements[subject.name] = measure(model, subject, row.threads, arguments.rounds, peak)
         print_line(subject.name, f"{compile_seconds:.1f}", *_cells(measurements[subject.name]))
+        if arguments.layers and (rate := measurements[subject.name].peak):
+            print(*slowest_layers(model, rate * row.threads, arguments.layers), sep="\n")
     return measurements
 
 

@@ -1,6 +1,7 @@
 """Chooses a convolution's tiles from its shape and the register file, by a small model of the core."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relay_qext.kernel.isa import Dot
@@ -44,10 +45,22 @@ def choose_tile(
     widest: int | None = None,
 ) -> Tile:
     """`steps` is the number of dot instructions that make one sum. A tile has at most `widest` channels."""
+    candidates = fitting_tiles(machine, dot, positions, channels, steps, epilogue_cycles, widest or channels)
+    return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
+
+
+def fitting_tiles(
+    machine: Machine,
+    dot: Dot,
+    positions: tuple[int, int],
+    channels: int,
+    steps: int,
+    epilogue_cycles: float,
+    widest: int,
+) -> Iterator[Tile]:
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
-    candidates = []
-    for vectors in range(1, min(count_tiles(widest or channels, machine.lanes), _MOST_VECTORS) + 1):
+    for vectors in range(1, min(count_tiles(widest, machine.lanes), _MOST_VECTORS) + 1):
         # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
         per_pixel = vectors + (0.5 if dot.steps_per_load > 1 else 0)
         fitting = int((spare - vectors * dot.pixels) / per_pixel)  # beside the weights, which paired pixels double
@@ -59,8 +72,7 @@ def choose_tile(
                 count *= count_tiles(channels, vectors * machine.lanes)
                 epilogue = count_tiles(pixels * vectors, 4) * 4 * epilogue_cycles  # four vectors narrow together
                 cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors) + epilogue + _TILE_CYCLES)
-                candidates.append(Tile(rows, columns, vectors, cycles))
-    return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
+                yield Tile(rows, columns, vectors, cycles)
 
 
 def with_streaming(machine: Machine, cycles: float, weight_bytes: int) -> float:
