@@ -77,7 +77,6 @@ def anchored(builder: Builder, pointer: Pointer) -> Pointer:
     return replace(pointer, offset=builder.index(offset, pointer.offset.bounds()[1] + 1))
 
 
-def unhoisted(builder: Builder, *pointers: Pointer) -> list[Pointer]:
-    """The same addresses, plus a zero that LLVM cannot see, so that their loads stay inside the loop."""
-    zero = builder.index(pinned(builder, Value.constant(0, "int32")), 1)
-    return [pointer + zero * 8 for pointer in pointers]  # a multiple of any type's size, so that it can be viewed
+def hidden_zero(builder: Builder) -> Index:
+    """An offset that LLVM cannot see through, so that it neither hoists a load nor merges it with another."""
+    return builder.index(pinned(builder, Value.constant(0, "int32")), 1) * 8  # a multiple of every type's size

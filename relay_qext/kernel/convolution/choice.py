@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relay_qext.codegen import size_of
 from relay_qext.graph import Array, Pad, is_constant, producer
 from relay_qext.kernel.convolution import winograd
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
@@ -18,6 +19,7 @@ from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 
 _FEW_PIXELS = 4  # with no more outputs than this, loading the weights dominates, so they stay 8 bits wide
+_MOST_SHARED_VECTORS = 5  # of channels. With more, the idle lanes of the last one hardly matter
 
 # Prepares a layer's filters from OHWI weights.
 Preparation = Callable[[Array, Needs], Filters | None]
@@ -88,6 +90,7 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
         if (filters := prepare(weights, Needs())) is None:
             return None
     candidates = [tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
+    candidates += [tiled(kind, window, filters, shares=shares) for shares in _share_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
     if data.dtype.itemsize == 1 and weights.shape[3] == channels:
         for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
@@ -100,6 +103,16 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
         return None
     kernel.multiply_adds = math.prod(shape) * weights[0].size
     return kernel.apply(data.reshape(kernel.window.data_shape)).reshape(shape)
+
+
+def _share_counts(window: Window, filters: Filters) -> list[int]:
+    """The numbers of lanes that each channel of a last, partly filled vector of integer sums could have."""
+    channels, lanes, dot = len(filters.weights), filters.instructions.lanes, filters.dot
+    broadcasts_words = dot.depth * size_of(dot.data_dtype) == 4 and dot.steps_per_load == dot.pixels == 1
+    is_grouped = filters.weights.shape[3] < window.data_shape[3]
+    if not broadcasts_words or filters.out_dtype == "float32" or is_grouped or channels > _MOST_SHARED_VECTORS * lanes:
+        return []
+    return [shares for shares in (2, 4) if 0 < channels % lanes <= lanes // shares]
 
 
 def _pixel_counts(window: Window, filters: Filters) -> list[int]:
@@ -124,7 +137,12 @@ def _pixel_counts(window: Window, filters: Filters) -> list[int]:
 
 
 def tiled(
-    kind: str, window: Window, filters: Filters, pixels: int = 1, kernel: type[TiledConvolution] = TiledConvolution
+    kind: str,
+    window: Window,
+    filters: Filters,
+    pixels: int = 1,
+    shares: int = 1,
+    kernel: type[TiledConvolution] = TiledConvolution,
 ) -> TiledConvolution:
     """The kernel that merges `pixels` adjacent outputs. Each gets a copy of the filters, shifted in a wider window."""
     stride, weights = window.strides[1], filters.weights
@@ -137,4 +155,4 @@ def tiled(
         weights = weights.reshape(len(weights), 1, 1, -1)
     else:
         window = replace(window, size=weights.shape[1:3], strides=(window.strides[0], stride * pixels))
-    return kernel(kind, window, replace(filters, weights=weights))
+    return kernel(kind, window, replace(filters, weights=weights), shares=shares)

@@ -19,7 +19,7 @@ from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.loops import count_tiles, tile_start, tiles
-from relay_qext.kernel.restraints import define_restraints, unhoisted
+from relay_qext.kernel.restraints import define_restraints, hidden_zero
 from relay_qext.quant.fixed_point import limits
 
 Column = list[list[Value]]  # for each group of rows, the block's vectors
@@ -141,7 +141,8 @@ class SlidingDepthwise(FusibleKernel):
         window, block, lanes = self.window, self.block, self.filters.instructions.lanes
         width, outputs = lanes * self.filters.dot.depth, list(np.ndindex(self.rows, count))
         if block.reloads_constants:
-            weights, table = unhoisted(builder, weights, table)
+            zero = hidden_zero(builder)
+            weights, table = weights + zero, table + zero
         cells: dict[tuple[int, ...], list[Cell]] = {at: [] for at in outputs}
         for vector in range(block.vectors):
             entry = table + vector * self.epilogue.entry_bytes

@@ -20,7 +20,7 @@ from relay_qext.kernel.window import Window
 _EPILOGUE_INSTRUCTIONS = 3  # for a vector of sums, roughly
 _EPILOGUE_PARAMETERS = 3
 _LOAD_COST = 0.4  # in instructions, for a constant that finds no register
-_SPILL_COST = 2  # in instructions, for each vector of a step that finds no register
+_SPILL_COST = 3  # in instructions, for each vector of a step that finds no register
 _SWEEP_COST = 20  # in instructions, to begin a row
 
 
@@ -108,7 +108,7 @@ class Block:
         band, window, outputs = self.band, self.band.window, self.band.rows * self.vectors
         loads = sum(map(len, band.groups))
         if self.vectors == 1:  # a shuffle for each row, and about as much to load and merge them
-            read = 2.0 * loads
+            read = 2.4 * loads
         else:  # inserting the segments, widening, and the rounds of the transposition
             widens = self.dot.data_dtype == "int16"
             read = loads * (self.segments - 0.75 + widens) + len(band.groups) * self.vectors * (self.vectors // 2)

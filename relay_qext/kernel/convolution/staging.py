@@ -7,7 +7,7 @@ from relay_qext.kernel.isa import conversion_offset, convert
 from relay_qext.kernel.loops import fill, vectors
 from relay_qext.kernel.window import Window
 
-_SLACK = 8  # elements past the strip's end, which the last dot instruction may read and multiply by zero
+_SLACK = 16  # elements past the strip's end, which the last dot instruction may read and multiply by zero
 
 
 @dataclass(frozen=True)

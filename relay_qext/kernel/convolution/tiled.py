@@ -14,7 +14,7 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, size_of
 from relay_qext.graph import Array, take
-from relay_qext.kernel.convolution.accumulation import Accumulators
+from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
@@ -31,9 +31,10 @@ class TiledConvolution(FusibleKernel):
     """A panel is the output channels of one tile, and a step is one dot instruction for each of a tile's sums.
 
     With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product.
+    With `shares`, one panel holds all channels; see `Accumulators`.
     """
 
-    def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1) -> None:
+    def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1, shares: int = 1) -> None:
         instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
         self.kind, self.window, self.filters, self.weight_sets = kind, window, filters, weight_sets
         count, height, width, depth = filters.weights.shape
@@ -46,9 +47,9 @@ class TiledConvolution(FusibleKernel):
         # A run is a stretch of the window that is contiguous in memory.
         self.runs_per_row = 1 if window.dilation[1] == 1 and self.groups == 1 else width
         self.run_length = width * depth // self.runs_per_row
-        self.run_steps = count_tiles(self.run_length, dot.depth)
+        self.shares, self.run_steps = shares, count_tiles(self.run_length, shares * dot.depth) * shares
         self.sum_steps = height * self.runs_per_row * self.run_steps
-        self.tile = choose_tile(filters.machine, dot, window.positions, self.group_size, self.sum_steps)
+        self.tile = choose_tile(filters.machine, dot, window.positions, self.group_size, self.sum_steps, shares=shares)
         self.panel = self.tile.vectors * instructions.lanes
         members = tile_members(self.group_size, self.panel)
         self.channels = np.concatenate([members + group * self.group_size for group in range(self.groups)])
@@ -58,7 +59,7 @@ class TiledConvolution(FusibleKernel):
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
         rows = choose_strip(filters.machine, window, self.tile, self.pitch, row_bytes, self.weight_bytes, self.parallel)
         vector_bytes = 4 * instructions.lanes
-        reads_past_runs = self.run_length % dot.depth != 0
+        reads_past_runs = self.run_length < self.run_steps * dot.depth
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding, vector_bytes, reads_past_runs)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
         self.prefetched_lines = self._lines_to_prefetch()
@@ -102,6 +103,7 @@ class TiledConvolution(FusibleKernel):
         shares_panels = self.parallel and not self.filters.weight_offset and self.strip.is_in_place(data.dtype)
         pieces = panels if shares_panels else 1
         with builder.loop(strips * pieces, self.parallel and strips * pieces > 1) as position:
+            builder.align_spills()
             strip, piece = divmod(position, pieces)
             image, number = divmod(strip, count_tiles(height, rows))
             first_row = tile_start(builder, number, height, rows)
@@ -178,7 +180,7 @@ class TiledConvolution(FusibleKernel):
         pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
         entries = [table + vector * self.filters.entry_bytes for vector in vectors]
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
-        sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps)
+        sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps, self.shares)
         with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.unroll)) as (row, run, turn):
             tap = row * row_stride + run * run_stride
             step = (row * self.runs_per_row + run) * self.run_steps + turn * sums.unroll
@@ -205,11 +207,12 @@ class TiledConvolution(FusibleKernel):
 
     def _weights_by_step(self, runs: Array) -> Array:
         """The weights of each run, which is the last axis, padded by zeros to whole steps."""
-        return np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, -self.run_length % self.filters.dot.depth)])
+        return np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, self.run_steps * self.filters.dot.depth - self.run_length)])
 
     def _packed_weights(self) -> Array:
         """[set, panel, step, channel, depth]."""
         depth, runs = self.filters.dot.depth, self.sum_steps // self.run_steps
         weights = self._weights_by_step(self.filters.weights.reshape(self.weight_sets, self.shape[3], runs, -1))
         weights = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps, depth)
-        return take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)
+        weights = take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)
+        return with_shares(weights, self.filters.instructions.lanes, self.shares) if self.shares > 1 else weights

@@ -18,6 +18,7 @@ _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 
 # Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
+_ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
 _STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
@@ -43,9 +44,10 @@ def choose_tile(
     steps: int,
     epilogue_cycles: float = _EPILOGUE_CYCLES,
     widest: int | None = None,
+    shares: int = 1,
 ) -> Tile:
     """`steps` is the number of dot instructions that make one sum. A tile has at most `widest` channels."""
-    candidates = fitting_tiles(machine, dot, positions, channels, steps, epilogue_cycles, widest or channels)
+    candidates = fitting_tiles(machine, dot, positions, channels, steps, epilogue_cycles, widest or channels, shares)
     return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
 
 
@@ -57,10 +59,12 @@ def fitting_tiles(
     steps: int,
     epilogue_cycles: float,
     widest: int,
+    shares: int,
 ) -> Iterator[Tile]:
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
-    for vectors in range(1, min(count_tiles(widest, machine.lanes), _MOST_VECTORS) + 1):
+    most_vectors = min(count_tiles(widest, machine.lanes), _MOST_VECTORS)
+    for vectors in range(most_vectors if shares > 1 else 1, most_vectors + 1):
         # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
         per_pixel = vectors + (0.5 if dot.steps_per_load > 1 else 0)
         fitting = int((spare - vectors * dot.pixels) / per_pixel)  # beside the weights, which paired pixels double
@@ -71,7 +75,8 @@ def fitting_tiles(
                 count = count_tiles(height, rows) * count_tiles(width, columns)
                 count *= count_tiles(channels, vectors * machine.lanes)
                 epilogue = count_tiles(pixels * vectors, 4) * 4 * epilogue_cycles  # four vectors narrow together
-                cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors) + epilogue + _TILE_CYCLES)
+                epilogue += pixels * _ADDING_CYCLES * math.log2(shares)
+                cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors, shares) + epilogue + _TILE_CYCLES)
                 yield Tile(rows, columns, vectors, cycles)
 
 
@@ -87,12 +92,15 @@ def imbalance(pieces: float) -> float:
     return 2 * math.ceil(pieces / 2) / pieces - 1
 
 
-def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int) -> float:
+def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int, shares: int) -> float:
     """A step takes as long as its tightest bound: the multipliers, the load ports, the decoder, or the latency."""
-    dots = pixels * vectors * dot.instructions
-    loads = pixels / dot.steps_per_load + _WEIGHT_LOAD_COST * vectors
+    whole, part = (vectors - 1, 1 / shares) if shares > 1 else (vectors, 0)
+    dots = pixels * (whole + part) * dot.instructions
+    loads = pixels * (min(whole, 1) / dot.steps_per_load + part) + _WEIGHT_LOAD_COST * (whole + part)
     decoding = (dots + loads + _LOOP_INSTRUCTIONS) / _DECODED_PER_CYCLE
-    latency = machine.dot_latency / dot.instructions**2  # an unfused dot waits only for its addition
+    latency = (
+        machine.dot_latency / dot.instructions**2 * min(whole + part, 1)
+    )  # an unfused dot waits only for its addition
     return max(dots / ISSUED_PER_CYCLE, loads / ISSUED_PER_CYCLE, decoding, latency) + loads * _LOAD_PENALTY
 
 

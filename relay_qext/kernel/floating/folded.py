@@ -63,8 +63,8 @@ class FoldedConvolution(TiledConvolution):
     Where two steps then read the same element, each has half of its weight.
     """
 
-    def __init__(self, kind: str, window: Window, filters: Filters) -> None:
-        super().__init__(kind, window, filters)
+    def __init__(self, kind: str, window: Window, filters: Filters, shares: int = 1) -> None:
+        super().__init__(kind, window, filters, shares=shares)
         self.strip = replace(self.strip, reads_past_runs=False)
 
     def _step_start(self, builder: Builder, step: Index) -> Index:
