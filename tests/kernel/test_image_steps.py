@@ -9,7 +9,7 @@ from relay_qext.op.binary import Add
 from relay_qext.quant.parameters import Quantization
 from tests.support.cases.activation import rectifier, squash
 from tests.support.cases.binary import binary
-from tests.support.cases.conv import conv
+from tests.support.cases.conv import conv, transpose_conv
 from tests.support.cases.pool import pool
 from tests.support.cases.resize import resize
 from tests.support.exactness import (
@@ -136,3 +136,9 @@ def test_fourier_transforms_of_rows(name):
         layers.append(Op("RFFT2D", [Tensor("float32", (rows, 1, samples)), constant([1, length])], spectrum))
         layers += [Op(code, [spectrum], Tensor("float32", spectrum.shape)) for code in ("REAL", "IMAG")]
     assert check(layers, name).count("Fourier transform") == 3
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"] if EXHAUSTIVE else ["int8"])
+def test_a_transposed_convolution_multiplies_no_zeros(rng, name, dtype):
+    kinds = check([transpose_conv(rng, dtype, 24, 20, output_size=(6, 10))], name)
+    assert kinds == ["1x1 convolution", "canonical", *["convolution"] * 3]

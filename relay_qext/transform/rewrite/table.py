@@ -65,7 +65,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("KeepNeededRows", Stage.OPERATORS, _KERNELS, keep_needed_rows),
     Rewrite("MultiplyStepwise", Stage.OPERATORS, _NOTHING, multiply_stepwise),
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
-    Rewrite("SplitPhases", Stage.OPERATORS, _SMALL, split_phases),
+    Rewrite("SplitPhases", Stage.OPERATORS, Capability.CPU, split_phases),
     Rewrite("FuseAttention", Stage.OPERATORS, _KERNELS | _VECTORS, fuse_attention),
     Rewrite("SplitBatches", Stage.OPERATORS, _SMALL, split_batches),
     Rewrite("ShareQuantization", Stage.OPERATORS, _NOTHING, share_quantization),
