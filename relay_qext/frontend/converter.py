@@ -93,6 +93,7 @@ def _exposed_graph(
     values = conversion.convert(subgraph, [value for _, value in bound]) | conversion.computed
     conversion.raise_unsupported()
     computed = [tensor for operator in subgraph.operators for tensor in operator.outputs if tensor in values]
+    computed = [tensor for tensor in computed if tensor.index in exposure.cut or not exposure.shows_only_cut]
     inner = [tensor for tensor in computed if tensor not in subgraph.outputs and isinstance(values[tensor], Tensor)]
     inputs = [(tensor, value) for tensor, value in bound if isinstance(value, Tensor)]
     outputs = [(tensor, values[tensor]) for tensor in (*subgraph.outputs, *inner)]

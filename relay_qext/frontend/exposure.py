@@ -24,6 +24,7 @@ class Exposure:
     cut: frozenset[int] = frozenset()  # tensors, by index
     subgraph: int | None = None  # a called subgraph to convert by itself, in place of a signature,
     arguments: tuple[Array, ...] = ()  # with these arguments. Those that are not constants become its inputs
+    shows_only_cut: bool = False  # the layers between those tensors can then be fused
 
 
 def feed_name(tensor: TensorRecord) -> str:

@@ -57,6 +57,23 @@ def test_a_fault_of_the_ordinary_build_alone_is_found(monkeypatch):
     assert "fusion or reuse of memory" in str(report)
 
 
+@pytest.mark.parametrize(("in_parts", "in_whole", "ok"), [(1e-6, 1e-6, True), (0.5, 0.5, False), (0, 1e-6, False)])
+def test_a_step_is_excused_only_by_the_last_bits_of_a_fused_part(monkeypatch, in_parts, in_whole, ok):
+    def floor_of_difference(error):
+        x, difference, floor = (Tensor("float32", (4,), name=name) for name in ("x", "difference", "floor"))
+        subtract = Op("SUB", [x, constant([error] * 4, "float32")], difference, {})
+        return serialize([subtract, Op("FLOOR", [difference], floor)])
+
+    def compile_with_error(_, options):
+        exposure = options.inner_tensors
+        error = in_whole if exposure is None else in_parts if exposure.shows_only_cut else 0
+        return compile_with(floor_of_difference(error), options)
+
+    monkeypatch.setattr(comparison, "compile_with", compile_with_error)
+    report = qext.verify(floor_of_difference(0), inputs={"x": np.float32([1, 2, 3, 4])}, runs=1)
+    assert report.ok if ok else "fusion or reuse of memory" in str(report)
+
+
 @pytest.mark.parametrize(
     ("model", "signature", "tensors", "layer"),
     [(accumulator, None, 3, "after"), (branching, None, 4, "else_result"), (two_signatures, "second", 2, "second_sum")],

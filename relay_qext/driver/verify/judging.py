@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from relay_qext.driver.verify.calls import Arrays, step_through
 from relay_qext.driver.verify.mismatch import Mismatch, find_mismatch
 from relay_qext.driver.verify.oracle import Tensors
 from relay_qext.driver.verify.report import Difference
-from relay_qext.driver.verify.scope import Answer, Scope, Subject, find_writers, fits
+from relay_qext.driver.verify.scope import Answer, Scope, Subject, find_writers, fits, fused_scope
 from relay_qext.driver.verify.state import find_state_tensors
 from relay_qext.driver.verify.tolerance import EXACT, FLOAT, SUMS, summation_noise
 from relay_qext.errors import RunError
@@ -51,19 +52,26 @@ class Judge:
         """The first result of the ordinary build that differs, given that every layer is right by itself.
 
         After float arithmetic, right layers can drift any distance from the oracle. There the build may instead agree
-        with those same layers, run in a chain without fusion or reuse of memory.
+        with those same layers, run in a chain without fusion or reuse of memory. A fused kernel may add in another
+        order than they do, so last it may agree with a chain of the fused parts, if those are right by themselves too.
         """
         if ordinary is scope.build:  # it is judged already, but for the runs that stop
             answers = [answer for answer in answers if answer.stop is not None or ordinary.manifest.states]
             if all(answer.stop is None for answer in answers):
                 return None
-        chain = self._chain(scope)
-        chained: list[Tensors] = []
+
+        @cache
+        def chain_of_layers() -> list[Tensors]:
+            return list(self._chain(scope))
+
+        @cache
+        def chain_of_fused_parts() -> list[Tensors]:
+            fused = fused_scope(self.subject, scope)
+            return list(self._chain(fused)) if fused and self._first_difference(fused) is None else []
 
         def agrees_with_chain(position: int, tensor: TensorRecord, actual: NDArray[Any]) -> bool:
-            while len(chained) <= position:
-                chained.append(next(chain))
-            return _are_close(actual, chained[position][tensor])
+            chains = (chain() for chain in (chain_of_layers, chain_of_fused_parts))
+            return any(chain and _are_close(actual, chain[position][tensor]) for chain in chains)
 
         model = self.place(ordinary)
         position = 0  # among the runs that did not stop

@@ -25,7 +25,8 @@ def board_job(check: Check, cross_compiler: str | None, options: str) -> Callabl
     archives = {model: link(model) for model in check.builds}
 
     def job(board: Board) -> tuple[Report, Address]:
-        report = check.run(place=lambda model: board.load(archives[model]))
+        # A difference may call for one more build.
+        report = check.run(place=lambda model: board.load(archives.get(model) or link(model)))
         return report, board.address
 
     return job

@@ -10,7 +10,7 @@ import numpy as np
 from relay_qext.driver.compiler import CompileOptions
 from relay_qext.driver.verify.calls import STEPPED, Arrays, step_through
 from relay_qext.driver.verify.oracle import NoReferenceError, Oracle, Runner, Tensors
-from relay_qext.driver.verify.tolerance import find_tolerances
+from relay_qext.driver.verify.tolerance import FLOAT, find_tolerances, rounds_floats
 from relay_qext.errors import Error
 from relay_qext.frontend.arithmetic import arithmetic_for
 from relay_qext.frontend.converter import trace_conversion
@@ -20,7 +20,7 @@ from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, Subgra
 from relay_qext.graph import Array, is_constant
 from relay_qext.runtime import Model
 
-__all__ = ["Answer", "Scope", "Subject", "build_scope", "find_writers", "fits"]
+__all__ = ["Answer", "Scope", "Subject", "build_scope", "find_writers", "fits", "fused_scope"]
 
 _ROUNDS_SEEN = 64  # of each loop in each run. Later rounds are judged by the loop's results
 
@@ -123,6 +123,21 @@ def build_scope(
             except Error as reason:
                 scope.unseen[operator] = str(reason)
     return scope
+
+
+def fused_scope(subject: Subject, layers: Scope) -> Scope | None:
+    """A signature that is cut only where floats are rounded, so that the layers in between are fused as usual.
+
+    None if there is no such place, or if some tensor would then be held to a looser bound than a float's.
+    """
+    subgraph = layers.subgraph
+    rounded = {tensor for operator in subgraph.operators if rounds_floats(operator) for tensor in operator.inputs}
+    fed = [tensor for tensor in layers.fed if tensor in rounded]
+    tolerances = find_tolerances(subject.file, fed={*fed, *subgraph.inputs})
+    if not fed or any(tolerances[tensor] > max(FLOAT, layers.tolerances[tensor]) for tensor in subgraph.tensors):
+        return None
+    build = subject.build(Exposure(frozenset(tensor.index for tensor in fed), shows_only_cut=True))
+    return Scope(subgraph, layers.answers, build, None, fed, tolerances)
 
 
 def find_writers(subgraph: SubgraphRecord) -> dict[TensorRecord, OperatorRecord | None]:

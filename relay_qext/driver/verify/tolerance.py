@@ -21,7 +21,7 @@ from relay_qext.frontend.half_precision import WIDENED_OPERATORS
 from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, TensorRecord
 from relay_qext.frontend.reader.validation import called_subgraphs
 
-__all__ = ["EXACT", "FLOAT", "MIXED", "SUMS", "find_tolerances", "summation_noise"]
+__all__ = ["EXACT", "FLOAT", "MIXED", "SUMS", "find_tolerances", "rounds_floats", "summation_noise"]
 
 EXACT = 0.0
 FLOAT = 1e-4
@@ -64,6 +64,12 @@ def find_tolerances(file: ModelFile, fed: Collection[TensorRecord] = ()) -> dict
                     tolerances[holder] = tolerance
                     is_settled = False
     return {tensor: tolerances.get(tensor, EXACT) for subgraph in file.subgraphs for tensor in subgraph.tensors}
+
+
+def rounds_floats(operator: OperatorRecord) -> bool:
+    """Whether the last bit of an operand can move a result by a whole step."""
+    operands = [tensor for tensor in operator.inputs if tensor is not None]
+    return any(_result_tolerance(operator, operands, result, FLOAT) == MIXED for result in operator.outputs)
 
 
 def summation_noise(operator: OperatorRecord, terms: NDArray[Any], result: NDArray[Any]) -> float:
@@ -111,7 +117,8 @@ def _result_tolerance(
     if operator.builtin in _NO_FLOAT_ARITHMETIC:
         return inherited
     has_quantized_weights = any(
-        tensor.quantization and not _is_float(tensor) and tensor.data is not None for tensor in operands
+        (tensor.quantization or tensor.blocks) and not _is_float(tensor) and tensor.data is not None
+        for tensor in operands
     )
     has_float_activations = any(_is_float(tensor) and tensor.data is None for tensor in operands)
     rounds_inexact_floats = inherited > EXACT or any(tensor.is_variable for tensor in operands)
