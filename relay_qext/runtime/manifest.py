@@ -103,6 +103,7 @@ class Launch:
     group_size: int
     table: int = 0  # the constants, read as int32, list the offsets of the step's tensors from this index on
     arguments: tuple[tuple[str, int], ...] = ()  # a buffer, and an offset in it
+    may_start_early: bool = False  # the kernel itself awaits the earlier ones, as CUDA's dependent launches do
 
 
 @dataclass(frozen=True)

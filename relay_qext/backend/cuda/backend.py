@@ -47,7 +47,7 @@ class CudaBackend(Backend):
         functions, launches = {}, []
         for step, name, function in functions_of_steps(program, module, CudaBuilder):
             functions[name] = function
-            launches.append(Launch(name, *grid_of(function), arguments=step.arguments))
+            launches.append(Launch(name, *grid_of(function), arguments=step.arguments, may_start_early=True))
         return Linked(tvm.IRModule(functions), self.describe(program, launches), program.constants)
 
     def generate(self, linked: Linked, dump: Dump) -> Executor:

@@ -14,7 +14,7 @@ from relay_qext.host.dialect import statements
 
 WARP = 32
 WIDEST_ACCESS = 16  # bytes
-ALIASES = "qext.aliases"  # marks a function that reads what it writes
+RESIDENT_GROUPS = "qext.resident_groups"
 
 _ACCESS_TYPES = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t", 8: "uint2", 16: "uint4"}
 
@@ -25,18 +25,34 @@ def external(function: str, dtype: str, *arguments: Value | Pointer) -> Value:
 
 
 class CudaBuilder(DeviceBuilder):
-    """Each tensor is a parameter of its own."""
+    """Each tensor is a parameter of its own.
+
+    A kernel lets the next one start at once, and itself awaits the earlier ones before it touches the arena. So the
+    latency of a launch, and of loading the weights, passes while the layer before is computed.
+    """
 
     group_size = 128
+    # The groups that must fit one processor, which caps their registers. Left to choose, the compiler would save
+    # registers by delaying loads.
+    resident_groups = 1
 
     def __init__(self) -> None:
         super().__init__()
         self._alignments: dict[Memory, int] = {}
+        self._has_awaited = False
 
     def tensor(self, dtype: str, constant: bool = False, alignment: int = 1) -> Pointer:
         pointer = self.parameter("tensor", dtype)
         self._alignments[pointer.memory] = max(alignment, size_of(dtype))
         return pointer
+
+    def await_operands(self) -> None:
+        """All code before this reads only constants. A kernel that never calls it waits at its start."""
+        self._has_awaited = True
+        self.call("await_earlier_kernels")
+
+    def function(self) -> Any:
+        return super().function().with_attr(RESIDENT_GROUPS, self.resident_groups)
 
     def registers(self, dtype: str, count: int) -> Pointer:
         """An array of the thread's own. It stays in registers only if every index is constant after unrolling."""
@@ -57,7 +73,7 @@ class CudaBuilder(DeviceBuilder):
             yield position
 
     def call(self, function: str, *arguments: Value | Pointer) -> None:
-        self.append(nodes.Evaluate(external(function, "int32", *arguments).expression))
+        self.append(_call(function, *arguments))
 
     def access_width(self, memory: Pointer, *counts: int) -> int:
         """The most elements that one access here can move: a number that its alignment allows, and divides `counts`."""
@@ -65,10 +81,11 @@ class CudaBuilder(DeviceBuilder):
         known = math.gcd(self._alignments[memory.memory], WIDEST_ACCESS) // size
         return math.gcd(known, offset.constant, *offset.terms.values(), *counts)
 
-    def read(self, registers: Pointer, memory: Pointer, count: int) -> None:
-        width = self.access_width(memory, count)
+    def read(self, registers: Pointer, memory: Pointer, count: int, exists: Value | None = None) -> None:
+        """Nothing is read unless it `exists`. That test needs no branch, so reads share their index arithmetic."""
+        width, tests = self.access_width(memory, count), [] if exists is None else [exists]
         with self.unrolled(count // width) as (piece,):
-            self.call(f"read<{_access_type(memory, width)}>", registers + piece * width, memory + piece * width)
+            self.call(f"read<{_access_type(memory, width)}>", registers + piece * width, memory + piece * width, *tests)
 
     def write(self, memory: Pointer, registers: Pointer, count: int) -> None:
         width = self.access_width(memory, count)
@@ -90,7 +107,9 @@ class CudaBuilder(DeviceBuilder):
 
     def _bind_position(self, body: Any) -> Any:
         group, member = (external(f"{name}_index", "int32").expression for name in ("group", "member"))
-        return statements.sequence([statements.let(self._group, group), statements.let(self._member, member), body])
+        position = statements.let(self._group, group), statements.let(self._member, member)
+        calls = ["admit_next_kernel"] if self._has_awaited else ["admit_next_kernel", "await_earlier_kernels"]
+        return statements.sequence([*position, *map(_call, calls), body])
 
 
 class GridKernel(Kernel):
@@ -102,6 +121,10 @@ class GridKernel(Kernel):
 
     def emit_thread(self, builder: CudaBuilder, operands: Sequence[Pointer], result: Pointer) -> None:
         raise NotImplementedError
+
+
+def _call(function: str, *arguments: Value | Pointer) -> Any:
+    return nodes.Evaluate(external(function, "int32", *arguments).expression)
 
 
 def _access_type(memory: Pointer, width: int) -> str:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from relay_qext import graph
-from relay_qext.backend.cuda.builder import ALIASES, WARP, WIDEST_ACCESS, CudaBuilder, GridKernel, external
+from relay_qext.backend.cuda.builder import WARP, WIDEST_ACCESS, CudaBuilder, GridKernel, external
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.backend.device import spread
 from relay_qext.codegen.builder import Pointer
@@ -43,7 +43,7 @@ def cuda_function(kernel: Kernel, node: Node) -> Any:
     else:
         assert isinstance(kernel, LoopNest)
         _emit_nest(builder, kernel, operands, results[0])
-    return builder.function().with_attr(ALIASES, int(isinstance(kernel, ControlKernel)))
+    return builder.function()
 
 
 def alignment(value: Array) -> int:

@@ -36,6 +36,15 @@ struct Half {
 DEVICE int group_index() { return blockIdx.x; }
 DEVICE int member_index() { return threadIdx.x; }
 
+// From sm_90 on, a kernel may start while earlier ones still run. It must await them before it touches the arena.
+#if __CUDA_ARCH__ >= 900
+DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+DEVICE void admit_next_kernel() {}
+DEVICE void await_earlier_kernels() {}
+#endif
+
 // The value of the lane whose number differs from this one's by `mask`.
 template <class T> DEVICE T exchange(T value, int mask) { return (T)__shfl_xor_sync(~0u, value, mask); }
 
@@ -46,8 +55,8 @@ template <class T> DEVICE T from_registers(const uint8_t *registers) {
   return value;
 }
 template <class T> DEVICE void to_registers(uint8_t *registers, T value) { memcpy(registers, &value, sizeof value); }
-template <class T> DEVICE void read(uint8_t *registers, const uint8_t *memory) {
-  to_registers<T>(registers, *(const T *)memory);
+template <class T> DEVICE void read(uint8_t *registers, const uint8_t *memory, bool exists = true) {
+  if (exists) to_registers<T>(registers, *(const T *)memory);
 }
 template <class T> DEVICE void write(uint8_t *memory, const uint8_t *registers) {
   *(T *)memory = from_registers<T>(registers);
@@ -82,9 +91,20 @@ DEVICE void transpose_bytes(uint8_t *registers, uint32_t a, uint32_t b, uint32_t
                                      __byte_perm(high_ab, high_cd, 0x5410), __byte_perm(high_ab, high_cd, 0x7632)));
 }
 
+// saturate_<data>: `count` int32 values as bytes. An instruction narrows two, and shifts the earlier ones up.
 // dot_<data>_<weights>: a sum, plus the products of four bytes of data and four weights.
 // product_<data>: a warp's 16x8 sums, plus the product of 16x32 int8 weights and 32x8 bytes of data.
 #define FOR_DATA(name, word, byte)                                                                              \
+  template <int count> DEVICE void saturate_##name(uint8_t *bytes, const uint8_t *values) {                     \
+    _Pragma("unroll") for (int first = 0; first < count; first += 4) {                                          \
+      uint32_t packed = 0;                                                                                      \
+      _Pragma("unroll") for (int index = first + (count < 4 ? 0 : 2); index >= first; index -= 2) {             \
+        int2 pair = from_registers<int2>(values + 4 * index);                                                   \
+        asm("cvt.pack.sat." byte ".s32.b32 %0, %1, %2, %0;" : "+r"(packed) : "r"(pair.y), "r"(pair.x));         \
+      }                                                                                                         \
+      memcpy(bytes + first, &packed, count < 4 ? count : 4);                                                    \
+    }                                                                                                           \
+  }                                                                                                             \
   DEVICE int dot_##name##_int8(int sum, uint32_t data, const uint8_t *weights) {                                \
     asm("dp4a." word ".s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(data), "r"(from_registers<int>(weights)));        \
     return sum;                                                                                                 \

@@ -7,7 +7,7 @@ from typing import Any
 
 from relay_qext.backend.c.arithmetic import Helpers, c_type
 from relay_qext.backend.c.functions import Printer
-from relay_qext.backend.cuda.builder import ALIASES
+from relay_qext.backend.cuda.builder import RESIDENT_GROUPS
 from relay_qext.backend.device import grid_of
 from relay_qext.codegen.value import nodes
 
@@ -41,9 +41,10 @@ class _CudaPrinter(Printer):
     largest_on_stack = 1 << 20
 
     def function(self, name: str, function: Any) -> str:
-        pointer = "uint8_t *" if int(function.attrs.get(ALIASES, 0)) else "uint8_t *__restrict__ "
-        parameters = ", ".join(pointer + self._declare(parameter) for parameter in function.params)
-        head = f'extern "C" __global__ void __launch_bounds__({grid_of(function)[1]}) {name}({parameters})'
+        """No pointer is `__restrict__`, or the compiler would move loads across the wait for earlier kernels."""
+        parameters = ", ".join(f"uint8_t *{self._declare(parameter)}" for parameter in function.params)
+        bounds = f"{grid_of(function)[1]}, {int(function.attrs[RESIDENT_GROUPS])}"
+        head = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({parameters})'
         return "\n".join([*self._block(head, function.body), ""])
 
     def _action(self, kind: str, node: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_qext.kernel.epilogue.base import Cell, Epilogue
+from relay_qext.kernel.epilogue.base import Cell, Epilogue, NarrowingEpilogue
 from relay_qext.kernel.epilogue.definition import Definition
 from relay_qext.kernel.epilogue.even_float import EvenFloat, FusedEvenFloat
 from relay_qext.kernel.epilogue.integer import IntegerDouble, NativeDouble
@@ -13,7 +13,7 @@ from relay_qext.kernel.epilogue.truncating_float import TruncatingFloat
 from relay_qext.kernel.isa import InstructionSet
 from relay_qext.quant.output_stage import OutputStage
 
-__all__ = ["Cell", "Definition", "Epilogue", "Saturation", "requantizing_epilogue"]
+__all__ = ["Cell", "Definition", "Epilogue", "NarrowingEpilogue", "Saturation", "requantizing_epilogue"]
 
 
 def requantizing_epilogue(

@@ -4,6 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import c_void_p
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ __all__ = ["CudaExecutor"]
 
 _GPU_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 _FIRST_CAPABILITY_WITH_TENSOR_CORES = 80
+_FIRST_CAPABILITY_WITH_DEPENDENT_LAUNCHES = 90
 
 
 class CudaExecutor(DeviceExecutor):
@@ -50,8 +52,33 @@ class CudaProgram:
                 f"compile it for 'cuda -arch=sm_{capability}'"
             )
         with _cuda("build the kernels") as cupy:
+            self._overlaps_kernels = capability >= _FIRST_CAPABILITY_WITH_DEPENDENT_LAUNCHES
             self.module = cupy.cuda.Module()
             self.module.load(compile_for_gpu(cupy, source, capability))
+
+    def bind(self, launch: Launch, arena: int) -> Callable[..., None]:
+        """A call that queues one kernel over the arena at this address. CuPy's own cannot let it start early."""
+        from cuda.bindings import driver
+
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.groups, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.group_size, 1, 1
+        if launch.may_start_early and self._overlaps_kernels:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [attribute], 1
+        constants = self.constants.data.ptr
+        addresses = tuple((constants if buffer == CONSTANTS else arena) + offset for buffer, offset in launch.arguments)
+        function = driver.CUfunction(self.module.get_function(launch.function).ptr)
+
+        def queue(stream: Any) -> None:
+            config.hStream = driver.CUstream(stream.ptr)
+            (status,) = driver.cuLaunchKernelEx(config, function, (addresses, (c_void_p,) * len(addresses)), 0)
+            if status != driver.CUresult.CUDA_SUCCESS:
+                raise RuntimeError(f"{status.name} in {launch.function}")
+
+        return queue
 
 
 class CudaWorkspace:
@@ -69,7 +96,7 @@ class CudaWorkspace:
             self._outputs = [self._view(slot) for slot in manifest.outputs]
             self._states = [self._view(slot) for slot in manifest.states]
             self._status = self._view(manifest.status) if manifest.status else None
-            self._launches = [self._bind(launch) for launch in manifest.launches]
+            self._launches = [program.bind(launch, self._memory.ptr) for launch in manifest.launches]
             recorder = cupy.cuda.Stream(non_blocking=True)
             recorder.begin_capture()
             for launch in self._launches:
@@ -176,23 +203,17 @@ class CudaWorkspace:
     def _view(self, slot: Slot) -> Any:
         return self._cupy.ndarray(slot.tensor.shape, slot.tensor.dtype, self._memory + slot.offset)
 
-    def _bind(self, launch: Launch) -> Callable[..., object]:
-        constants, arena = self._program.constants.data.ptr, self._memory.ptr
-        addresses = tuple(
-            np.uint64((constants if buffer == CONSTANTS else arena) + offset) for buffer, offset in launch.arguments
-        )
-        function = self._program.module.get_function(launch.function)
-        return partial(function, (launch.groups,), (launch.group_size,), addresses)
-
 
 @contextmanager
 def _cuda(action: str) -> Iterator[Any]:
     """Yields CuPy, and turns its errors into ours."""
     try:
+        import cuda.bindings  # noqa: F401 (it launches the kernels)
         import cupy
     except ImportError:
         raise TargetError(
-            "running a CUDA model needs an NVIDIA GPU, its driver and CuPy: pip install 'relay_qext[cuda]'"
+            "running a CUDA model needs an NVIDIA GPU, its driver, CuPy and cuda-bindings: "
+            "pip install 'relay_qext[cuda]'"
         ) from None
     try:
         yield cupy

@@ -34,6 +34,14 @@ def test_equals_the_interpreter(name):
     SUBJECTS[name]().check()
 
 
+def test_kernels_that_start_early_never_read_stale_operands():
+    """The feeds take turns, so what an earlier run has left in the arena is wrong for this one."""
+    trial = SUBJECTS["tile_1_1_1"]()
+    assert len(trial.feeds) > 1
+    for _ in range(500):
+        trial.check()
+
+
 def test_gpu_tensors_give_gpu_tensors_that_later_runs_leave_alone(pair):
     results = [pair.model.run(*map(cupy.asarray, feed)) for feed in pair.feeds]
     assert all(isinstance(output, cupy.ndarray) for outputs in results for output in outputs)

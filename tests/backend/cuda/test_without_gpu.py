@@ -31,7 +31,7 @@ FOR_NVCC = (
 
 
 def assert_has_source_for_every_step(model):
-    defined = set(re.findall(r"__global__ void __launch_bounds__\(\d+\) (\w+)\(", model.executor.source))
+    defined = set(re.findall(r"__global__ void __launch_bounds__\(\d+, \d+\) (\w+)\(", model.executor.source))
     assert defined == {launch.function for launch in model.manifest.launches}
     assert len(model.manifest.launches) == len(model.manifest.steps)
 

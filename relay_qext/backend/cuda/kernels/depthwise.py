@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from relay_qext.backend.cuda.builder import CudaBuilder, external
-from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, within
+from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, Limit, Runs, inside
 from relay_qext.backend.cuda.kernels.tiling import OUTPUT_INSTRUCTIONS
 from relay_qext.backend.cuda.machine import MACHINE
 from relay_qext.codegen import Index, Pointer, Value
+from relay_qext.codegen.views import Position
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.band import Band
 from relay_qext.kernel.convolution.filters import Filters
@@ -51,25 +53,29 @@ class GridDepthwise(GridFusibleKernel):
         tiles = count_tiles(height, band.rows), count_tiles(width, self.columns), self.pitch // run
         with builder.work_items((batch, *tiles)) as (image, down, across, block):
             top, left, channel = down * band.rows, across * self.columns, block * run
-            words = self._interleaved(builder, data + channel, image, top, left)
             entries = self.entries(builder, table, channel)
             factors = builder.registers(weights.dtype, len(band.terms) * run * WORD)
             with builder.unrolled(len(band.terms)) as (term,):
                 builder.read(factors + term * (run * WORD), weights + (term * self.pitch + channel) * WORD, run * WORD)
+            builder.await_operands()
+            words = self._interleaved(builder, data + channel, image, top, left)
+
+            def pixel_at(y: int, position: Position) -> tuple[Index, list[Limit]]:
+                row, column = top + y, left + position[0]
+                return (image * height + row) * width + column, [(row, height), (column, width)]
+
+            def sum_at(y: int, position: Position, index: Index) -> Value:
+                total = self.epilogue.start(entries + index * self.epilogue.entry_bytes)
+                for term, (tap, group, row) in enumerate(band.terms):
+                    column = position[0] * window.strides[1] + tap * window.dilation[1]
+                    word = (words + (column + group * span) * run + index).load()
+                    if row == y:
+                        total = external(dot, "int32", total, word, factors + (index + term * run) * WORD)
+                return total
+
             for y in range(band.rows):
-                with builder.unrolled(self.columns) as (x,), within(builder, (top + y, height), (left + x, width)):
-
-                    def sum_of(index: Index, y: int = y, x: Index = x) -> Value:
-                        total = self.epilogue.start(entries + index * self.epilogue.entry_bytes)
-                        for term, (tap, group, row) in enumerate(band.terms):
-                            column = x * window.strides[1] + tap * window.dilation[1]
-                            word = (words + (column + group * span) * run + index).load()
-                            if row == y:
-                                total = external(dot, "int32", total, word, factors + (index + term * run) * WORD)
-                        return total
-
-                    pixel = (image * height + top + y) * width + left + x
-                    self.finish(builder, operands, result, entries, pixel, channel, sum_of)
+                runs = Runs((self.columns,), channel, partial(pixel_at, y), partial(sum_at, y))
+                self.finish(builder, operands, result, entries, runs)
 
     def _interleaved(self, builder: CudaBuilder, data: Pointer, image: Index, top: Index, left: Index) -> Pointer:
         """The thread's data in registers, as [group of rows, column, channel]. Each word holds a group's rows."""
@@ -85,8 +91,8 @@ class GridDepthwise(GridFusibleKernel):
                     y = top * window.strides[0] + offset - window.padding[0]
                     row = builder.registers(data.dtype, run)
                     builder.fill(row, int(self.filters.padding.number), run)
-                    with within(builder, (y, height), (x, width)):
-                        builder.read(row, data + ((image * height + y) * width + x) * self.pitch, run)
+                    source = data + ((image * height + y) * width + x) * self.pitch
+                    builder.read(row, source, run, inside(builder, (y, height), (x, width)))
                     rows.append(row.view("uint32"))
                 rows += rows[-1:] * (WORD - len(rows))  # their weights are zero
                 with builder.unrolled(run // WORD) as (part,):

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from relay_qext.backend.cuda.builder import WARP, CudaBuilder
-from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, Limit, within
+from relay_qext.backend.cuda.kernels.finishing import GridFusibleKernel, Limit, Runs, inside, within
 from relay_qext.backend.cuda.kernels.tiling import CHANNELS, DEPTH, PIXELS, WarpTile, choose_tile
 from relay_qext.codegen import Index, Pointer, Value
 from relay_qext.codegen.index import flatten, unflatten
+from relay_qext.codegen.views import Position
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.loops import count_tiles
@@ -23,6 +24,8 @@ from relay_qext.kernel.window import Window
 
 WEIGHT_BYTES, DATA_BYTES, _SUMS = 16, 8, 4  # what one thread holds of a tensor-core instruction's operands
 QUAD = 4  # the threads that share a pixel's data, or a channel's weights
+# So many warps hide each other's loads, and leave a thread 128 registers. One with more than a few sums would spill.
+_RESIDENT_WARPS, _FEW_SUMS = 16, 32
 
 
 def weight_offset(weights: Array) -> int | None:
@@ -69,27 +72,31 @@ class TensorCoreProduct(GridFusibleKernel):
         tile = self.tile
         warps = tile.pixel_warps, tile.channel_warps
         builder.group_size = WARP * math.prod(warps)
+        if _SUMS * tile.pixels * (tile.channels + bool(self.offset)) <= _FEW_SUMS:
+            builder.resident_groups = _RESIDENT_WARPS // math.prod(warps)
         groups = count_tiles(self.pixels, tile.pixel_warps * tile.pixels * PIXELS), self.columns // tile.channel_warps
         with builder.work_items((*groups, *warps, WARP // QUAD, QUAD)) as (down, across, y, x, quad, member):
             column = across * tile.channel_warps + x
             first_pixel = (down * tile.pixel_warps + y) * (tile.pixels * PIXELS)
             channel = column * (tile.channels * CHANNELS) + quad * self.run
-            sums, data_sums = self._start(builder, table + channel * self.epilogue.entry_bytes)
+            entries = self.entries(builder, table, channel)
+            sums, data_sums = self._start(builder, entries)
             column_fragments = self.step_count * tile.depth * tile.channels
             weights += (column * (column_fragments * WARP) + quad * QUAD + member) * WEIGHT_BYTES
             # A quad reads the data of the instruction's column `quad`, and holds sums of columns 2 * member + half.
             pixel = first_pixel + quad % 2 * QUAD + quad // 2
             self._accumulate(Thread(builder, (y, x), quad, member, data, pixel, weights, sums, data_sums))
-            entries = self.entries(builder, table, channel)
-            with builder.unrolled(tile.pixels, 2) as (block, half):
 
-                def sum_of(index: Index) -> Value:
-                    total = (sums + (block * self.run + index) * 2 + half).load()
-                    return total + (data_sums + block * _SUMS + half).load() * self.offset if self.offset else total
+            def pixel_at(position: Position) -> tuple[Index, list[Limit]]:
+                pixel = first_pixel + position[0] * PIXELS + position[1] * QUAD + member
+                return pixel, [(pixel, self.pixels)]
 
-                pixel = first_pixel + block * PIXELS + half * QUAD + member
-                with within(builder, (pixel, self.pixels)):
-                    self.finish(builder, operands, result, entries, pixel, channel, sum_of)
+            def sum_at(position: Position, index: Index) -> Value:
+                block, half = position
+                total = (sums + (block * self.run + index) * 2 + half).load()
+                return total + (data_sums + block * _SUMS + half).load() * self.offset if self.offset else total
+
+            self.finish(builder, operands, result, entries, Runs((tile.pixels, 2), channel, pixel_at, sum_at))
 
     def _choose_tile(self) -> WarpTile:
         return choose_tile(self.pixels, self.pitch, self.depth, math.gcd(self.window.data_shape[3], 16))
@@ -112,6 +119,8 @@ class TensorCoreProduct(GridFusibleKernel):
             with builder.unrolled(fragments) as (fragment,):
                 source = thread.weights + (batch * fragments + fragment) * (WARP * WEIGHT_BYTES)
                 builder.read(factors + fragment * WEIGHT_BYTES, source, WEIGHT_BYTES)
+            with builder.when(builder.value(batch).equals(0)):
+                builder.await_operands()
             with builder.unrolled(tile.batched_steps, tile.pixels) as (step, block):
                 target = terms + (step * tile.pixels + block) * run_bytes
                 self._gather(thread, target, block, (batch * tile.batched_steps + step) * QUAD + thread.member)
@@ -136,12 +145,13 @@ class TensorCoreProduct(GridFusibleKernel):
         count = builder.access_width(thread.data, self.window.data_shape[3], run_bytes)
         with builder.unrolled(run_bytes // count) as (number,):
             piece, target = run * (run_bytes // count) + number, target + number * count
+            source, image_limits = self._locate(thread, block, piece, count)
+            window_limit = piece, self.depth // count
             builder.fill(target, 0, count)
-            with within(builder, (piece, self.depth // count)):
-                source, image_limits = self._locate(thread, block, piece, count)
-                builder.fill(target, int(self.filters.padding.number), count)
-                with within(builder, *image_limits):
-                    builder.read(target, source, count)
+            if image_limits:
+                with within(builder, window_limit):
+                    builder.fill(target, int(self.filters.padding.number), count)
+            builder.read(target, source, count, inside(builder, window_limit, *image_limits))
 
     def _locate(self, thread: Thread, block: Index, piece: Index, count: int) -> tuple[Pointer, list[Limit]]:
         """Where a piece of `count` bytes of a window lies, and the limits outside which it is padding."""

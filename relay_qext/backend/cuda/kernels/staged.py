@@ -39,6 +39,7 @@ class StagedProduct(TensorCoreProduct):
             super()._accumulate(thread)
             return
         factors, terms = (builder.registers(dtype, _UNITS * WEIGHT_BYTES) for dtype in ("int8", thread.data.dtype))
+        builder.await_operands()
         with builder.unrolled(_STAGES - 1) as (step,):
             self._fetch(thread, step)
         with builder.loop(self.step_count) as step:
