@@ -1,12 +1,13 @@
-"""Times CUDA models beside PyTorch, with the data on the GPU for both.
+"""Times CUDA models beside fused peers, with the data on the GPU for all.
 
 python -m benchmarks.cuda build FOLDER --models MODELS    # needs TVM's compiler, and no GPU
-python -m benchmarks.cuda time FOLDER                     # needs a GPU, CuPy, PyTorch and torchvision
+python -m benchmarks.cuda time FOLDER                     # needs a GPU, the extra `cuda`, torchvision and JAX
 """
 
 import argparse
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import relay_qext as qext
 _BATCHES = (64, 1)
 _ROWS, _DEPTH, _UNITS = 8192, 4096, 4096
 _INPUT_ZERO_POINT, _OUTPUT_ZERO_POINT = 3, -5
-_ROUNDS, _RUNS = 15, 30
+_ROUNDS = 15
 
 
 def dense_constants() -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -51,23 +52,23 @@ def build(folder: Path, models: Path) -> None:
 
 def time(folder: Path) -> None:
     import torch
-    import torchvision
 
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; milliseconds a run")
-    print(f"{'':28}{'relay_qext':>12}{'PyTorch':>12}{'ratio':>8}")
-    torch.backends.cudnn.benchmark = True
-    network = torchvision.models.mobilenet_v2().eval().cuda().half().to(memory_format=torch.channels_last)
-    for batch in _BATCHES:
-        model = qext.load(folder / f"batch_{batch}.tar")
-        ours = torch.randint(0, 256, model.inputs[0].shape, device="cuda").to(getattr(torch, model.inputs[0].dtype))
-        theirs = torch.randn(batch, 3, 224, 224, device="cuda").half().to(memory_format=torch.channels_last)
-        graph = torch.cuda.CUDAGraph()
-        with torch.no_grad():
-            for _ in range(3):
-                network(theirs)
-            with torch.cuda.graph(graph):
-                network(theirs)
-        _race(f"MobileNetV2, batch {batch}", lambda model=model, ours=ours: model.run(ours), graph.replay)
+    from benchmarks.cuda_peers import PEERS, PeerProcess, time_series
+
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; milliseconds a run, and that over ours")
+    processes = {(batch, name): PeerProcess(name, batch) for batch in _BATCHES for name in PEERS}
+    try:
+        for process in processes.values():
+            process.started.result()
+        for batch in _BATCHES:
+            model = qext.load(folder / f"batch_{batch}.tar")
+            (tensor,) = model.inputs
+            image = torch.randint(0, 256, tensor.shape, device="cuda").to(getattr(torch, tensor.dtype))
+            peers = {name: processes[batch, name].take_turn for name in PEERS}
+            _race(f"MobileNetV2, batch {batch}", partial(time_series, partial(model.run, image)), peers)
+    finally:
+        for process in processes.values():
+            process.stop()
 
     model = qext.load(folder / "dense.tar")
     data = torch.randint(-128, 128, (_ROWS, _DEPTH), dtype=torch.int8).cuda()
@@ -76,27 +77,19 @@ def time(folder: Path) -> None:
     expected = ((real.abs() + 0.5).floor() * real.sign() + _OUTPUT_ZERO_POINT).clamp(-128, 127).to(torch.int8)
     if not torch.equal(torch.from_dlpack(model.run(data)[0]), expected):
         raise SystemExit("the dense layer's result is wrong")
-    _race(f"dense, {_ROWS}x{_DEPTH}x{_UNITS}", lambda: model.run(data), lambda: torch._int_mm(data, weights.T))
+    peers = {"torch._int_mm": partial(time_series, partial(torch._int_mm, data, weights.T))}
+    _race(f"dense, {_ROWS}x{_DEPTH}x{_UNITS}", partial(time_series, partial(model.run, data)), peers)
 
 
-def _race(title: str, *runners: Callable[[], object]) -> None:
-    """The contestants take turns, each a series of runs between two events on the default stream."""
-    import torch
-
-    def turn(run: Callable[[], object]) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        run()
-        start.record()
-        for _ in range(_RUNS):
-            run()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end) / _RUNS)
-
-    rounds = [[turn(run) for run in runners] for _ in range(_ROUNDS)]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    ratio = statistics.median(their_time / our_time for our_time, their_time in rounds)
-    print(f"{title:28}{ours:12.3f}{theirs:12.3f}{ratio:8.2f}", flush=True)
+def _race(title: str, ours: Callable[[], float], peers: Mapping[str, Callable[[], float]]) -> None:
+    """The contestants take turns. Each call is one turn, and returns the time of a run."""
+    turns = {"relay_qext": ours, **peers}
+    rounds = [{name: turn() for name, turn in turns.items()} for _ in range(_ROUNDS)]
+    print(title)
+    for name in turns:
+        milliseconds = statistics.median(times[name] for times in rounds)
+        ratio = statistics.median(times[name] / times["relay_qext"] for times in rounds)
+        print(f"  {name:32}{milliseconds:8.3f}{ratio:8.2f}", flush=True)
 
 
 def main() -> None:
