@@ -24,7 +24,11 @@ def check_layouts(content, instruction_set, monkeypatch, feeds=None):
     monkeypatch.setattr(choice, "blocks", lambda *layer: offered.extend(blocks(*layer)) or offered)
     compile_for_set(content, instruction_set)
     # By default, the last block of each width and number of segments.
-    chosen = offered if EXHAUSTIVE else {(block.vectors, block.segments): block for block in offered}.values()
+    chosen = (
+        offered
+        if EXHAUSTIVE
+        else {(block.vectors, block.segments, block.takes_turns): block for block in offered}.values()
+    )
     for number, block in enumerate(chosen):
         monkeypatch.setattr(choice, "blocks", lambda *_, block=block: [block])
         model = guarded(lambda: compile_for_set(content, instruction_set), at_end=number % 2)
@@ -39,6 +43,8 @@ def check_layouts(content, instruction_set, monkeypatch, feeds=None):
         ("int8", (7, 13), 70, (3, 3), (1, 1), "SAME", (1, 1)),
         ("uint8", (9, 5), 64, (3, 3), (2, 2), "SAME", (1, 1)),
         ("int8", (8, 9), 33, (5, 2), (1, 1), "VALID", (1, 2)),
+        ("int8", (5, 24), 8, (3, 4), (1, 1), "SAME", (1, 1)),
+        ("uint8", (3, 8), 32, (3, 5), (2, 1), "SAME", (1, 1)),
         ("int16", (3, 6), 40, (2, 3), (1, 3), "SAME", (1, 1)),
     ],
 )

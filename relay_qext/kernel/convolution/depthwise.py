@@ -39,6 +39,10 @@ class SlidingDepthwise(FusibleKernel):
         self.parallel = self.shape[0] * block.cost > filters.machine.parallel_instructions
         self.terms = [term for term, _ in self._weighted_terms()]
 
+    @property
+    def can_be_placed(self) -> bool:
+        return super().can_be_placed and not self.block.takes_turns
+
     def apply(self, data: Array) -> Array:
         padding_row = np.full(data.shape[2:], self.filters.padding.number, data.dtype)
         weights = np.stack([weights[self.channels] for _, weights in self._weighted_terms()], 2)
@@ -95,13 +99,13 @@ class SlidingDepthwise(FusibleKernel):
     ) -> None:
         """One block of channels, from the left edge of each segment of a band to the right."""
         window, block, kept = self.window, self.block, self.block.kept_columns
-        stride, channels = window.strides[1], window.data_shape[3]
+        stride, channels = block.stride, window.data_shape[3]
         padding, dtype = builder.number_of(self.filters.padding), next(iter(rows.values())).dtype
 
         def read(x: Offset, presence: Presence) -> Column:
             if not any(presence):
                 return [block.padding(padding, dtype)] * len(block.band.groups)
-            offsets = [(x + start * stride - window.padding[1]) * channels for start in block.segment_starts]
+            offsets = [(x + start * window.strides[1] - window.padding[1]) * channels for start in block.segment_starts]
             pixels = {
                 row: [pointer + offset if is_data else None for offset, is_data in zip(offsets, presence, strict=True)]
                 for row, pointer in rows.items()
@@ -122,7 +126,7 @@ class SlidingDepthwise(FusibleKernel):
                 column: Column = known[offset]
                 return column
 
-            self._step(builder, column_at, count, weights, table, output, first + x * self.pitch)
+            self._step(builder, column_at, count, weights, table, output, first + x * (block.spacing * self.pitch))
             for offset, column in enumerate(carried):
                 for vector, value in zip(chain(*column), chain(*column_at(count * stride + offset)), strict=True):
                     vector.assign(value)
@@ -155,7 +159,7 @@ class SlidingDepthwise(FusibleKernel):
             segment, channel = divmod(vector * lanes, block.channels)
             for y, x in outputs:
                 offset = first + (y * window.positions[1] + block.segment_starts[segment] + x) * self.pitch + channel
-                cells[y, x].append(Cell(sums[y, x], entry, offset, min(window.data_shape[3], lanes)))
+                cells[y, x].append(Cell(sums[y, x], entry, offset, min(block.spacing * window.data_shape[3], lanes)))
         output.store(builder, list(chain(*cells.values())), block.order)
 
     def _steps(self, builder: Builder) -> Iterator[tuple[Index, int, tuple[Presence, ...]]]:
@@ -163,7 +167,7 @@ class SlidingDepthwise(FusibleKernel):
 
         Adjacent steps that are alike share a loop, so that no test for padding is left for run time.
         """
-        block, stride = self.block, self.window.strides[1]
+        block, stride = self.block, self.block.stride
 
         def pattern(x: int) -> tuple[int, tuple[Presence, ...]]:
             count = min(block.columns, block.segment_width - x)

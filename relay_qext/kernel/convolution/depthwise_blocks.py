@@ -2,7 +2,8 @@
 
 A narrow block is one vector of sums, so each row that it loads fills only a part of a register. A wide block loads
 whole registers and transposes them into several vectors, which takes a third of the shuffles. If a layer has too few
-channels for that, the row is cut into segments, and the register holds one pixel of each.
+channels for that, the row is cut into segments, and the register holds one pixel of each. The segments either follow
+each other, or take the pixels in turns, so that one load serves them all.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ _EPILOGUE_INSTRUCTIONS = 3  # for a vector of sums, roughly
 _EPILOGUE_PARAMETERS = 3
 _LOAD_COST = 0.4  # in instructions, for a constant that finds no register
 _SPILL_COST = 3  # in instructions, for each vector of a step that finds no register
+_MOST_TURNS = 16  # the steps at a row's edges load each segment's pixel by itself
 _SWEEP_COST = 20  # in instructions, to begin a row
 
 
@@ -34,6 +36,7 @@ class Block:
     columns: int
     vectors: int = 1  # of sums, for each of those outputs
     segments: int = 1
+    takes_turns: bool = False  # only with one column, a stride of 1, and segments that divide the row
 
     @property
     def channels(self) -> int:
@@ -48,13 +51,25 @@ class Block:
     @property
     def segment_starts(self) -> list[int]:
         """The last segments are moved back, so that they end with the row."""
+        if self.takes_turns:
+            return list(range(self.segments))
         last = self.band.window.positions[1] - self.segment_width
         return [min(segment * self.segment_width, last) for segment in range(self.segments)]
 
     @property
+    def spacing(self) -> int:
+        """The distance between two successive outputs of a segment."""
+        return self.segments if self.takes_turns else 1
+
+    @property
+    def stride(self) -> int:
+        """Likewise for their windows."""
+        return self.spacing * self.band.window.strides[1]
+
+    @property
     def kept_columns(self) -> int:
         """How many columns of data a step shares with the next."""
-        return max(0, self.band.window.span(1, 1) - self.band.window.strides[1])
+        return max(0, self.band.window.span(1, 1) - self.stride)
 
     @property
     def order(self) -> NDArray[np.int64]:
@@ -76,7 +91,12 @@ class Block:
         def load(pixel: Pointer | None) -> Value:
             return load_partly(builder, pixel, count, self.channels) if pixel else splat(padding, source, self.channels)
 
-        loaded = [join([load(pixel) for pixel in row]) for row in rows]
+        def load_row(row: Sequence[Pointer | None]) -> Value:
+            if self.takes_turns and row[0] and all(row):
+                return row[0].load(self.segments * count)
+            return join([load(pixel) for pixel in row])
+
+        loaded = list(map(load_row, rows))
         if self.vectors == 1:
             return [builder.bind(self.instructions.interleave(builder, loaded, self.dot))]
         return self.instructions.transpose(builder, [convert(row, self.dot.data_dtype) for row in loaded], self.vectors)
@@ -106,15 +126,15 @@ class Block:
     def cost(self) -> float:
         """The vector instructions for one image."""
         band, window, outputs = self.band, self.band.window, self.band.rows * self.vectors
-        loads = sum(map(len, band.groups))
+        loads, pieces = sum(map(len, band.groups)), 1 if self.takes_turns else self.segments
         if self.vectors == 1:  # a shuffle for each row, and about as much to load and merge them
             read = 2.4 * loads
         else:  # inserting the segments, widening, and the rounds of the transposition
             widens = self.dot.data_dtype == "int16"
-            read = loads * (self.segments - 0.75 + widens) + len(band.groups) * self.vectors * (self.vectors // 2)
+            read = loads * (pieces - 0.75 + widens) + len(band.groups) * self.vectors * (self.vectors // 2)
         dots = len(band.terms) * self.vectors * self.dot.instructions
-        stores = band.rows * self.segments * (1 if self.channels == 4 * self.instructions.lanes else 1.75)
-        column = dots + read * window.strides[1] + _EPILOGUE_INSTRUCTIONS * outputs + stores
+        stores = band.rows * pieces * (1 if self.vectors == 4 * pieces else 1.75)
+        column = dots + read * min(self.stride, window.span(1, 1)) + _EPILOGUE_INSTRUCTIONS * outputs + stores
         live = (self.kept_columns + 1) * len(band.groups) * self.vectors + self.columns * outputs + 2
         spare = self.instructions.registers - live
         column += _SPILL_COST * max(0, -spare) / self.columns
@@ -131,6 +151,9 @@ def blocks(instructions: InstructionSet, dot: Dot, window: Window) -> Iterator[B
         # Four vectors of sums narrow into one of bytes.
         yield Block(instructions, dot, band, min(4 // rows, width))
         if instructions.shuffled_lanes and dot.depth > 1:
+            turns, rest = divmod(dot.depth * instructions.lanes, window.data_shape[3])
+            if 1 < turns <= _MOST_TURNS and not rest and width % turns == 0 and window.strides[1] == 1:
+                yield Block(instructions, dot, band, 1, dot.depth, turns, takes_turns=True)
             for segments in (1, 2, 4)[: dot.depth.bit_length()]:
                 for columns in (1, 2, 4):
                     block = Block(instructions, dot, band, columns, dot.depth, segments)
