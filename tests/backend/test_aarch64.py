@@ -9,6 +9,7 @@ from relay_qext.target import this_cpu
 from tests.support.cases import CASES, draw
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
+from tests.support.cases.pool import pool
 from tests.support.cross import Platform
 from tests.support.model_builder import Op, Tensor, serialize
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
@@ -60,6 +61,15 @@ def test_kernels_equal_the_interpreter(name):
         chosen = [case for case in CASES if case.startswith(families) and "int" in case]
         models |= {"uint8": network("uint8"), **{case: draw(case) for case in chosen}}
     platform(name).assert_exact(models)
+
+
+def test_float_kernels_agree_with_the_interpreter():
+    rng = np.random.default_rng(0)
+    stem = conv(rng, "float32", 3, 16, stride=(2, 2), size=(23, 24), batch=1)
+    swish = Op("HARD_SWISH", [stem.output], stem.output.like())
+    body = conv(rng, swish.output, 16, 32)
+    pooled = pool(rng, "MAX_POOL_2D", body.output, (2, 2), (2, 2))
+    platform("neon").assert_exact({"floats": serialize([stem, swish, body, pooled, conv(rng, pooled.output, 32, 2)])})
 
 
 @every_set
