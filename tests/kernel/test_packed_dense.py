@@ -116,6 +116,14 @@ def test_a_large_element_that_no_weight_reads_costs_the_others_no_precision():
     assert_same(*outputs(content, "avx512-vnni", "weight-only dense", feeds=feeds))
 
 
+@pytest.mark.parametrize("units", [16, 600], ids=["sharing strips", "sharing panels"])
+def test_threads_change_no_result(units):
+    content = weighted(dense(rows=210), "int4", units=units, depth=2000)
+    feeds = seeded_feeds(content, 1)
+    one, three = (qext.compile(content, num_threads=count).run(*feeds[0]) for count in (1, 3))
+    np.testing.assert_array_equal(one, three, strict=True)
+
+
 def test_layers_share_their_quantized_input_and_take_a_residual():
     def three_layers(weight):
         first = dense(rows=5)(weight)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from relay_qext.codegen import Builder, Offset, Pointer, Value, accumulate, shuffle
 from relay_qext.codegen.float_functions import falling_exp
 from relay_qext.kernel.attention.base import COLUMN, HIDDEN_SCORE, LOWEST, ROW, AttentionKernel, floats, zeros
-from relay_qext.kernel.loops import counted_vectors, fold_lanes, tiles, widest_vector, without_repeats
+from relay_qext.kernel.loops import count_tiles, counted_vectors, fold_lanes, tile_start, widest_vector, without_repeats
 
 _KEY_UNIT = 64  # hidden keys are dropped in multiples of this
 _MOST_QUERIES = 4  # that share one pass over the keys and values
@@ -25,10 +25,10 @@ class NarrowAttention(AttentionKernel):
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         attention, pitch = self.attention, self.key_count
         queries, keys, values, *masks = operands
-        with (
-            builder.loop(self.batch, self.parallel) as batch,
-            tiles(builder, self.query_count, self.rows) as (_, first),
-        ):
+        per_batch = count_tiles(self.query_count, self.rows)
+        with builder.loop(self.batch * per_batch, self.parallel) as job:
+            batch, number = divmod(job, per_batch)
+            first = tile_start(builder, number, self.query_count, self.rows)
             weights = builder.stack("float32", self.rows * pitch)
 
             def masks_of(row: Offset) -> list[Pointer]:
