@@ -130,6 +130,13 @@ def test_a_rotary_embedding_is_one_loop_nest():
     assert check(net.serialize(), SETS[0]) == ["canonical"]
 
 
+def test_attention_stays_one_kernel_where_another_layer_is_cut_to_its_needed_rows():
+    net = Network()
+    result = decoder(net, 3, 5, 2)
+    first_row = net("SLICE", net("TANH", floats(4, 3)), constant([0, 0]), constant([1, 3]), shape=(1, 3))
+    assert any("attention" in name for name in check(net.serialize([result, first_row]), SETS[0]))
+
+
 def test_weights_that_are_an_output_too_are_not_fused_away():
     net = Network()
     result = causal(net, 20, 20, 16)

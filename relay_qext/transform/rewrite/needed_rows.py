@@ -41,7 +41,8 @@ def keep_needed_rows(source: Graph, backend: Backend) -> Graph:
         first, array = held.get(id(value), (0, value))
         if len(piece.elements) < array.size:
             array = array.reshape(-1)[piece.elements.start - first : piece.elements.stop - first]
-        return array.reshape(piece.shape)
+        # A needless reshape would give each reader its own copy of a reshape before it, and hide that they share it.
+        return array if array.shape == piece.shape else array.reshape(piece.shape)
 
     for node in nodes:
         first, pieces = cuts.get(node) or (0, list(map(_whole, node.operands)))
