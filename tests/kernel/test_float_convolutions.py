@@ -96,7 +96,13 @@ def test_sums_that_are_quantized_keep_the_references_order(rng):
 @every_set
 @pytest.mark.parametrize(
     ("depth", "filters", "kernel", "stride"),
-    [(3, 4, (3, 3), (2, 2)), (3, 12, (5, 5), (2, 2)), (67, 1, (1, 1), (1, 1)), (45, 2, (2, 1), (1, 1))],
+    [
+        (3, 4, (3, 3), (2, 2)),
+        (3, 12, (5, 5), (2, 2)),
+        (32, 8, (1, 1), (1, 1)),
+        (67, 1, (1, 1), (1, 1)),
+        (45, 2, (2, 1), (1, 1)),
+    ],
 )
 def test_few_channels_share_a_vector(rng, depth, filters, kernel, stride, instruction_set):
     layer = conv(rng, "float32", depth, filters, kernel, stride, size=(13, 18), batch=1)
