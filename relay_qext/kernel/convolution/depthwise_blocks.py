@@ -127,7 +127,9 @@ class Block:
         """The vector instructions for one image."""
         band, window, outputs = self.band, self.band.window, self.band.rows * self.vectors
         loads, pieces = sum(map(len, band.groups)), 1 if self.takes_turns else self.segments
-        if self.vectors == 1:  # a shuffle for each row, and about as much to load and merge them
+        if self.dot.depth == 1:  # nothing is interleaved
+            read = float(loads)
+        elif self.vectors == 1:  # a shuffle for each row, and about as much to load and merge them
             read = 2.4 * loads
         else:  # inserting the segments, widening, and the rounds of the transposition
             widens = self.dot.data_dtype == "int16"

@@ -1,6 +1,7 @@
 """Chooses the kernel for a float convolution."""
 
 import math
+from dataclasses import replace
 
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution import winograd
@@ -13,6 +14,7 @@ from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
 
 _KIND = "float convolution"
+_FLOAT_LATENCY = 4  # cycles of a multiply-add. Winograd's short sums need no more tile than hides that
 _BROADCASTING_LANES = 16  # AVX-512's multiply-add can broadcast a float from memory by itself
 
 
@@ -32,7 +34,7 @@ def convolve_floats(machine: Machine, data: Array, window: Window, weights: Arra
         cycles, best = min(
             ((_cycles(machine, kernel), kernel) for kernel in (direct, *folded)), key=lambda pair: pair[0]
         )
-        plans = winograd.plans(filters.machine, window, channels, filters.dot)
+        plans = winograd.plans(replace(filters.machine, dot_latency=_FLOAT_LATENCY), window, channels, filters.dot)
         for plan in sorted(plans, key=lambda plan: plan.cycles):
             if plan.cycles * data.shape[0] < cycles and (kernel := FloatWinograd(window, filters, plan)).fits:
                 return kernel.apply(data)
