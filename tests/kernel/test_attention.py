@@ -114,7 +114,7 @@ def test_keys_that_a_mask_hides_are_skipped(are_values_transposed, queries, inst
 
 def test_the_keys_and_values_of_long_sequences_are_gathered_by_head():
     encoder(net := Network(), 512, 515, 4)
-    names = check(net.serialize(), SETS[0])
+    names = check(net.serialize(), "avx2")
     assert len(names) > 1
     assert sum("attention" in name for name in names) == 1
 

@@ -38,6 +38,11 @@ Address = Callable[[Offset, Offset], Pointer]  # of an element, by its row and c
 Loader = Callable[[Index, int], Value]  # of a mask's vector, by the key within the block and the vector's number
 
 
+def widest_tile(machine: Machine) -> int:
+    """The most queries that share one pass over the keys and values."""
+    return machine.instructions.registers // 8 * machine.lanes
+
+
 @dataclass(frozen=True)
 class _Block:
     """The keys from `first` on. `count` differs by one between blocks."""
@@ -58,7 +63,7 @@ class WideAttention(AttentionKernel):
     def __init__(self, machine: Machine, attention: Attention) -> None:
         super().__init__(machine, attention)
         self.lanes, registers = machine.lanes, machine.instructions.registers
-        counts = range(1, min(registers // 8, self.query_count // self.lanes) + 1)
+        counts = range(1, min(widest_tile(machine), self.query_count) // self.lanes + 1)
         # Fewer vectors need more loads for each product.
         self.vectors = min(counts, key=lambda count: count_tiles(self.query_count, count * self.lanes) * (count + 0.5))
         self.width = self.vectors * self.lanes

@@ -15,10 +15,11 @@ from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Elementwise, Graph, Node, Reduce, Tensor, TensorType, is_constant, producer
 from relay_qext.kernel.attention.base import COLUMN, ROW, Attention, has_queries_in_lanes
 from relay_qext.kernel.attention.narrow import NarrowAttention
-from relay_qext.kernel.attention.wide import WideAttention
+from relay_qext.kernel.attention.wide import WideAttention, widest_tile
 
 _MOST_STEPS = 24  # between the first product and the softmax
-_MANY = 512  # queries and keys, from which it pays to gather each head's keys and values, for the caches' sake
+# With so many passes over so many keys, it pays to gather each head's keys and values, for the caches' sake.
+_MANY_PASSES, _MANY_KEYS = 32, 512
 
 Readers = dict[int, list[Node | None]]
 
@@ -158,7 +159,8 @@ class _Operands:
 def _as_kernel(match: _Match, movements: list[Node], rewritten: Callable[[Array], Array], backend: Backend) -> Array:
     operands, shape = _Operands(), _batched(match.first.results[0].shape)
     queries = operands.read_matrices(rewritten(match.first.operands[0]), _has_whole_rows)
-    suits = _is_packed if min(shape[ROW], shape[COLUMN]) >= _MANY else _is_strided
+    is_long = shape[ROW] >= _MANY_PASSES * widest_tile(backend.machine) and shape[COLUMN] >= _MANY_KEYS
+    suits = _is_packed if is_long else _is_strided
     keys = operands.read_matrices(rewritten(match.first.operands[1]), suits)
     values = operands.read_matrices(rewritten(match.second.operands[1]), suits, is_transposed=True)
 
