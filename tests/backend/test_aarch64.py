@@ -7,11 +7,14 @@ import relay_qext as qext
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.target import this_cpu
 from tests.support.cases import CASES, draw
+from tests.support.cases.activation import rectifier, squash
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
+from tests.support.cases.matmul import matmul
 from tests.support.cases.pool import pool
+from tests.support.cases.resize import resize
 from tests.support.cross import Platform
-from tests.support.model_builder import Op, Tensor, serialize
+from tests.support.model_builder import Op, Tensor, constant, serialize
 from tests.support.real_models import EXHAUSTIVE, needs_real_models, real_model
 
 # The target's options, QEMU's CPU, and the instruction that the set is for.
@@ -40,6 +43,24 @@ def network(dtype):
     return serialize([stem, expand, gate, depthwise, project, total, conv(rng, total.output, 16, 9)])
 
 
+def other_steps():
+    """The kernels between convolutions, and those of a transformer."""
+    rng = np.random.default_rng(0)
+    spectrum, scores = Tensor("complex64", (5, 1, 33)), Tensor("uint8", (19, 21))
+    return serialize(
+        [
+            resize(rng, "RESIZE_BILINEAR", "uint8", shape=(1, 3, 4, 21), output_size=(6, 8), half_pixel=True),
+            resize(rng, "RESIZE_BILINEAR", "int8"),
+            rectifier(rng, "PRELU", "int8", shape=(1, 5, 6, 40)),
+            squash(rng, "SOFTMAX", "int8", shape=(9, 70)),
+            matmul(rng, "int8", (2,), (2,), sizes=(7, 36, 20)),
+            Op("ARG_MAX", [scores, constant(1)], Tensor("int32", (19,)), {"output_type": "int32"}),
+            Op("RFFT2D", [Tensor("float32", (5, 1, 64)), constant([1, 64])], spectrum),
+            Op("COMPLEX_ABS", [spectrum], Tensor("float32", spectrum.shape)),
+        ]
+    )
+
+
 @every_set
 def test_the_target_selects_its_kernels(name):
     dumps = {}
@@ -59,7 +80,7 @@ def test_kernels_equal_the_interpreter(name):
     if EXHAUSTIVE:
         families = "binary", "conv", "dense", "matmul", "pool", "reduce"
         chosen = [case for case in CASES if case.startswith(families) and "int" in case]
-        models |= {"uint8": network("uint8"), **{case: draw(case) for case in chosen}}
+        models |= {"uint8": network("uint8"), "steps": other_steps(), **{case: draw(case) for case in chosen}}
     platform(name).assert_exact(models)
 
 
