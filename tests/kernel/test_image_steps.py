@@ -11,6 +11,7 @@ from tests.support.cases.activation import rectifier, squash
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv, transpose_conv
 from tests.support.cases.pool import pool
+from tests.support.cases.reduce import reduction
 from tests.support.cases.resize import resize
 from tests.support.exactness import (
     EVERY_SET_NAME,
@@ -113,14 +114,27 @@ def test_kernels_write_into_a_concatenation_on_any_axis(rng, name, axis):
     assert kinds == ["1x1 convolution + add", *["copy into concatenation"] * (axis == 1), "table"]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_sums_of_many_bytes_do_not_overflow(rng, name, dtype):
+    layers = [
+        reduction(rng, "MEAN", dtype, (1, 2), shape=(1, 23, 25, 70)),
+        pool(rng, "AVERAGE_POOL_2D", dtype, (20, 17), (9, 9), shape=(1, 23, 25, 40)),
+    ]
+    shapes, limits = [layer.inputs[0].shape for layer in layers], np.iinfo(dtype)
+    ranges = (limits.min, limits.max), (limits.max - 3, limits.max), (limits.min, limits.min + 3)
+    feeds = [[rng.integers(*bounds, shape, dtype, endpoint=True) for shape in shapes] for bounds in ranges]
+    assert check(layers, name, feeds) == ["average pool", "mean"]
+
+
 def test_signedness_passes_tables_pools_and_constants(rng, name):
     first = conv(rng, "int8", 4, 16, (1, 1), size=(6, 6), batch=1)
     gate = squash(rng, "TANH", first.output)
     largest = pool(rng, "MAX_POOL_2D", gate.output, (2, 2), (2, 2), activation="RELU")
     shifted = binary(rng, "ADD", (largest.output, largest.output.like((1, 3, 3, 16))), constant=True)
-    last = conv(rng, shifted.output, 16, 8, (1, 1))
-    kinds = check([first, gate, largest, shifted, last, squash(rng, "LOGISTIC", last.output)], name)
-    assert kinds == ["1x1 convolution + table"] * 2 + ["add", "max pool"]
+    mean = reduction(rng, "MEAN", shifted.output, (1, 2), keep_dims=True)
+    last = conv(rng, mean.output, 16, 8, (1, 1))
+    kinds = check([first, gate, largest, shifted, mean, last, squash(rng, "LOGISTIC", last.output)], name)
+    assert kinds == ["1x1 convolution + table"] * 2 + ["add", "max pool", "mean"]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

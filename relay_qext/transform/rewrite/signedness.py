@@ -13,14 +13,16 @@ from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slic
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.isa import conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT
-from relay_qext.op.binary import Additive, Mul
+from relay_qext.op.binary import Additive, Mul, SquaredDifference
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 from relay_qext.op.pooling import MaxPool2D
+from relay_qext.op.reduction import Summing
 from relay_qext.quant.parameters import Quantization
 
 _MOVES = Reshape | Transpose | Slice | Concatenate | Pad
-_CLAMPING = Conv2D | Dense | Additive | Mul | MaxPool2D
+_BINARY = Additive | Mul | SquaredDifference
+_CLAMPING = Conv2D | Dense | _BINARY | MaxPool2D
 
 
 def choose_signedness(source: Graph, backend: Backend) -> Graph:
@@ -47,9 +49,9 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
         if not changes(result):
             return None
         operands = [_flipped(x) if is_constant(x) else x for x in operands]
-        if isinstance(layer, Additive | Mul):
+        if isinstance(layer, _BINARY):
             return replace(layer, lhs=moved(layer.lhs), rhs=moved(layer.rhs), output=moved(layer.output))(*operands)
-        if isinstance(layer, MaxPool2D):
+        if isinstance(layer, MaxPool2D | Summing):
             return replace(layer, input=moved(layer.input), output=moved(layer.output))(*operands)
         return (replace(layer, fill=layer.fill + offset) if isinstance(layer, Pad) else layer)(*operands)
 
@@ -68,6 +70,11 @@ def _bounds_follow(node: Node) -> bool:
         moved = replace(moved, out_dtype=other)
     before, after = layer.stage_for(dtype), moved.stage_for(other)
     return (after.low, after.high) == (before.low + offset, before.high + offset)
+
+
+def _sums_centred(node: Node) -> bool:
+    """The other roundings of a mean or a sum treat the zero point by itself."""
+    return isinstance(node.operation, Summing) and node.operation.rounding is None
 
 
 def _flipped(values: Array) -> Array:
@@ -96,7 +103,7 @@ def _fixed_tensors(source: Graph) -> set[int]:
             fixed += tensors
         elif isinstance(node.operation, Conv2D | Dense):
             fixed += node.operands[1:] if not is_constant(node.operands[0]) else node.operands
-        elif isinstance(node.operation, _MOVES | Additive | Mul | MaxPool2D):
+        elif isinstance(node.operation, _MOVES | _BINARY | MaxPool2D) or _sums_centred(node):
             for tensor in tensors:
                 alike.setdefault(id(tensor), []).append(tensors)
         elif not isinstance(node.operation, Lookup):
