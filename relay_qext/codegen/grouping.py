@@ -205,8 +205,9 @@ def _heaviest_origin(body: Graph) -> str:
 
 def _is_uniform(constant: Array) -> bool:
     first = constant.flat[0]
-    is_uniform = (constant == first) & (np.signbit(constant) == np.signbit(first))  # 0 equals -0
-    return bool(is_uniform.all() and np.isfinite(first))
+    if constant.min() != constant.max() or not np.isfinite(first):
+        return False
+    return bool((np.signbit(constant) == np.signbit(first)).all())  # 0 equals -0
 
 
 def _narrowed(constant: Array) -> Array:

@@ -18,6 +18,7 @@ from relay_qext.frontend.exposure import Exposure
 from relay_qext.frontend.reader import read_model
 from relay_qext.frontend.signatures import convert_signatures
 from relay_qext.graph.large import free_dead_graphs
+from relay_qext.host.dialect import expressions
 from relay_qext.host.interruption import interruptible
 from relay_qext.host.writer import write_module
 from relay_qext.runtime import Model
@@ -132,6 +133,8 @@ def _named(linked: Linked, signature: str | None) -> Linked:
 def prepare_module(source: Any, options: CompileOptions) -> Module:
     """Convert the source, and run the passes that come before `SelectKernels`."""
     check_required_passes()
+    # TVM 0.19's PassContext keeps the first module that any pass is given, and with it the weights.
+    expressions.with_types(tvm.IRModule())
     options.announce("converting")
     module = _as_module(source, options)
     free_dead_graphs()

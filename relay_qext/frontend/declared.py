@@ -14,7 +14,7 @@ from relay_qext import op
 from relay_qext.frontend.layer import Layer, scale_and_zero_point
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import Converter
-from relay_qext.graph import Array, is_constant
+from relay_qext.graph import Array
 from relay_qext.op.arguments import EIGHT_BIT, QUANTIZED
 from relay_qext.op.recurrent.floats import FUNCTIONS
 from relay_qext.quant.dynamic import ROW_QUANTIZERS
@@ -92,14 +92,14 @@ def _negates_lowest_weight(layer: Layer) -> bool:
     """In whole blocks of 16, the dynamic-range loop moves the input's sign to the weight, and -128 overflows."""
     if layer.tensor(0).dtype != "float32" or layer.rounding in ROW_QUANTIZERS:
         return False
-    weights = [value for value in layer.inputs[1:] if is_constant(value) and value is not None]
+    weights = [value for value in layer.inputs[1:] if isinstance(value, np.ndarray)]  # packed ones have no -128
     matrices = [value for value in weights if value.dtype in EIGHT_BIT and value.ndim > 1 and value.size]
     if layer.name == "SVDF":  # the time weights are used as floats
         matrices = matrices[:1]
     if layer.name == "CONV_2D" and not (matrices and _convolves_by_that_loop(layer)):
         return False
     rows = [matrix.reshape(len(matrix), -1) for matrix in matrices]
-    return any((row[:, : row.shape[1] // 16 * 16].astype(np.int8) == -128).any() for row in rows)
+    return any(row[:, : row.shape[1] // 16 * 16].view(np.int8).min(initial=0) == -128 for row in rows)
 
 
 def _convolves_by_that_loop(layer: Layer) -> bool:

@@ -97,4 +97,4 @@ def _is_plain(operator: OperatorRecord, name: str, inputs: int) -> bool:
 
 
 def _is_all(tensor: Operand, number: int) -> bool:
-    return tensor is not None and tensor.data is not None and bool((tensor.data == number).all())
+    return tensor is not None and tensor.data is not None and bool(np.equal(tensor.data, number).all())

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from relay_qext.frontend.reader.records import ModelFile, OperatorRecord, Subgra
 from relay_qext.frontend.reader.validation import quoted
 from relay_qext.frontend.state import State
 from relay_qext.graph import DTYPES, Array, Tensor, TensorType, as_tuple, is_constant, originating
+from relay_qext.graph.deferred import Deferred, computed
 from relay_qext.graph.names import printable
 
 # The graph's type for each of the file's types that it lacks.
@@ -75,6 +77,7 @@ class Conversion:
             with originating(label(operator)):
                 for tensor, result in zip(operator.outputs, self._results(layer), strict=True):
                     is_output = subgraph is self._main[0] and tensor in subgraph.outputs
+                    result = computed(result) if tensor in subgraph.outputs or tensor.is_variable else result
                     values[tensor] = self.state.held(tensor, result) if is_output else result
                     if tensor.is_variable:
                         self.state.variable(tensor)  # declares it, if nothing has read it yet
@@ -83,7 +86,7 @@ class Conversion:
             self.state.finish_layer()
             limit = most_constant_bytes(len(self.model.content))
             check_limit("the model", self._computed_bytes, "bytes of computed constants", limit)
-        return values | {tensor: value_of(tensor) for tensor in subgraph.outputs}
+        return values | {tensor: computed(value_of(tensor)) for tensor in subgraph.outputs}
 
     def call(self, subgraph_index: int, arguments: Sequence[Array]) -> list[Array]:
         subgraph = self.model.subgraphs[subgraph_index]
@@ -108,7 +111,7 @@ class Conversion:
         operator = layer.record
         try:
             _check_broadcast(layer)
-            return self._within_limits(_convert(layer), layer)
+            return [self._within_limits(result, layer) for result in _convert(layer)]
         except UnsupportedError as error:
             self.unsupported.setdefault(operator, str(error))
         except (ModelError, OperatorError) as error:
@@ -119,15 +122,17 @@ class Conversion:
                 raise ModelError(f"{place}: {error}{hint}") from None
         return [_stand_in(output) for output in operator.outputs]
 
-    def _within_limits(self, results: Sequence[Array], layer: Layer) -> Sequence[Array]:
-        """Check each result's size, and count the memory of new constants. A view of an input takes none."""
-        constants = [value for value in layer.inputs if isinstance(value, np.ndarray)]
-        for result in results:
-            checked_shape(result.shape, result.dtype)
-            large_enough = [value for value in constants if value.size >= result.size]
-            if is_constant(result) and not any(np.may_share_memory(result, value) for value in large_enough):
+    def _within_limits(self, result: Array, layer: Layer) -> Array:
+        """Check a result's size, and count a new constant's memory once it is computed. A view of an input has none."""
+        checked_shape(result.shape, result.dtype)
+        if isinstance(result, Deferred):
+            return Deferred(TensorType.of(result), lambda: self._within_limits(computed(result), layer))
+        if is_constant(result):
+            inputs = (computed(x) if isinstance(x, Deferred) and x.is_computed else x for x in layer.inputs)
+            large_enough = [value for value in inputs if isinstance(value, np.ndarray) and value.size >= result.size]
+            if not any(np.may_share_memory(result, value) for value in large_enough):
                 self._computed_bytes += result.nbytes
-        return results
+        return result
 
 
 def _check_broadcast(layer: Layer) -> None:
@@ -150,11 +155,14 @@ def _convert(layer: Layer) -> Sequence[Array]:
         with np.errstate(all="ignore"):
             return as_tuple(through_float32(layer, _convert))
     entry, is_list_write = admit(layer), isinstance(layer, ListWrite)
+    inputs = (x if index == entry.deferred_input else computed(x) for index, x in enumerate(layer.inputs))
+    layer = replace(layer, inputs=tuple(inputs))
     check_irregular_quantization(layer)
     if fault := layer.context.arithmetic.fault(layer):
         layer.note_runtime_fault(fault)
     with np.errstate(all="ignore"):  # constants overflow as silently as tensors do
-        results = as_tuple(write_item(layer) if is_list_write else convert_as_declared(layer, entry.convert))
+        converted = write_item(layer) if is_list_write else convert_as_declared(layer, entry.convert)
+    results: Sequence[Array] = (converted,) if isinstance(converted, Deferred) else as_tuple(converted)
     if any(result.dtype == object and result.ndim == 0 and result.item() is None for result in results):
         raise ModelError("its converter must return a tensor or an array for each output, but returned None")
     if len(results) != len(layer.record.outputs):

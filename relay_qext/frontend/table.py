@@ -24,6 +24,7 @@ class Entry:
     note: str
     formats: Mapping[int, str]
     version: int
+    deferred_input: int | None
 
 
 BUILTIN_TABLE: dict[str, Entry] = {}
@@ -39,6 +40,7 @@ def converts(
     note: str = "",
     formats: Mapping[int, str] | None = None,
     version: int | None = None,
+    deferred_input: int | None = None,
 ) -> Callable[[Converter], Converter]:
     """Register a function as the converter of these TFLite operators, in place of any that they had.
 
@@ -48,6 +50,7 @@ def converts(
     `formats` lists, by input number, which of "blockwise", "int2" and "uint4" it takes, besides any in `types`.
     `version` is the newest version of the operator that the converter knows. By default that is LiteRT 2.4.1's for a
     builtin operator, and 1 for a custom one.
+    Input number `deferred_input` may be a `Deferred`, if it is a large constant, in place of an array.
     """
     _check_names(names, custom)
     table = CUSTOM_TABLE if custom else BUILTIN_TABLE
@@ -55,7 +58,9 @@ def converts(
     def register(convert: Converter) -> Converter:
         for name in names:
             newest = version or (1 if custom else newest_version(name))
-            table[name] = Entry(convert, tuple(types.split()), data_input, inputs, note, formats or {}, newest)
+            table[name] = Entry(
+                convert, tuple(types.split()), data_input, inputs, note, formats or {}, newest, deferred_input
+            )
         return convert
 
     return register

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from relay_qext.graph.core import DTYPES, TensorType
 
-_LARGE_BYTES = 2**20
+_LARGE_BYTES = 2**18
 _BYTES_WORTH_A_COLLECTION = 2**27
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)

@@ -62,6 +62,7 @@ from relay_qext.op.sorting import TopK
 from relay_qext.op.update import SlideRows, UpdateSlice
 from relay_qext.quant.dynamic import QuantizedRows
 from relay_qext.quant.fixed_point import limits
+from relay_qext.quant.packed_matrix import as_matrix
 from relay_qext.quant.packing import centre_blocks
 
 
@@ -135,14 +136,17 @@ def _matrix_product(operation: MatrixProduct, operands: Sequence[Array], machine
 
 @select.register
 def _scaled_dense(layer: ScaledDense, operands: Sequence[Array], machine: Machine) -> Array:
-    return multiply_quantized(machine, QuantizedRows(*operands[:3]), *operands[3:])
+    rows, (weight, scales) = QuantizedRows(*operands[:3]), operands[3:]
+    return multiply_quantized(machine, rows, as_matrix(weight, rows.values), scales)
 
 
 @select.register
 def _blockwise_dense(layer: BlockwiseDense, operands: Sequence[Array], machine: Machine) -> Array:
     """A float result needs no float64. Whole zero points go into the weights, if those stay within 8 bits."""
     data, weight, scales, zeros = operands
-    if layer.input or not has_constant_weights(operands) or (centred := centre_blocks(weight, zeros)) is None:
+    if layer.input or not has_constant_weights(operands):
+        return None
+    if (centred := centre_blocks(as_matrix(weight, data), zeros)) is None:
         return None
     result = multiply_quantized(machine, layer.rows(data), centred, scales)
     return None if result is None else result.astype(np.float64)
@@ -150,7 +154,8 @@ def _blockwise_dense(layer: BlockwiseDense, operands: Sequence[Array], machine: 
 
 @select.register
 def _weight_only_dense(layer: WeightOnlyDense, operands: Sequence[Array], machine: Machine) -> Array:
-    return None if layer.in_order else multiply_floats(machine, *operands)
+    data, weight, scales = operands
+    return None if layer.in_order else multiply_floats(machine, data, as_matrix(weight, data), scales)
 
 
 @select.register

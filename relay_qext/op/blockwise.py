@@ -15,12 +15,13 @@ from relay_qext.op.dynamic import ScaledDense
 from relay_qext.op.matrix import batch_matmul, product_shape
 from relay_qext.op.operator import Operator
 from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows, quantize_rows, quantize_rows_with_offset
+from relay_qext.quant.packed_matrix import widened, widened_type
 from relay_qext.quant.parameters import Quantization
 
 
 @dataclass(frozen=True)
 class Blockwise(Operator):
-    """[rows, depth] by [units, depth], with float32 scales of shape [units, blocks]."""
+    """[rows, depth] by [units, depth], which may be packed, with float32 scales of shape [units, blocks]."""
 
     def checked_shape(self, data: TensorType, weight: TensorType, scales: TensorType) -> tuple[int, ...]:
         for operand, what in (data, "data"), (weight, "the weight"), (scales, "the scales"):
@@ -34,6 +35,7 @@ class Blockwise(Operator):
         return product_shape(data, weight)
 
     def float_result(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
+        weight = widened_type(weight, data)
         check_dtype(data.dtype, ("float32",), "data")
         check_dtype(weight.dtype, ("int8",), "the weight")
         return TensorType(self.checked_shape(data, weight, scales), "float32")
@@ -61,7 +63,7 @@ class ScaledBlockwiseDense(ScaledDense, name="scaled_blockwise_dense"):
     """As its base, with scales of shape [units, blocks]."""
 
     def canonicalize(self, values: Array, row_scales: Array, zeros: Array, weight: Array, scales: Array) -> Array:
-        values, weight = (_by_block(operand, scales.shape[1]) for operand in (values, weight))
+        values, weight = (_by_block(operand, scales.shape[1]) for operand in (values, widened(weight, values)))
 
         def scaled_sum(sums: Array) -> Array:
             """From [blocks, rows, units] to [rows, units]."""
@@ -83,6 +85,7 @@ class WeightOnlyDense(Blockwise, name="weight_only_dense"):
         return self.float_result(data, weight, scales)
 
     def canonicalize(self, data: Array, weight: Array, scales: Array) -> Array:
+        weight = widened(weight, data)
         real = weight.astype(np.float32).reshape(*scales.shape, -1) * scales[..., None]
         return MatrixProduct(self.in_order)(data, real.reshape(weight.shape))
 
@@ -98,6 +101,7 @@ class BlockwiseDense(Blockwise, name="blockwise_dense"):
     asymmetric: bool
 
     def result_type(self, data: TensorType, weight: TensorType, scales: TensorType, zeros: TensorType) -> TensorType:
+        weight = widened_type(weight, data)
         check_dtype(data.dtype, ("int8",) if self.input else ("float32",), "data")
         check_dtype(weight.dtype, ("int8", "int16"), "the weight")
         require(zeros.shape == scales.shape, f"it has {list(scales.shape)} scales but {list(zeros.shape)} zero points")
@@ -105,7 +109,7 @@ class BlockwiseDense(Blockwise, name="blockwise_dense"):
 
     def canonicalize(self, data: Array, weight: Array, scales: Array, zeros: Array) -> Array:
         rows = self.rows(data)
-        values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, weight))
+        values, weight = (_by_block(operand, scales.shape[1]) for operand in (rows.values, widened(weight, data)))
         if weight.dtype == "int8":
             products = batch_matmul(values, weight, 0, 0, 1, 1)
         else:

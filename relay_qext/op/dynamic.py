@@ -11,6 +11,7 @@ from relay_qext.op.convolution import conv2d
 from relay_qext.op.matrix import batch_matmul, dense, product_shape
 from relay_qext.op.operator import Operator
 from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows
+from relay_qext.quant.packed_matrix import widened, widened_type
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class DynamicRange(Operator):
 
 @dataclass(frozen=True)
 class DynamicDense(DynamicRange, name="dynamic_dense"):
-    """[..., rows, depth] by [units, depth]. Each row of the data has its own quantization."""
+    """[..., rows, depth] by [units, depth], which may be packed. Each row of the data has its own quantization."""
 
     def result_type(self, data: TensorType, weight: TensorType) -> TensorType:
+        weight = widened_type(weight, data)
         return self.checked_result(product_shape(data, weight), data, weight)
 
     def canonicalize(self, data: Array, weight: Array) -> Array:
@@ -54,11 +56,13 @@ class ScaledDense(Operator, name="scaled_dense"):
     def result_type(
         self, values: TensorType, row_scales: TensorType, zeros: TensorType, weight: TensorType, scales: TensorType
     ) -> TensorType:
+        weight = widened_type(weight, values)
         check_dtype(values.dtype, ("int8",), "data")
         check_dtype(weight.dtype, ("int8",), "the weight")
         return TensorType(product_shape(values, weight), "float32")
 
     def canonicalize(self, values: Array, row_scales: Array, zeros: Array, weight: Array, scales: Array) -> Array:
+        weight = widened(weight, values)
         sums = dense(values, weight, 0, 0, 1, 1)
         return QuantizedRows(values, row_scales, zeros).to_real(sums, np.sum(weight, -1, np.int32), scales)
 

@@ -6,15 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.graph import Array, is_constant, take
-from relay_qext.graph.large import held_once
+from relay_qext.graph.deferred import computed
+from relay_qext.graph.large import held_once, is_large
+from relay_qext.quant.packed_matrix import Matrix, PackedMatrix, pieces
 
 _MANTISSA_BITS = 10  # of a float16
 
 
-def fewest_bits(values: NDArray[np.int8]) -> int:
+def fewest_bits(values: Matrix) -> int:
     """The narrowest of int2, int4 and int8 that holds them all."""
-    largest = max(int(values.max()), ~int(values.min()))
-    return next(bits for bits in (2, 4, 8) if largest < 2 ** (bits - 1))
+    most, fewest = values.bits if isinstance(values, PackedMatrix) else 8, 2
+    for rows in pieces(len(values), values.size):
+        piece = values[rows]
+        largest = max(int(piece.max()), ~int(piece.min()))
+        fewest = next(bits for bits in (2, 4, 8) if bits >= fewest and largest < 2 ** (bits - 1))
+        if fewest == most:
+            break
+    return fewest
 
 
 def fits_float16(values: NDArray[np.float32]) -> bool:
@@ -22,15 +30,20 @@ def fits_float16(values: NDArray[np.float32]) -> bool:
         return bool(np.isfinite(values).all() and (values.astype(np.float16) == values).all())
 
 
-def centre_blocks(weights: NDArray[Any], zero_points: NDArray[Any]) -> NDArray[np.int8] | None:
+def centre_blocks(weights: Matrix, zero_points: NDArray[Any]) -> Matrix | None:
     """A matrix less the zero points of its blocks, which are [rows, blocks]. None unless the result is int8."""
     if weights.dtype == "int8" and not zero_points.any():
         return weights
-    centred = weights.reshape(*zero_points.shape, -1) - zero_points[..., None].astype(np.float32)
-    if not ((centred >= -128) & (centred <= 127) & (centred == np.rint(centred))).all():
-        return None
-    narrowed: NDArray[np.int8] = centred.astype(np.int8)
-    return narrowed.reshape(weights.shape)
+    result = np.empty(weights.shape, np.int8)
+    for rows in pieces(len(weights), weights.size):
+        offsets = zero_points[rows, :, None].astype(np.float32)
+        centred = weights[rows].reshape(*offsets.shape[:2], -1) - offsets
+        if not ((centred >= -128) & (centred <= 127) & (centred == np.rint(centred))).all():
+            return None
+        result[rows] = centred.reshape(len(centred), -1)
+    if not is_large(result) or (bits := fewest_bits(result)) == 8 or result.shape[1] % (8 // bits):
+        return held_once(result)
+    return PackedMatrix(_pack_rows(result, (-1, 8 // bits), axis=2).view(np.uint8), bits)
 
 
 def pack_fields(fields: NDArray[np.uint8], axis: int) -> NDArray[np.int8]:
@@ -50,12 +63,21 @@ def take_packed(table: Array, rows: Array) -> Array:
     if table.dtype == "float32" and fits_float16(table):
         return _float16_value(take(table.astype(np.float16).view(np.uint16), rows))
     if table.dtype != "int8" or (bits := fewest_bits(table)) == 8 or table[0].size % (8 // bits):
-        return take(table, rows)
-    packed = held_once(pack_fields(table.view(np.uint8).reshape(len(table), 8 // bits, -1), axis=1))
+        return take(computed(table), rows)
+    packed = _pack_rows(table, (8 // bits, -1), axis=1)
     # Each field moves to the top of an int32 and back down, which extends its sign.
     shifts = np.arange(32 - bits, 23, -bits, dtype=np.int32)[:, None]
     fields = take(packed[:, None], rows).astype(np.int32) << shifts >> (32 - bits)
     return fields.astype(np.int8).reshape(*rows.shape, *table.shape[1:])
+
+
+def _pack_rows(table: Matrix, row_shape: tuple[int, int], axis: int) -> NDArray[np.int8]:
+    """`pack_fields` of the table with each row in this shape."""
+    packed = np.empty((len(table), table[0].size // row_shape[axis - 1]), np.int8)
+    for rows in pieces(len(table), table.size):
+        piece = table[rows].view(np.uint8)
+        packed[rows] = pack_fields(piece.reshape(len(piece), *row_shape), axis)
+    return held_once(packed)
 
 
 def _float16_value(bits: Array) -> Array:

@@ -1,20 +1,24 @@
 """Weights that lie after the flatbuffer, as they must in a file of more than 2 GiB."""
 
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
+import tvm
 
 import relay_qext as qext
 from relay_qext.backend.cpu import entries
 from relay_qext.frontend.reader.limits import MAX_FILE_BYTES
-from relay_qext.graph import Graph, TensorType
+from relay_qext.graph import Graph, TensorType, large
 from relay_qext.graph.large import held_once
 from relay_qext.host.reader import read_module
 from relay_qext.host.writer import write_module
+from relay_qext.quant import packed_matrix
 from tests.support.exactness import assert_runs_like_interpreter
 from tests.support.model_builder import Op, Tensor, build_model, pack
+from tests.support.packed_weights import dense, dequantize, lookup, weighted
 
 
 def with_external_buffers(layers, width):
@@ -55,6 +59,58 @@ def test_a_module_borrows_a_large_constant_and_keeps_it_alive():
     (addition,) = read_module(module).nodes()
     assert np.shares_memory(addition.operands[1], held_once(values))
     assert np.array_equal(qext.compile(module).run(values)[0], 2 * values)
+
+
+def weight_only(layer):
+    def operators(weight):
+        real = dequantize(weight)
+        return [real, layer(real.output)]
+
+    return operators
+
+
+PACKED_LAYERS = {
+    "int4": (dense(rows=1), "int4"),
+    "blockwise int4": (dense(rows=1), "int4", 128),
+    "blockwise int2 table": (lookup(), "int2", 128),
+    "weight-only int8": (weight_only(dense(rows=1)), "int8"),
+    "weight-only int4": (weight_only(dense(rows=1)), "int4", 128),
+    "weight-only int4 table": (weight_only(lookup()), "int4"),
+}
+
+
+def results(model):
+    (data,) = model.inputs
+    return model.run(np.arange(np.prod(data.shape)).reshape(data.shape).astype(data.dtype))[0]
+
+
+@pytest.mark.parametrize("kind", PACKED_LAYERS)
+def test_large_weights_are_never_widened_whole(kind, monkeypatch):
+    units, depth = 1000, 4096
+    content = weighted(*PACKED_LAYERS[kind], units=units, depth=depth)
+    with monkeypatch.context() as patch:
+        patch.setattr(large, "_LARGE_BYTES", np.inf)
+        patch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**40)
+        whole = qext.compile(content)
+    monkeypatch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**16)
+    tracemalloc.start()
+    try:
+        in_pieces = qext.compile(content)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < len(content) + units * depth * 3 // 4  # the packed constants, and less than a byte for each weight
+    assert np.array_equal(in_pieces.executor.constants, whole.executor.constants)
+    assert np.array_equal(results(in_pieces), results(whole))
+
+
+@pytest.mark.parametrize("layer", [dense(rows=1), dense("int8", rows=1), weight_only(dense(rows=1))])
+def test_canonical_forms_widen_packed_weights(layer, monkeypatch):
+    content = weighted(layer, "int4", 32, "int8", units=16)
+    with tvm.transform.PassContext(opt_level=0):
+        expected = results(qext.compile(content))
+        monkeypatch.setattr(large, "_LARGE_BYTES", 1024)
+        assert np.array_equal(results(qext.compile(content)), expected)
 
 
 def test_a_file_past_the_limit_is_refused_before_it_is_read(tmp_path):

@@ -45,7 +45,7 @@ def format_tensor(
     subgraph = select_subgraph(file, signature)
     tensor = _find_tensor(file, subgraph, name)
     if tensor.data is not None:
-        values, origin = tensor.data, "constant"
+        values, origin = np.asarray(tensor.data), "constant"
     else:
         values = _compute(file, subgraph, tensor, inputs, shape_dict, chosen)
         origin = "from made-up inputs" if inputs is None else "from the given inputs"

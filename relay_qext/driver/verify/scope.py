@@ -204,7 +204,7 @@ def _answer_calls(subject: Subject, caller: Scope, operator: OperatorRecord) -> 
 
 def _value(tensor: TensorRecord, known: Tensors) -> Array:
     if tensor.data is not None:
-        return as_real(tensor.data)
+        return as_real(np.asarray(tensor.data))
     if tensor not in known:
         raise NoReferenceError(f"the interpreter gives no value for the {tensor.dtype} tensor {tensor.name!r}")
     return known[tensor]

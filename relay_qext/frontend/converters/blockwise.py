@@ -12,6 +12,7 @@ from relay_qext.op.arguments import EIGHT_BIT, check_dtype, require
 from relay_qext.op.blockwise import BlockwiseDense, DynamicBlockwiseDense
 from relay_qext.quant.fixed_point import round_ties_away
 from relay_qext.quant.output_stage import OutputStage, clamp_real
+from relay_qext.quant.packed_matrix import as_operand
 from relay_qext.quant.packing import centre_blocks, take_packed
 from relay_qext.quant.parameters import Quantization
 
@@ -21,7 +22,7 @@ def dequantize_blocks(values: Array, blocks: BlockQuantization, rows: Array = No
     check_dtype(values.dtype.name, ("int8", "uint8", "int16"), "a blockwise tensor")
     scales, zero_points = _by_row(blocks)
     if rows is not None:
-        values, scales, zero_points = (take_packed(array, rows) for array in (values, scales, zero_points))
+        values, scales = take_packed(values, rows), take_packed(scales, rows)
     # Split each later axis into the block and the position in it, along which the parameters broadcast.
     split, per_block = [values.shape[0]], [values.shape[0]]
     for count, extent in zip(scales.shape[1:], blocks.block_shape[1:], strict=True):
@@ -29,7 +30,7 @@ def dequantize_blocks(values: Array, blocks: BlockQuantization, rows: Array = No
         per_block += [count, 1]
     steps = values.astype(np.float32).reshape(split)
     if blocks.zero_points is not None:
-        steps = steps - zero_points.reshape(per_block)
+        steps = steps - (zero_points if rows is None else take_packed(zero_points, rows)).reshape(per_block)
     return (steps * scales.reshape(per_block)).reshape(values.shape)
 
 
@@ -39,7 +40,7 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
         raise UnsupportedError(f"fused {layer.options['fused_activation_function']} with blockwise weights")
     if rows.dtype not in ("float32", "float16", "int8") or layer.output.dtype != rows.dtype.name:
         raise UnsupportedError(f"blockwise weights from {rows.dtype} input to {layer.output.dtype} output")
-    weight, bias = layer.inputs[1], _real_bias(layer)
+    weight, bias = as_operand(layer.inputs[1]), _real_bias(layer)
     scales, zero_points = _by_row(blocks)
     if (
         not blocks.has_block_shape
@@ -51,7 +52,7 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
         sums = DynamicBlockwiseDense(quantizer)(rows, weight, scales)
         return clamp_real(sums + bias.astype(np.float32), layer.activation)
 
-    if weight.dtype == "uint8":
+    if layer.inputs[1].dtype == "uint8":
         weight, zero_points = (weight ^ 128).astype(np.int8), zero_points - 128
     if rows.dtype != "int8":
         product = BlockwiseDense(None, bool(layer.options["asymmetric_quantize_inputs"]))
@@ -89,7 +90,7 @@ def stored_weight(layer: Layer) -> tuple[Array, Array] | None:
 def _nearest_bfloat16(values: Array) -> Array:
     """Keep the high 16 bits of each float32, with ties to even."""
     bits = values.view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(np.float32)
+    return held_once(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(np.float32))
 
 
 def _real_bias(layer: Layer) -> Array:
@@ -106,8 +107,11 @@ def _real_bias(layer: Layer) -> Array:
 
 def _by_row(blocks: BlockQuantization) -> tuple[Array, Array]:
     """The float32 scales and zero points, repeated for each index along the first axis that a block spans."""
-    zero_points = np.zeros_like(blocks.scales) if blocks.zero_points is None else blocks.zero_points
-    scales, zero_points = (
-        np.repeat(array.astype(np.float32), blocks.block_shape[0], 0) for array in (blocks.scales, zero_points)
-    )
-    return held_once(scales), zero_points
+
+    def repeated(array: Array) -> Array:
+        return held_once(np.repeat(array, blocks.block_shape[0], 0).astype(np.float32, copy=False))
+
+    scales = repeated(blocks.scales)
+    if blocks.zero_points is None:
+        return scales, np.broadcast_to(np.float32(0), scales.shape)
+    return scales, repeated(blocks.zero_points)

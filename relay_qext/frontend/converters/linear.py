@@ -26,11 +26,13 @@ from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
 from relay_qext.graph import Array, TensorType, multiply_rows, take
+from relay_qext.graph.deferred import computed
 from relay_qext.op.arguments import check_dtype, check_rank, require
 from relay_qext.op.blockwise import WeightOnlyDense
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
 from relay_qext.quant.output_stage import ACTIVATIONS
+from relay_qext.quant.packed_matrix import as_operand
 from relay_qext.quant.packing import take_packed
 
 _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
@@ -41,6 +43,7 @@ _VALUES_PER_BYTE = {"int4": 2, "int2": 4}
     types="float32 float16 int8 uint8 int16",
     inputs=2,
     formats={1: "int2 blockwise"},
+    deferred_input=1,
     note="also dynamic-range, int2, int4, int16, blockwise, sparse and shuffled weights; float16 only with blockwise "
     "ones; uint8 may have a scale for each channel; "
     "an input that does not divide into rows is refused, where the interpreter drops the remainder",
@@ -64,7 +67,8 @@ def fully_connected(layer: Layer) -> Array:
     if data.dtype == "float32" and weight.dtype != "float32":
         weight, scales = dynamic_range_weight(layer, 0)
         note_lowest_weight(layer, weight)
-        sums = DynamicDense(scales, row_quantizer(layer, layer.options["asymmetric_quantize_inputs"]))(rows, weight)
+        quantizer = row_quantizer(layer, layer.options["asymmetric_quantize_inputs"])
+        sums = DynamicDense(scales, quantizer)(rows, as_operand(weight))
         # This kernel activates as the recurrent layers do: infinities stay, and NaN becomes the lower bound.
         low, high = ACTIVATIONS[layer.activation]
         result = with_bias(sums, bias_of(layer, 2)).reshape(shape)
@@ -76,8 +80,11 @@ def fully_connected(layer: Layer) -> Array:
     if activation not in ("NONE", layer.activation):
         raise UnsupportedError(f"fused {activation}")
     if data.dtype == "float32":
-        stored = stored_weight(layer)
-        sums = WeightOnlyDense()(rows, *stored) if stored else multiply_rows(rows, weight)
+        if stored := stored_weight(layer):
+            values, block_scales = stored
+            sums = WeightOnlyDense()(rows, as_operand(values), block_scales)
+        else:
+            sums = multiply_rows(rows, computed(weight))
         return finish_float(layer, sums, bias_of(layer, 2)).reshape(shape)
     if layer.options["weights_format"] != "DEFAULT":
         result, workspace = _shuffled_dense(layer, rows)
@@ -86,7 +93,7 @@ def fully_connected(layer: Layer) -> Array:
 
 
 def _quantized_dense(layer: Layer, rows: Array) -> Array:
-    weight, bias = layer.inputs[1], bias_of(layer, 2)
+    weight, bias = computed(layer.inputs[1]), bias_of(layer, 2)
     check_integer_types(layer, rows, bias)
     scale, zero_point = weight_quantization(layer, 0)
     kernel, accumulator = layer.name, accumulator_of(layer, rows, bias)
@@ -107,7 +114,7 @@ def _shuffled_dense(layer: Layer, rows: Array) -> tuple[Array, Array]:
 
     The second output is the interpreter's workspace: the input with its sign bits flipped, in blocks of 16.
     """
-    stored = layer.inputs[1]
+    stored = computed(layer.inputs[1])
     units, depth = stored.shape
     require(rows.dtype == stored.dtype == "uint8", f"shuffled weights need uint8, got {rows.dtype} by {stored.dtype}")
     require(units % 4 == depth % 16 == 0, f"shuffled weights {[units, depth]} must divide into blocks of [4, 16]")
@@ -156,7 +163,12 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
 
 
 @converts(
-    "EMBEDDING_LOOKUP", inputs=2, data_input=1, formats={1: "int2 blockwise"}, note="also dynamic-range and blockwise"
+    "EMBEDDING_LOOKUP",
+    inputs=2,
+    data_input=1,
+    formats={1: "int2 blockwise"},
+    note="also dynamic-range and blockwise",
+    deferred_input=1,
 )
 def embedding_lookup(layer: Layer) -> Array:
     indices, table = layer.inputs[:2]
@@ -174,7 +186,7 @@ def embedding_lookup(layer: Layer) -> Array:
         real = values.astype(np.float32).reshape(*block_scales.shape, table.shape[1] // block_scales.shape[1])
         return (real * block_scales[..., None]).reshape(values.shape)
     if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
-        return take(table, indices)
+        return take(computed(table), indices)
     table, scales = dynamic_range_weight(layer, 0)
     width = math.prod(table.shape[1:])
     per_byte = _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)

@@ -8,6 +8,7 @@ from relay_qext.errors import UnsupportedError
 from relay_qext.frontend.declared import LOWEST_WEIGHT
 from relay_qext.frontend.layer import Layer, ScaleAndZeroPoint
 from relay_qext.graph import Array, is_constant
+from relay_qext.graph.deferred import computed
 from relay_qext.op.arguments import check_dtype, require
 from relay_qext.quant.dynamic import ROW_QUANTIZERS
 from relay_qext.quant.output_stage import activate
@@ -93,7 +94,7 @@ def dynamic_range_weight(layer: Layer, channel_axis: int) -> tuple[Array, tuple[
     weight = layer.inputs[1]
     if weight.dtype not in ("int8", "uint8"):
         raise UnsupportedError(f"float32 input with {weight.dtype} weights")
-    signed = weight if weight.dtype == "int8" else weight.astype(np.int8)
+    signed = weight if weight.dtype == "int8" else computed(weight).astype(np.int8)
     return signed, tuple(np.ravel(weight_quantization(layer, channel_axis)[0]).tolist())
 
 

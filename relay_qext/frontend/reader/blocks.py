@@ -55,7 +55,7 @@ def read_blocks(
         if source is None or source.data is None or source.dtype not in dtypes:
             raise UnsupportedError(f"its blockwise {what} must be a constant of type {' or '.join(dtypes)}")
         if source.data.size == math.prod(grid):
-            return source.data.reshape(grid)
+            return np.asarray(source.data).reshape(grid)
         if source.data.ndim == len(grid) and all(
             size in (1, count) for size, count in zip(source.shape, grid, strict=True)
         ):

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from relay_qext.errors import ModelError, UnsupportedError
 from relay_qext.frontend.reader.limits import Budget
 from relay_qext.frontend.reader.sparse import stored_positions
-from relay_qext.graph.large import held_once
+from relay_qext.graph import Array, TensorType
+from relay_qext.graph.large import held_once, is_large
+from relay_qext.quant.packed_matrix import Matrix, PackedMatrix, unpack_fields
 
 # The types that NumPy lacks: the bits that an element takes in the file, and the type that holds it once read.
 _OTHER_TYPES = {
@@ -38,10 +40,14 @@ def decode_constant(
     shape: tuple[int, ...],
     sparsity: tflite.SparsityParameters | None,
     budget: Budget,
-) -> NDArray[Any]:
+) -> Matrix:
     """The dense, read-only value of a constant. It shares the file's memory where it can."""
     budget.spend_constant_bytes(array_bytes(dtype, shape))
-    count = math.prod(shape)
+    count, bits = math.prod(shape), _stored_bits(dtype)
+    if bits < 8 and sparsity is None and len(shape) == 2 and shape[1] * bits % 8 == 0:
+        type = TensorType(shape, _array_dtype(dtype).name)
+        if is_large(type):
+            return PackedMatrix(_bytes_of(stored, dtype, count).reshape(shape[0], -1), bits, type.dtype)
     if count == 0:
         values = np.zeros(0, _array_dtype(dtype))
     elif dtype == "variant":
@@ -51,7 +57,7 @@ def decode_constant(
     elif sparsity is None:
         values = _decode_numbers(stored, dtype, count)
     else:
-        positions = stored_positions(sparsity, shape, 8 * stored.size // _stored_bits(dtype), budget)
+        positions = stored_positions(sparsity, shape, 8 * stored.size // bits, budget)
         values = np.zeros(count, _array_dtype(dtype))
         values[positions] = _decode_numbers(stored, dtype, len(positions))
     values = values.reshape(shape)
@@ -59,7 +65,7 @@ def decode_constant(
     return values
 
 
-def as_real(values: NDArray[Any]) -> NDArray[Any]:
+def as_real(values: Array) -> Array:
     """Graphs hold complex numbers as real ones, with a last axis for the two parts. Other arrays are unchanged."""
     return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
 
@@ -72,17 +78,17 @@ def _stored_bits(dtype: str) -> int:
     return _OTHER_TYPES[dtype][0] if dtype in _OTHER_TYPES else 8 * np.dtype(dtype).itemsize
 
 
-def _decode_numbers(stored: NDArray[np.uint8], dtype: str, count: int) -> NDArray[Any]:
-    bits = _stored_bits(dtype)
-    needed = (count * bits + 7) // 8
+def _bytes_of(stored: NDArray[np.uint8], dtype: str, count: int) -> NDArray[np.uint8]:
+    needed = (count * _stored_bits(dtype) + 7) // 8
     if stored.size < needed:
         raise ModelError(f"its buffer is too short: {count} values of {dtype} need {needed} bytes, got {stored.size}")
-    stored = stored[:needed]
+    return stored[:needed]
+
+
+def _decode_numbers(stored: NDArray[np.uint8], dtype: str, count: int) -> NDArray[Any]:
+    stored, bits = _bytes_of(stored, dtype, count), _stored_bits(dtype)
     if bits < 8:
-        # A byte's first value is in its lowest bits. Shift each value to the top of a byte of its own, and then back
-        # down, which extends the sign of a signed type.
-        topmost = np.stack([stored * np.uint8(2**shift) for shift in range(8 - bits, -1, -bits)], -1)
-        return held_once(topmost.ravel()[:count].view(_array_dtype(dtype)) >> (8 - bits))
+        return held_once(unpack_fields(stored, bits, _array_dtype(dtype).name)[:count])
     if dtype == "bool":
         return stored.astype(bool)
     if dtype == "bfloat16":

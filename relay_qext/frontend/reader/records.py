@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from relay_qext.quant.packed_matrix import Matrix
 from relay_qext.quant.parameters import Quantization
 
 
@@ -25,7 +26,8 @@ class TensorRecord:
 
     `shape_signature` has -1 for each open dimension. `dtype` is NumPy's name where there is one, and otherwise
     the schema's in lower case. `data` is set for constants only, and is dense, aligned and read-only: integers
-    narrower than a byte are widened to one, bfloat16 to float32, and strings are `bytes` objects.
+    narrower than a byte are widened to one, bfloat16 to float32, and strings are `bytes` objects. A large matrix
+    of such narrow integers is a `PackedMatrix`, which `np.asarray` widens.
     """
 
     index: int
@@ -34,7 +36,7 @@ class TensorRecord:
     shape_signature: tuple[int, ...]
     dtype: str
     quantization: Quantization | None
-    data: NDArray[Any] | None = field(repr=False)
+    data: Matrix | None = field(repr=False)
     is_variable: bool
     is_sparse: bool = False  # whether the file stores it sparsely; `data` is dense either way
     blocks: BlockQuantization | None = None  # in place of `quantization`

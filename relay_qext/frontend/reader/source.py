@@ -62,7 +62,7 @@ def _read_file(path: str) -> bytes:
             raise ModelError(f"{path!r} is a directory, not a TFLite model")
         if not stat.S_ISREG(status.st_mode):  # A pipe or a device may never end.
             raise ModelError(f"{path!r} is not a regular file")
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:  # a buffer would be joined to the rest in a second copy
             _check_format(repr(path), file.read(_HEAD_BYTES), status.st_size)
             file.seek(0)
             return file.read()

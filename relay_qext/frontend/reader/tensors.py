@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import tflite
@@ -18,6 +17,7 @@ from relay_qext.frontend.reader.limits import MAX_RANK, MAX_TENSOR_BYTES, Budget
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.reader.schema import dtype_name
 from relay_qext.frontend.reader.validation import check_index, located, quoted
+from relay_qext.quant.packed_matrix import Matrix
 from relay_qext.quant.parameters import Quantization
 
 _NO_BYTES = np.zeros(0, np.uint8)
@@ -32,7 +32,7 @@ class TensorReader:
         self._content = np.frombuffer(content, np.uint8)
         self._budget = budget
         # Dense constants by buffer, type and shape. Each signature has its own tensors for the same weights.
-        self._decoded: dict[tuple[int, str, tuple[int, ...]], NDArray[Any]] = {}
+        self._decoded: dict[tuple[int, str, tuple[int, ...]], Matrix] = {}
 
     def read_all(
         self, subgraph: tflite.SubGraph, computed: Set[int], compressed: Mapping[int, TableEntry]

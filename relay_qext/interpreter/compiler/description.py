@@ -19,6 +19,7 @@ from relay_qext.frontend.reader.records import ModelFile, SubgraphRecord, Tensor
 from relay_qext.frontend.reader.schema import enum_names
 from relay_qext.frontend.reader.validation import check_index, located, quoted
 from relay_qext.interpreter.records import FileDescription, Signature, SubgraphDescription, TensorDescription
+from relay_qext.quant.packed_matrix import Matrix
 
 # What LiteRT reports for the types that NumPy does not know by the reader's name. It lists no tensor that has None.
 _SCALAR_TYPES = {
@@ -43,9 +44,9 @@ def describe(model: ModelFile) -> FileDescription:
 def read_constants(model: ModelFile) -> list[dict[int, NDArray[Any]]]:
     root = tflite.Model.GetRootAs(model.content)
 
-    def value(subgraph: SubgraphRecord, tensor: TensorRecord, dense: NDArray[Any]) -> NDArray[Any]:
+    def value(subgraph: SubgraphRecord, tensor: TensorRecord, dense: Matrix) -> NDArray[Any]:
         if not tensor.is_sparse:
-            return dense
+            return np.asarray(dense)
         # LiteRT gives the stored values alone.
         buffer = root.Buffers(root.Subgraphs(subgraph.index).Tensors(tensor.index).Buffer())
         start = buffer.Offset()
@@ -89,7 +90,7 @@ def _quantization(
             """LiteRT reads the tensor's bytes as this type, whichever it has."""
             index = scalar_field(details, field, Int32Flags)
             data = subgraph.tensors[index].data if index >= 0 else None
-            stored = b"" if data is None else data.tobytes()
+            stored = b"" if data is None else np.asarray(data).tobytes()
             return np.frombuffer(stored, dtype, len(stored) // np.dtype(dtype).itemsize)
 
         size = scalar_field(details, BLOCK_SIZE, Int32Flags)

@@ -10,6 +10,7 @@ from relay_qext.kernel.dynamic.scaling import Scaling
 from relay_qext.kernel.dynamic.staging import DigitStaging, Staging, digits_suffice
 from relay_qext.kernel.machine import Machine
 from relay_qext.quant.dynamic import QuantizedRows
+from relay_qext.quant.packed_matrix import Matrix, pieces
 from relay_qext.quant.packing import fewest_bits
 
 _FEW_ROWS = 4
@@ -40,11 +41,7 @@ def _multiply(kind: str, machine: Machine, data: Array, weights: Array, scales: 
     if instructions.matrix_dot and (bits, data.dtype) == (8, "int8") and rows > _FEW_ROWS and not has_blocks:
         return None  # the convolution's kernel has the faster instruction
     scales = np.ascontiguousarray(scales)
-    if has_blocks:
-        block_sums = np.sum(weights.reshape(*scales.shape, -1), -1, np.int32)
-        scaling = Scaling.of(instructions, OrderedSum.of_rows(block_sums.astype(np.float32) * scales)[:, 0], None)
-    else:
-        scaling = Scaling.of(instructions, np.sum(weights, -1, np.int32), scales)
+    scaling = Scaling.of(instructions, _weight_sums(weights, scales), None if has_blocks else scales)
     in_digits = data.dtype == "float32" and instructions.byte_dot and digits_suffice(weights, scales.reshape(units, -1))
     multiplier = choose_multiplier(instructions, "int8" if in_digits else data.dtype.name, bits)
     panels = Panels(multiplier, weights, scales if has_blocks else None)
@@ -54,3 +51,15 @@ def _multiply(kind: str, machine: Machine, data: Array, weights: Array, scales: 
     if kernel.stack_bytes > machine.stack_bytes:
         return None
     return kernel.apply(data, *per_row).reshape(*data.shape[:-1], units)
+
+
+def _weight_sums(weights: Matrix, scales: Array) -> Array:
+    """One for each unit. With blocks it is a float, to which each block adds its sum times its scale."""
+
+    def of_units(units: slice) -> Array:
+        if scales.ndim != 2:
+            return np.sum(weights[units], -1, np.int32)
+        block_sums = np.sum(weights[units].reshape(*scales[units].shape, -1), -1, np.int32)
+        return OrderedSum.of_rows(block_sums.astype(np.float32) * scales[units])[:, 0]
+
+    return np.concatenate(list(map(of_units, pieces(len(weights), weights.size))))

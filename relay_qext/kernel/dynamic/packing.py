@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Index, Pointer, Value, size_of
 from relay_qext.kernel.dynamic.multipliers import Multiplier
 from relay_qext.kernel.loops import count_tiles, tile_members
+from relay_qext.quant.packed_matrix import Matrix, pieces
 from relay_qext.quant.packing import fits_float16, pack_fields
 
 _REGISTERS_PER_VECTOR = 8  # of a panel, which leaves room for the sums of six rows
@@ -48,12 +49,10 @@ class Panels:
     Without `block_scales`, a whole row is one block. A block is padded to whole words.
     """
 
-    def __init__(
-        self, multiplier: Multiplier, weights: NDArray[np.int8], block_scales: NDArray[np.float32] | None
-    ) -> None:
+    def __init__(self, multiplier: Multiplier, weights: Matrix, block_scales: NDArray[np.float32] | None) -> None:
         self.multiplier, self._weights, self._block_scales = multiplier, weights, block_scales
         instructions = multiplier.instructions
-        self.units, self.depth = weights.shape
+        self.units, self.depth = len(weights), weights.shape[1]
         self.vectors = min(count_tiles(self.units, instructions.lanes), instructions.registers // _REGISTERS_PER_VECTOR)
         self.width = self.vectors * instructions.lanes
         self.channels = tile_members(self.units, self.width)
@@ -71,14 +70,20 @@ class Panels:
         self.unpacked_bytes = self.blocks * self.words * self.vectors * multiplier.word_bytes * growth
 
     def pack(self) -> NDArray[np.int8]:
-        multiplier, count = self.multiplier, len(self.channels)
-        weights = self._weights.reshape(self.units, self.blocks, -1)
+        packed = np.empty((len(self.channels), self.nbytes), np.int8)
+        for panels in pieces(len(packed), self._weights.size):
+            packed[panels] = self._pack_panels(self.channels[panels])
+        return packed
+
+    def _pack_panels(self, channels: NDArray[np.int64]) -> NDArray[np.int8]:
+        multiplier, count = self.multiplier, len(channels)
+        weights = self._weights[channels.ravel()].reshape(channels.size, self.blocks, -1)
         weights = np.pad(weights, [(0, 0), (0, 0), (0, self.padded_block_depth - self.block_depth)])
         fields = weights.view(np.uint8) + np.uint8(multiplier.offset)
-        fields = fields.reshape(self.units, self.blocks, self.words, multiplier.fields, -1)
-        parts = [pack_fields(fields, axis=3)[self.channels].transpose(0, 2, 3, 1, 4)]
+        fields = fields.reshape(*channels.shape, self.blocks, self.words, multiplier.fields, -1)
+        parts = [pack_fields(fields, axis=-2).transpose(0, 2, 3, 1, 4)]
         if self.scale_format and self._block_scales is not None:
-            parts.append(self.scale_format.encode(self._block_scales)[self.channels].transpose(0, 2, 1))
+            parts.append(self.scale_format.encode(self._block_scales[channels]).transpose(0, 2, 1))
         flat = [np.ascontiguousarray(part).view(np.int8).reshape(count, self.blocks, -1) for part in parts]
         return np.concatenate(flat, 2).reshape(count, -1)
 

@@ -15,6 +15,7 @@ from relay_qext.codegen import Builder, Pointer, Value, size_of
 from relay_qext.kernel.dynamic.packing import Panels
 from relay_qext.kernel.loops import count_tiles, counted_vectors, fill, fold_lanes, widest_vector, without_repeats
 from relay_qext.kernel.machine import Machine
+from relay_qext.quant.packed_matrix import Matrix, pieces
 
 _FRACTION_BITS = 21  # of a fixed-point element, whose magnitude is below 2
 _ROUNDER = 3 << 22  # adding this rounds a float within 2^22 to an integer, which is left in the sum's low bits
@@ -108,14 +109,16 @@ class DigitStaging(Staging):
         return [builder.bind(digit) for digit in ((fixed & 255) - 128, (fixed >> 8 & 255) - 128, fixed >> 16)]
 
 
-def digits_suffice(weights: NDArray[np.int8], scales: NDArray[np.float32]) -> bool:
+def digits_suffice(weights: Matrix, scales: NDArray[np.float32]) -> bool:
     """Whether `DigitStaging` keeps any row's relative error below 1e-4. `scales` is [units, blocks].
 
     Each element is off by about step / √12, at most 1.4e-7 of the largest. That error passes through all the block's
     weights, and the largest element perhaps only through its weakest column. The gain is the ratio of their norms.
     """
-    blocks = weights.reshape(*scales.shape, -1)
-    if blocks.shape[2] > _DEEPEST_BLOCK or not np.isfinite(scales).all():
+    squares = np.zeros((scales.shape[1], weights.shape[1] // scales.shape[1]))
+    if squares.shape[1] > _DEEPEST_BLOCK or not np.isfinite(scales).all():
         return False
-    squares = np.einsum("ubd,ubd,ub->bd", blocks, blocks, np.square(scales, dtype=np.float64))
+    for units in pieces(len(weights), weights.size):
+        blocks = weights[units].reshape(-1, *squares.shape)
+        squares += np.einsum("ubd,ubd,ub->bd", blocks, blocks, np.square(scales[units], dtype=np.float64))
     return bool((squares.sum(1) <= _LARGEST_GAIN**2 * squares.min(1)).all())

@@ -12,7 +12,9 @@ from relay_qext.frontend.converters.operands import in_blocks
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.reader.records import TensorRecord
 from relay_qext.frontend.table import converts
-from relay_qext.graph import DTYPES, Array
+from relay_qext.graph import DTYPES, Array, Tensor, TensorType, is_constant
+from relay_qext.graph.deferred import Deferred, computed
+from relay_qext.graph.large import is_large
 from relay_qext.op.arguments import require
 from relay_qext.op.conversion import Quantize
 from relay_qext.op.floats import FloatBits
@@ -79,10 +81,22 @@ def _in_flat_blocks(data: Array, block: int, body: Callable[[Array], Array], tai
 
 
 @converts(
-    "DEQUANTIZE", types="int2 int4 uint4 int8 uint8 int16 float16", formats={0: "blockwise"}, note="also blockwise"
+    "DEQUANTIZE",
+    types="int2 int4 uint4 int8 uint8 int16 float16",
+    formats={0: "blockwise"},
+    note="also blockwise",
+    deferred_input=0,
 )
 def dequantize(layer: Layer) -> Array:
+    """A large matrix of integers is deferred, since dense layers and lookups read the integers in its place."""
     data = layer.inputs[0]
+    if is_constant(data) and data.ndim == 2 and data.dtype.kind != "f" and is_large(TensorType(data.shape, "float32")):
+        type = _dequantize(layer, Tensor(TensorType.of(data))).type  # which checks the layer
+        return Deferred(type, np.errstate(all="ignore")(lambda: _dequantize(layer, computed(data))))
+    return _dequantize(layer, computed(data))
+
+
+def _dequantize(layer: Layer, data: Array) -> Array:
     if blocks := layer.tensor(0).blocks:
         return dequantize_blocks(data, blocks)
     if data.dtype == "float16":
