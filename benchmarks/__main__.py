@@ -72,9 +72,11 @@ def _run_row(row: Row, arguments: argparse.Namespace, folder: Path) -> dict[str,
     print()
     of_decoders = ("read GB/s", "of that") if any(subject.caches for subject in subjects) else ()
     print_line(row.title, "compile (s)", *_CONTESTANTS, "speed-up", "over", "of peak", "arena/live", *of_decoders)
-    peak, measurements = peak_loop(arguments.target), {}
+    measurements = {}
     for subject in subjects:
         model, compile_seconds = archives.load(subject, row.threads)
+        is_float = not any(tensor.quantization or tensor.blocks for tensor in subject.subgraph.tensors)
+        peak = peak_loop(arguments.target, is_float)
         measurements[subject.name] = measure(model, subject, row.threads, arguments.rounds, peak)
         print_line(subject.name, f"{compile_seconds:.1f}", *_cells(measurements[subject.name]))
         if arguments.layers and (rate := measurements[subject.name].peak):

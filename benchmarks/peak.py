@@ -1,6 +1,7 @@
-"""The most 8-bit multiply-adds that one core can do: a loop with nothing else in it."""
+"""The most multiply-adds that one core can do: a loop with nothing else in it."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import tvm
@@ -8,6 +9,7 @@ import tvm
 from relay_qext.backend.cpu.machines import machine_for
 from relay_qext.codegen import Builder
 from relay_qext.codegen.machine_code import generate_code
+from relay_qext.kernel.isa import FLOAT_DOT
 from relay_qext.runtime import tvm_runtime
 from relay_qext.runtime.executor.arena import aligned_copy
 from relay_qext.target.parsing import parse_target
@@ -15,18 +17,19 @@ from relay_qext.target.parsing import parse_target
 _ITERATIONS, _SUMS, _BYTES = 100_000, 12, 4096
 
 
-def peak_loop(target: str | None = None) -> tuple[Callable[[], object], int] | None:
+@cache
+def peak_loop(target: str | None = None, in_floats: bool = False) -> tuple[Callable[[], object], int] | None:
     """A loop of the best dot instruction, and its count of multiply-adds. None if the target has no tuned kernels."""
     parsed = parse_target(target)
     instructions = getattr(machine_for(parsed), "instructions", None)
     if instructions is None:
         return None
-    dot = instructions.byte_dot or instructions.word_dot
+    dot = FLOAT_DOT if in_floats else instructions.byte_dot or instructions.word_dot
     lanes = instructions.lanes
     width = lanes * dot.depth
     builder = Builder()
     memory = builder.tensor_parameter("memory", _BYTES)
-    slots = [memory.view("int32") + number * lanes for number in range(_SUMS)]
+    slots = [memory.view("float32" if in_floats else "int32") + number * lanes for number in range(_SUMS)]
     sums = [builder.variable(slot.load(lanes)) for slot in slots]
     weights = [builder.bind(slot.view(dot.weight_dtype).load(width)) for slot in slots[:2]]
     with builder.loop(_ITERATIONS) as iteration:
