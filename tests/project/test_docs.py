@@ -16,8 +16,13 @@ from relay_qext.frontend.table import CUSTOM_TABLE
 from tests.support.documentation import PAGES, ROOT, commands, examples, python_examples
 from tests.support.tiny_models import CHAIN_INPUT, noise
 
-# The example with a farm of boards is run by tests/backend/test_rpc.py.
-SHELL_EXAMPLES = [example for page in PAGES for example in examples(page, "sh") if "--rpc-tracker" not in example]
+# The example with a farm of boards is run by tests/backend/test_rpc.py, and the GPU's benchmark needs a GPU.
+SHELL_EXAMPLES = [
+    example
+    for page in PAGES
+    for example in examples(page, "sh")
+    if "--rpc-tracker" not in example and "benchmarks.cuda" not in example
+]
 
 
 @pytest.fixture
