@@ -10,6 +10,7 @@ import tvm
 
 import relay_qext as qext
 from relay_qext.backend.cpu import entries
+from relay_qext.frontend import from_tflite
 from relay_qext.frontend.reader.limits import MAX_FILE_BYTES
 from relay_qext.graph import Graph, TensorType, large
 from relay_qext.graph.large import held_once
@@ -17,6 +18,7 @@ from relay_qext.host.reader import read_module
 from relay_qext.host.writer import write_module
 from relay_qext.quant import packed_matrix
 from tests.support.exactness import assert_runs_like_interpreter
+from tests.support.hosts import stock_build
 from tests.support.model_builder import Op, Tensor, build_model, pack
 from tests.support.packed_weights import dense, dequantize, lookup, weighted
 
@@ -111,6 +113,12 @@ def test_canonical_forms_widen_packed_weights(layer, monkeypatch):
         expected = results(qext.compile(content))
         monkeypatch.setattr(large, "_LARGE_BYTES", 1024)
         assert np.array_equal(results(qext.compile(content)), expected)
+
+
+def test_the_hosts_own_build_widens_packed_weights(monkeypatch):
+    content = weighted(dense(rows=1), "int4")
+    monkeypatch.setattr(large, "_LARGE_BYTES", 1024)
+    assert_runs_like_interpreter(stock_build(from_tflite(content)[0]), content)
 
 
 def test_a_file_past_the_limit_is_refused_before_it_is_read(tmp_path):
