@@ -7,6 +7,7 @@ from tvm.ir.instrument import pass_instrument
 from tvm.ir.transform import PassContext
 
 import relay_qext as qext
+from relay_qext.backend import Capability
 from relay_qext.driver.compiler import CompileOptions, prepare_module
 from relay_qext.driver.disabled_passes import PASS_NAMES
 from relay_qext.transform.rewrite.table import REWRITES
@@ -36,7 +37,8 @@ def test_a_disabled_rewrite_is_the_only_one_skipped(tvmc, monkeypatch, prefix):
     target = "'llvm -mtriple=x86_64-linux-gnu -mcpu=haswell'"
     monkeypatch.setattr(qext.Model, "save", lambda *_: None)
     assert tvmc(f"compile chain.tflite --target {target} --disabled-pass {prefix}FuseEpilogues").status == 0
-    assert applied == REWRITES.keys() - {"FuseEpilogues"}
+    for_small_cores = {name for name, rewrite in REWRITES.items() if Capability.SMALL_CORE in rewrite.needs}
+    assert applied == REWRITES.keys() - for_small_cores - {"FuseEpilogues"}
 
 
 @with_and_without_prefix

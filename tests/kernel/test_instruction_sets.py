@@ -106,7 +106,7 @@ def test_primitives_equal_their_twins(name):
         ("skylake-avx512", "int8", "vpmaddwd", "zmm"),
         ("alderlake", "int8", "vpdpbusd", "ymm"),
         ("cascadelake", "int8", "vpdpbusd", "zmm"),
-        ("cascadelake", "uint8", "vpdpwssd", "zmm"),
+        ("cascadelake", "int16", "vpdpwssd", "zmm"),
     ],
 )
 def test_assembly_has_the_sets_dot_instruction(cpu, dtype, instruction, register):
@@ -119,8 +119,9 @@ def test_assembly_has_the_sets_dot_instruction(cpu, dtype, instruction, register
     assert "vpmaddubsw" not in dumps["asm"]
 
 
-def test_weights_of_nine_bits_go_through_the_byte_dot_product():
-    layer, dumps = conv(np.random.default_rng(0), "uint8", 64, 64), {}
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_weights_of_nine_bits_go_through_the_byte_dot_product(depthwise):
+    layer, dumps = conv(np.random.default_rng(0), "uint8", 64, 64, stride=(2, 2), depthwise=depthwise), {}
     target = "llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"
     compile_with(serialize(layer), CompileOptions(target, dump=dumps.__setitem__, dump_formats=("asm",)))
     assert np.ptp(layer.inputs[1].data) == 255 and layer.inputs[1].zero_point != 128

@@ -60,7 +60,7 @@ def test_float_rows_are_reduced_in_vectors(rng, length):
     data = rng.integers(-50, 50, (5, length)).astype("float32")
     model = compile_function(lambda x: (np.sum(x, -1), np.max(x, -1)), data)
     assert [x.tolist() for x in model.run(data)] == [data.sum(-1).tolist(), data.max(-1).tolist()]
-    assert kernel_names(model) == ["row reduction avx2"] * 2
+    assert kernel_names(model) == ["row passes avx2"] * 2
 
 
 @pytest.mark.parametrize(
