@@ -13,6 +13,7 @@ from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
 from relay_qext.kernel.convolution.depthwise_blocks import blocks
 from relay_qext.kernel.convolution.filters import Filters, Needs
 from relay_qext.kernel.convolution.tiled import TiledConvolution
+from relay_qext.kernel.convolution.tiling import STAGED_BYTES_PER_CYCLE
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import permutation
 from relay_qext.op.convolution import Conv2D
@@ -93,8 +94,9 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     candidates += [tiled(kind, window, filters, shares=shares) for shares in _share_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
     if data.dtype.itemsize == 1 and weights.shape[3] == channels:
+        direct_cycles = kernel.cycles + kernel.data_size / STAGED_BYTES_PER_CYCLE
         for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
-            words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < kernel.cycles else None
+            words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < direct_cycles else None
             if words and (transformed := winograd.WinogradConvolution(window, words, plan)).fits:
                 return transformed.apply(data)
     if window.is_one_row and kernel.strip.nbytes > filters.machine.second_level_cache_bytes:  # a strip is whole rows

@@ -19,7 +19,7 @@ _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 # Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
 _ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
-_STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
+STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
 THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
@@ -118,7 +118,7 @@ def choose_strip(
 
     def cycles(rows: int) -> float:
         strips, staged = count_tiles(height, rows), window.span(0, rows) * row_bytes
-        overhead = staged / _STAGED_BYTES_PER_CYCLE + weight_bytes / _WEIGHT_BYTES_PER_CYCLE + _STRIP_CYCLES
+        overhead = staged / STAGED_BYTES_PER_CYCLE + weight_bytes / _WEIGHT_BYTES_PER_CYCLE + _STRIP_CYCLES
         work = tile.cycles + strips * overhead
         slowdown = _OVERFLOW_PENALTY * max(0.0, math.log2(staged / budget))
         if not parallel or window.data_shape[0] > 1:

@@ -28,7 +28,7 @@ from relay_qext.kernel.machine import Machine
 from relay_qext.kernel.window import Window
 
 _LEAST_DEPTH = 8  # with less, the transforms' vectors are mostly empty
-_EPILOGUE_COST = 8  # in instructions, for a vector of outputs
+_EPILOGUE_COST = 6  # in instructions, for a vector of outputs
 _STORING_CYCLES = 0.5  # for a vector of sums
 _SCRATCH_PENALTY = 1e-3  # for each patch of a block, so that of two equal plans the smaller wins
 _SHARED_PANELS_LOSS = 0.3
