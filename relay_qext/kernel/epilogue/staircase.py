@@ -18,6 +18,7 @@ Integers = NDArray[np.int64]
 Reals = NDArray[np.float64]
 
 _CONSTANT_SLOPE = 1 / 256  # given to a constant channel; a power of two, so that every formula is exact for it
+_MOST_CHANNELS = 2**14  # a proof takes some 50 KB for each, which is far more than its weights
 _MOST_CORRECTIONS = 5  # how far a step may lie from its estimate
 _BATCH_POINTS = 1 << 15
 _BITS_BELOW_A_TIE = (1 << 28) - 1  # a float64 has 29 bits more than a float32
@@ -44,7 +45,12 @@ class Staircase:
     def of(
         cls, slopes: Reals, rounding: str, stage: OutputStage, biases: Integers, least: Integers, greatest: Integers
     ) -> "Staircase | None":
-        """`least` and `greatest` bound the sums of products. None if the definition overflows within that range."""
+        """`least` and `greatest` bound the sums of products. None if the definition overflows within that range.
+
+        Also None for too many channels. Such a layer's time goes into reading its weights.
+        """
+        if len(slopes) > _MOST_CHANNELS:
+            return None
         low, high = stage.low - stage.zero_point, stage.high - stage.zero_point
         ends = np.stack([least, greatest], 1) + biases[:, None]
         if (np.abs(ends) * np.maximum(2 * slopes[:, None], 1)).max() >= 2**31:
