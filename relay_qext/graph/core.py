@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -152,8 +153,8 @@ class Graph:
         inputs = tuple(Tensor(type) for type in types)
         return cls(inputs, as_tuple(function(*inputs)))
 
-    def nodes(self) -> list[Node]:
-        """The nodes between the inputs and the outputs, each after its operands."""
+    def nodes(self, operands_of: Callable[[Node], Sequence[Array]] = attrgetter("operands")) -> list[Node]:
+        """The nodes between the inputs and the outputs, each after its operands, which `operands_of` may reorder."""
         ordered: list[Node] = []
         seen: set[Node] = set()
         inputs = set(map(id, self.inputs))
@@ -165,7 +166,7 @@ class Graph:
             elif node not in seen:
                 seen.add(node)
                 pending.append((node, True))
-                pending.extend((producer, False) for producer in reversed(_producers(node.operands, inputs)))
+                pending.extend((producer, False) for producer in reversed(_producers(operands_of(node), inputs)))
         return ordered
 
     def consumers(self) -> dict[int, list[Node | None]]:

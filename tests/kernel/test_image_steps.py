@@ -114,6 +114,14 @@ def test_kernels_write_into_a_concatenation_on_any_axis(rng, name, axis):
     assert kinds == ["1x1 convolution + add", *["copy into concatenation"] * (axis == 1), "table"]
 
 
+def test_the_branches_of_a_concatenation_take_turns_in_the_arena(rng, name):
+    first = conv(rng, "int8", 4, 128, size=(8, 8), batch=1)
+    wide = [first, *(conv(rng, first.inputs[0], 4, 128) for _ in range(3))]
+    narrow = [conv(rng, layer.output, 128, 16, (1, 1)) for layer in wide]
+    model = compile_for_set(serialize([*wide, *narrow, joined(3, *(layer.output for layer in narrow))]), name)
+    assert model.manifest.arena_bytes < 2 * 8 * 8 * 128
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_sums_of_many_bytes_do_not_overflow(rng, name, dtype):
     layers = [

@@ -1,6 +1,7 @@
 """The order of a program's steps."""
 
 import heapq
+from collections.abc import Sequence
 
 from relay_qext.graph import Array, Graph, Node
 
@@ -10,7 +11,7 @@ def schedule(graph: Graph, output_count: int) -> list[Node]:
 
     Left to the end, such a node would keep its operands alive. The graph's outputs past `output_count` are the state.
     """
-    nodes = graph.nodes()
+    nodes = graph.nodes(_continued_first)
     feeds_outputs = set(Graph(graph.inputs, graph.outputs[:output_count]).nodes())
     ranks = {node: (node in feeds_outputs, number) for number, node in enumerate(nodes)}
     readers, waiting = graph.consumers(), {node: sum(map(_is_computed, node.operands)) for node in nodes}
@@ -23,6 +24,12 @@ def schedule(graph: Graph, output_count: int) -> list[Node]:
             if not waiting[reader]:
                 heapq.heappush(ready, ranks[reader])
     return ordered
+
+
+def _continued_first(node: Node) -> Sequence[Array]:
+    """The earlier parts of a concatenation are finished before the next begins, or all their inputs would be live."""
+    continues = getattr(node.operation, "overwrites_last_operand", False)
+    return [node.operands[-1], *node.operands[:-1]] if continues else node.operands
 
 
 def _is_computed(value: Array) -> bool:
