@@ -8,9 +8,13 @@ import numpy as np
 from relay_qext.codegen import Builder, Pointer, Value, shuffle
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.filters import Filters
-from relay_qext.kernel.isa import convert
+from relay_qext.kernel.isa import Dot, convert
 from relay_qext.kernel.loops import in_every_lane
 from relay_qext.kernel.restraints import define_restraints, hidden_zero
+
+
+def unrolled_steps(dot: Dot, steps: int, shares: int) -> int:
+    return shares * math.gcd(steps, dot.steps_per_load)
 
 
 class Accumulators:
@@ -25,7 +29,7 @@ class Accumulators:
     ) -> None:
         self.builder, self.filters, self.pixels, self.shares = builder, filters, pixels, shares
         self.instructions, self.dot = filters.instructions, filters.dot
-        self.unroll = shares * math.gcd(steps, self.dot.steps_per_load)
+        self.unroll = unrolled_steps(self.dot, steps, shares)
         if shares > 1:
             channel, share = np.divmod(np.arange(self.instructions.lanes), shares)
             spread = shuffle([starts[-1], starts[-1].like(0)], np.where(share, self.instructions.lanes, channel))

@@ -12,6 +12,7 @@ from relay_qext.kernel.convolution import winograd
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
 from relay_qext.kernel.convolution.depthwise_blocks import blocks
 from relay_qext.kernel.convolution.filters import Filters, Needs
+from relay_qext.kernel.convolution.split_weights import SplitConvolution
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.convolution.tiling import STAGED_BYTES_PER_CYCLE
 from relay_qext.kernel.window import Window
@@ -20,6 +21,7 @@ from relay_qext.op.convolution import Conv2D
 from relay_qext.op.matrix import Dense
 
 _FEW_PIXELS = 4  # with no more outputs than this, loading the weights dominates, so they stay 8 bits wide
+_MOST_SPLIT_TAPS = 4  # each may add a step to the code. With more, the layer sums its windows
 _MOST_SHARED_VECTORS = 5  # of channels. With more, the idle lanes of the last one hardly matter
 
 # Prepares a layer's filters from OHWI weights.
@@ -79,8 +81,10 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     channels = data.shape[3]
     is_depthwise = weights.shape[3] == 1 and channels > 1
     is_small = math.prod(shape[:3]) <= _FEW_PIXELS
-    needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=weights.shape[3] == channels)
-    filters = prepare(weights, Needs(splits_weights=True) if is_depthwise else needs)
+    is_whole = weights.shape[3] == channels
+    split_taps = _MOST_SPLIT_TAPS if is_whole and not is_small else 0
+    needs = Needs(compact=is_small, pairs_pixels=not is_small, sums_windows=is_whole, split_taps=split_taps)
+    filters = prepare(weights, Needs(split_taps=weights[0].size) if is_depthwise else needs)
     if filters is None:
         return None
     if is_depthwise:
@@ -93,7 +97,7 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     candidates = [tiled(kind, window, filters, count) for count in _pixel_counts(window, filters)]
     candidates += [tiled(kind, window, filters, shares=shares) for shares in _share_counts(window, filters)]
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
-    if data.dtype.itemsize == 1 and weights.shape[3] == channels:
+    if data.dtype.itemsize == 1 and is_whole:
         direct_cycles = kernel.cycles + kernel.data_size / STAGED_BYTES_PER_CYCLE
         for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
             words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < direct_cycles else None
@@ -157,4 +161,5 @@ def tiled(
         weights = weights.reshape(len(weights), 1, 1, -1)
     else:
         window = replace(window, size=weights.shape[1:3], strides=(window.strides[0], stride * pixels))
+    kernel = SplitConvolution if filters.are_split else kernel
     return kernel(kind, window, replace(filters, weights=weights), shares=shares)

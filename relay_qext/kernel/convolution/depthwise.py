@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.depthwise_blocks import Block
-from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.convolution.filters import Filters, byte_parts
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.loops import count_tiles, tile_start, tiles
 from relay_qext.kernel.restraints import define_restraints, hidden_zero
-from relay_qext.quant.fixed_point import limits
 
 Column = list[list[Value]]  # for each group of rows, the block's vectors
 Presence = tuple[bool, ...]  # of a column in each segment: whether it is data, and not padding
@@ -50,12 +49,10 @@ class SlidingDepthwise(FusibleKernel):
 
     def _weighted_terms(self) -> Iterator[tuple[tuple[int, int, int], NDArray[Any]]]:
         """The band's terms, each with its [channel, row] weights. A term whose weights exceed bytes is repeated."""
-        band, dtype = self.block.band, self.filters.dot.weight_dtype
+        band = self.block.band
         for term, weights in zip(band.terms, band.pack(self.filters.weights).transpose(1, 0, 2), strict=True):
-            while dtype == "int8" and (weights != (part := weights.clip(*limits(dtype)))).any():
-                yield term, part.astype(dtype)
-                weights = weights - part
-            yield term, weights.astype(dtype)
+            for part in byte_parts(weights) if self.filters.are_split else [weights]:
+                yield term, part
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         batch, *image_shape = self.window.data_shape

@@ -38,6 +38,11 @@ class Filters:
     def instructions(self) -> InstructionSet:
         return self.machine.instructions
 
+    @property
+    def are_split(self) -> bool:
+        """Whether some weights exceed the dot's bytes, so that the kernel must multiply by their `byte_parts`."""
+        return bool(self.dot.weight_dtype == "int8" and self.weights.dtype == "int16")
+
     def code_state(self) -> dict[str, Any]:
         return vars(self) | {"weights": Packed(self.weights), "corrections": Packed(self.corrections)}
 
@@ -85,7 +90,7 @@ class Needs:
     takes_words: bool = False  # whether it enlarges the data past 8 bits
     pairs_pixels: bool = False  # whether it can multiply two pixels by the same weights at once
     sums_windows: bool = False  # whether it can make up for a `weight_offset`
-    splits_weights: bool = False  # whether it can multiply by a weight of 9 bits as by a sum of bytes
+    split_taps: int = 0  # at how many positions of a filter it can multiply by 9 bits as by a sum of bytes
 
 
 def prepare_filters(
@@ -101,11 +106,13 @@ def prepare_filters(
     reach = positive * low + negative * high, positive * high + negative * low
     if not _fits(rows, "int16") or (layer.accumulator_for(data_dtype) == "int64" and not _fits(reach, "int32")):
         return None
-    offset = _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT else 0
+    is_split = np.abs(rows).max() < 256 and ((rows < -128) | (rows > 127)).any(0).sum() <= needs.split_taps
+    offset = (
+        _weight_offset(instructions, rows) if needs.sums_windows and data_dtype in EIGHT_BIT and not is_split else 0
+    )
     fits_bytes = _fits(rows - offset, "int8")
     byte_dot = (instructions.matrix_dot if needs.pairs_pixels else None) or instructions.byte_dot
     takes_bytes = data_dtype in EIGHT_BIT and not needs.takes_words
-    is_split = needs.splits_weights and np.abs(rows).max() < 256
     dot = byte_dot if byte_dot and takes_bytes and (fits_bytes or is_split) else instructions.word_dot
     weight_dtype = "int8" if needs.compact and fits_bytes else dot.weight_dtype
     # The epilogue may scale a channel's weights by a gain, as long as the weights and the sums still fit their types.
@@ -130,6 +137,12 @@ def prepare_filters(
     corrections = -(layer.input.zero_point + conversion_offset(data_dtype, dot.data_dtype)) * rows.sum(1)
     out_dtype = finish(np.zeros(channels, np.int32)).dtype.name
     return Filters(machine, dot, scaled, corrections, epilogue, Setting(layer.input.zero_point), out_dtype, offset)
+
+
+def byte_parts(weights: NDArray[Any]) -> list[NDArray[np.int8]]:
+    """As few int8 arrays as add up to the weights. All but the first are mostly zeros."""
+    part = weights.clip(*limits("int8")).astype(np.int8)
+    return [part, *byte_parts(weights - part)] if (weights != part).any() else [part]
 
 
 def _weight_offset(instructions: InstructionSet, rows: NDArray[Any]) -> int:

@@ -191,6 +191,7 @@ class TiledConvolution(FusibleKernel):
                 position = (tile * self.sum_steps + step) * self.prefetched_lines + line
                 next_panel = (weights + self.panel_weights).view("uint8")
                 (next_panel + position * self.filters.machine.cache_line_bytes).prefetch()
+        self._after_last_step(sums, [staged + self._corner(*pixel) for pixel in pixels], weights)
         cells = []
         for (y, x), totals in zip(pixels, sums.results(), strict=True):
             pixel = y * self.shape[2] + x
@@ -201,6 +202,9 @@ class TiledConvolution(FusibleKernel):
                 cells.append(Cell(total, entries[vector], offset, min(lanes, self.group_size - vector * lanes)))
         output.store(builder, cells)
 
+    def _after_last_step(self, sums: Accumulators, corners: Sequence[Pointer], weights: Pointer) -> None:
+        """For a subclass with further products. `corners` are those of the pixels' windows."""
+
     def _step_start(self, builder: Builder, step: Index) -> Index:
         """Where in its run a step's data begins."""
         return step * self.filters.dot.depth
@@ -209,10 +213,15 @@ class TiledConvolution(FusibleKernel):
         """The weights of each run, which is the last axis, padded by zeros to whole steps."""
         return np.pad(runs, [(0, 0), (0, 0), (0, 0), (0, self.run_steps * self.filters.dot.depth - self.run_length)])
 
+    def _as_steps(self, weights: Array) -> Array:
+        """From OHWI to [set, channel, step, depth]."""
+        runs = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps // self.run_steps, -1)
+        return self._weights_by_step(runs).reshape(self.weight_sets, self.shape[3], self.sum_steps, -1)
+
+    def _steps(self) -> Array:
+        return self._as_steps(self.filters.weights)
+
     def _packed_weights(self) -> Array:
         """[set, panel, step, channel, depth]."""
-        depth, runs = self.filters.dot.depth, self.sum_steps // self.run_steps
-        weights = self._weights_by_step(self.filters.weights.reshape(self.weight_sets, self.shape[3], runs, -1))
-        weights = weights.reshape(self.weight_sets, self.shape[3], self.sum_steps, depth)
-        weights = take(weights, self.channels, axis=1).transpose(0, 1, 3, 2, 4)
+        weights = take(self._steps(), self.channels, axis=1).transpose(0, 1, 3, 2, 4)
         return with_shares(weights, self.filters.instructions.lanes, self.shares) if self.shares > 1 else weights
