@@ -244,7 +244,7 @@ def stepping():
 
 
 @pytest.mark.parametrize("target", [None, "c"])
-def test_ctrl_c_ends_an_endless_loop(target, monkeypatch):
+def test_ctrl_c_ends_an_endless_loop(target, monkeypatch, usual_ctrl_c):
     monkeypatch.setattr(status, "_SHORT_RUN", 1000)
     model = qext.compile(stepping(), target)
     assert model.run(np.int32(4))[0] == 4

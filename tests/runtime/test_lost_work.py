@@ -57,14 +57,6 @@ def test_a_write_that_fails_at_the_last_moment(tvmc, scratch, monkeypatch, line,
         assert (Path(name).read_bytes(), sorted(os.listdir()), os.listdir(scratch)) == (b"earlier", files, [])
 
 
-@pytest.fixture
-def usual_ctrl_c():
-    """A process that was started in the background ignores the signal."""
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, earlier)
-
-
 def test_ctrl_c_inside_a_pass(tvmc, scratch, monkeypatch, usual_ctrl_c):
     def read_module(module, original=link.read_module):
         signal.raise_signal(signal.SIGINT)
