@@ -12,6 +12,7 @@ from tests.support.exactness import (
     assert_runs_like_interpreter,
     compile_for_set,
     kernel_names,
+    machine,
     seeded_feeds,
 )
 from tests.support.guard_pages import guarded
@@ -23,6 +24,8 @@ def check_layouts(content, instruction_set, monkeypatch, feeds=None):
     offered = []
     monkeypatch.setattr(choice, "blocks", lambda *layer: offered.extend(blocks(*layer)) or offered)
     compile_for_set(content, instruction_set)
+    offered = [block for block in offered if block.window_vectors <= machine(instruction_set).unrolled_vectors]
+    assert offered
     # By default, the last block of each width and number of segments.
     chosen = (
         offered
@@ -32,7 +35,7 @@ def check_layouts(content, instruction_set, monkeypatch, feeds=None):
     for number, block in enumerate(chosen):
         monkeypatch.setattr(choice, "blocks", lambda *_, block=block: [block])
         model = guarded(lambda: compile_for_set(content, instruction_set), at_end=number % 2)
-        assert "depthwise" in kernel_names(model)[-1] or block.window_vectors > 160
+        assert "depthwise" in kernel_names(model)[-1]
         assert_runs_like_interpreter(model.run, content, feeds)
 
 

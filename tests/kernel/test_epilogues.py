@@ -1,6 +1,5 @@
 """Every fast requantization over every accumulator that matters, since random inputs miss a misplaced step."""
 
-import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -12,6 +11,7 @@ from relay_qext.kernel.epilogue import RoundingFloat, TruncatingFloat
 from relay_qext.kernel.epilogue.staircase import exact_multiply_add
 from tests.support.cases.conv import conv
 from tests.support.exactness import assert_runs_like_interpreter, compile_for_set, kernel_names
+from tests.support.memory import with_peak_bytes
 from tests.support.model_builder import Op, Tensor, serialize
 from tests.support.oracle import run_reference
 
@@ -132,11 +132,6 @@ def test_a_multiply_add_is_not_rounded_twice():
 
 def test_a_layer_of_very_many_channels_compiles_in_little_memory():
     content = serialize(conv(np.random.default_rng(0), "int8", 4, 60_000, (1, 1), size=(1, 2), batch=1))
-    tracemalloc.start()
-    try:
-        model = qext.compile(content)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    model, peak = with_peak_bytes(lambda: qext.compile(content))
     assert peak < 100 * len(content)
     assert_runs_like_interpreter(model.run, content)

@@ -1,7 +1,6 @@
 """Weights that lie after the flatbuffer, as they must in a file of more than 2 GiB."""
 
 import gc
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -19,6 +18,7 @@ from relay_qext.host.writer import write_module
 from relay_qext.quant import packed_matrix
 from tests.support.exactness import assert_runs_like_interpreter
 from tests.support.hosts import stock_build
+from tests.support.memory import with_peak_bytes
 from tests.support.model_builder import Op, Tensor, build_model, pack
 from tests.support.packed_weights import dense, dequantize, lookup, weighted
 
@@ -95,12 +95,7 @@ def test_large_weights_are_never_widened_whole(kind, monkeypatch):
         patch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**40)
         whole = qext.compile(content)
     monkeypatch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**16)
-    tracemalloc.start()
-    try:
-        in_pieces = qext.compile(content)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    in_pieces, peak = with_peak_bytes(lambda: qext.compile(content))
     assert peak < len(content) + units * depth * 3 // 4  # the packed constants, and less than a byte for each weight
     assert np.array_equal(in_pieces.executor.constants, whole.executor.constants)
     assert np.array_equal(results(in_pieces), results(whole))

@@ -155,7 +155,8 @@ class WinogradConvolution(FusibleKernel):
                 y, x = corner(block + patch)
                 source = staged + y * self.strip.pitch + x * self.depth
                 self._transform_data(builder, source, points + patch * self.depth)
-            with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):  # unless the strips are
+            # Threads share the panels only if there is one strip, since a loop within a parallel loop is serial.
+            with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):
                 sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
                 self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
                 with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
