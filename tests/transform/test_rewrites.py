@@ -45,6 +45,11 @@ def depthwise(x):
     return qext.op.conv2d(x, weights(x.shape[3], 3, 3, 1), 0, 0, 0.5, 0.004, output_scale=0.5, **layout)
 
 
+def half_used(x):
+    kernel = weights(8, 32) * (np.arange(32) < 16)
+    return qext.op.dense(pointwise(x, 32), kernel, 0, 0, 0.5, 0.002, output_scale=0.5)
+
+
 def tanh(x):
     return qext.op.tanh(x, 0.05, 0, 1 / 128, 0)
 
@@ -119,6 +124,7 @@ def centred_powers(x):
 CASES = {
     "OrderFloatSums": (printed(quantized_float_convolution, (1, 3, 3, 4), "float32"), [], "in_order=True"),
     "KeepNeededRows": (printed(lambda x: tanh(x)[2:4], (5, 8)), [], r"Tanh\(.*# int8\[2, 8\]"),
+    "DropDeadChannels": (printed(half_used, (1, 4, 4, 8)), [], r"# int8\[1, 4, 4, 16\]"),
     "MultiplyStepwise": (printed(recurrent_layer, (3, 5, 2), "float32"), [], r"Transpose.*# float32\[5, 3, 2\]"),
     "TabulateOperators": (printed(lambda x: tanh(tanh(x)), (64,)), [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
     "ChooseSignedness": (

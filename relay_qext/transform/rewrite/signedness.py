@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from relay_qext.backend import Backend
-from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slice, Transpose, is_constant
+from relay_qext.graph import Array, Concatenate, Graph, Node, Pad, Reshape, Slice, Take, Transpose, is_constant
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.isa import conversion_offset
 from relay_qext.op.arguments import EIGHT_BIT
@@ -48,6 +48,8 @@ def choose_signedness(source: Graph, backend: Backend) -> Graph:
             return layer(operands[0], _flipped(table) if changes(result) else table)
         if not changes(result):
             return None
+        if isinstance(layer, Take):
+            return layer(*operands)
         operands = [_flipped(x) if is_constant(x) else x for x in operands]
         if isinstance(layer, _BINARY):
             return replace(layer, lhs=moved(layer.lhs), rhs=moved(layer.rhs), output=moved(layer.output))(*operands)
@@ -77,6 +79,11 @@ def _sums_centred(node: Node) -> bool:
     return isinstance(node.operation, Summing) and node.operation.rounding is None
 
 
+def _is_selection(node: Node) -> bool:
+    """Whether it gathers from a tensor at fixed positions."""
+    return isinstance(node.operation, Take) and is_constant(node.operands[1])
+
+
 def _flipped(values: Array) -> Array:
     return (values.view(np.uint8) ^ np.uint8(128)).view(_other_signedness(values.dtype.name))
 
@@ -103,7 +110,7 @@ def _fixed_tensors(source: Graph) -> set[int]:
             fixed += tensors
         elif isinstance(node.operation, Conv2D | Dense):
             fixed += node.operands[1:] if not is_constant(node.operands[0]) else node.operands
-        elif isinstance(node.operation, _MOVES | _BINARY | MaxPool2D) or _sums_centred(node):
+        elif isinstance(node.operation, _MOVES | _BINARY | MaxPool2D) or _sums_centred(node) or _is_selection(node):
             for tensor in tensors:
                 alike.setdefault(id(tensor), []).append(tensors)
         elif not isinstance(node.operation, Lookup):

@@ -19,6 +19,7 @@ from relay_qext.transform.rewrite.bottlenecks import join_bottlenecks
 from relay_qext.transform.rewrite.channel_padding import fuse_channel_padding
 from relay_qext.transform.rewrite.concatenation import concatenate_in_place
 from relay_qext.transform.rewrite.core_nests import tune_nests
+from relay_qext.transform.rewrite.dead_channels import drop_dead_channels
 from relay_qext.transform.rewrite.float_order import order_sums_before_quantization
 from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
@@ -63,6 +64,7 @@ _SMALL = Capability.SMALL_CORE
 REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("OrderFloatSums", Stage.MODEL, _NOTHING, order_sums_before_quantization),
     Rewrite("KeepNeededRows", Stage.OPERATORS, _KERNELS, keep_needed_rows),
+    Rewrite("DropDeadChannels", Stage.OPERATORS, _KERNELS, drop_dead_channels),
     Rewrite("MultiplyStepwise", Stage.OPERATORS, _NOTHING, multiply_stepwise),
     Rewrite("DeferGateRescaling", Stage.OPERATORS, _SMALL, defer_gate_rescaling),
     Rewrite("SplitPhases", Stage.OPERATORS, Capability.CPU, split_phases),
