@@ -45,14 +45,14 @@ def quantize_rows_with_offset(data: Array) -> QuantizedRows:
     scales = np.where(low == high, np.float64(1), (high - low) / 255)
     zero_points = round_ties_away(np.clip(-128 - low / scales, -128, 127), "int32")
     scales = scales.astype(np.float32)
-    values = np.clip(_round_to_int32(data * (1 / scales) + zero_points.astype(np.float32)), -128, 127)
+    values = _round_within(data * (1 / scales) + zero_points.astype(np.float32), -128, 127)
     return QuantizedRows(values.astype(np.int8), scales, zero_points)
 
 
 def _symmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
     magnitude = _reduce_axes(np.max, np.abs(data), axes)
     magnitude = np.where(magnitude == 0, np.float32(127), magnitude)
-    values = np.clip(_round_to_int32(data * (127 / magnitude)), -127, 127)
+    values = _round_within(data * (127 / magnitude), -127, 127)
     return QuantizedRows(values.astype(np.int8), magnitude / 127, np.zeros((), np.int32))
 
 
@@ -68,7 +68,8 @@ def _asymmetric(data: Array, axes: tuple[int, ...]) -> QuantizedRows:
     offsets = np.where(128 - below < 127 + above, -128 - below, 127 - above)
     zero_points = round_ties_away(np.clip(offsets, -128, 127), "int32")
     scales = scales.astype(np.float32)
-    values = np.clip(_round_to_int32(data * (1 / scales)) + zero_points, -128, 127)
+    shifts = zero_points.astype(np.float32)
+    values = _round_within(data * (1 / scales), -128 - shifts, 127 - shifts) + zero_points
     return QuantizedRows(values.astype(np.int8), scales, zero_points)
 
 
@@ -92,9 +93,9 @@ ROW_QUANTIZERS: dict[str, Callable[[Array, tuple[int, ...]], QuantizedRows]] = {
 }
 
 
-def _round_to_int32(steps: Array) -> Array:
-    """The bounds only keep the conversion defined where the inverse of a tiny scale has overflowed."""
-    return round_ties_away(np.clip(steps, -256, 256), "int32")
+def _round_within(steps: Array, low: Array, high: Array) -> Array:
+    """The nearest int32 between two whole numbers."""
+    return round_ties_away(np.clip(steps, low, high), "int32")
 
 
 def _reduce_axes(reduce: Callable[..., Array], data: Array, axes: tuple[int, ...]) -> Array:
