@@ -17,7 +17,9 @@ _LOAD_PENALTY = 1 / 16  # cycles, so that of two tiles with the same bound the o
 _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 
 # Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
-_EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 10, 60
+_EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 2, 60
+# An epilogue takes longer if the sums leave no registers for its constants, which are by vector, and its temporaries.
+_CROWDED_SLOWDOWN, _EPILOGUE_CONSTANTS, _EPILOGUE_TEMPORARIES = 1.15, 2, 3
 _ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
 STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
@@ -76,6 +78,8 @@ def fitting_tiles(
                 count *= count_tiles(channels, vectors * machine.lanes)
                 epilogue = count_tiles(pixels * vectors, 4) * 4 * epilogue_cycles  # four vectors narrow together
                 epilogue += pixels * _ADDING_CYCLES * math.log2(shares)
+                if (pixels + 1 + _EPILOGUE_CONSTANTS) * vectors + _EPILOGUE_TEMPORARIES > spare:
+                    epilogue *= _CROWDED_SLOWDOWN
                 cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors, shares) + epilogue + _TILE_CYCLES)
                 yield Tile(rows, columns, vectors, cycles)
 
@@ -98,10 +102,10 @@ def _step_cycles(machine: Machine, dot: Dot, pixels: int, vectors: int, shares: 
     dots = pixels * (whole + part) * dot.instructions
     loads = pixels * (min(whole, 1) / dot.steps_per_load + part) + _WEIGHT_LOAD_COST * (whole + part)
     decoding = (dots + loads + _LOOP_INSTRUCTIONS) / _DECODED_PER_CYCLE
-    latency = (
-        machine.dot_latency / dot.instructions**2 * min(whole + part, 1)
-    )  # an unfused dot waits only for its addition
-    return max(dots / ISSUED_PER_CYCLE, loads / ISSUED_PER_CYCLE, decoding, latency) + loads * _LOAD_PENALTY
+    # An unfused dot waits only for its addition, and leaves fewer slots free for loads.
+    latency = machine.dot_latency / dot.instructions**2 * min(whole + part, 1)
+    bound = max(dots / ISSUED_PER_CYCLE, loads / ISSUED_PER_CYCLE, decoding, latency)
+    return bound + loads * _LOAD_PENALTY * dot.instructions**2
 
 
 def choose_strip(
