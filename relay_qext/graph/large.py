@@ -7,6 +7,7 @@ system, so a model's unpacked weights would take up memory long after their last
 import gc
 import hashlib
 import mmap
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -27,6 +28,7 @@ class _Pages(mmap.mmap):
 
 
 _PAGES: WeakValueDictionary[bytes, _Pages] = WeakValueDictionary()  # by their content's SHA-256
+_DERIVED: WeakValueDictionary[tuple[Any, ...], NDArray[Any]] = WeakValueDictionary()
 
 
 def is_large(value: Any) -> bool:
@@ -35,22 +37,38 @@ def is_large(value: Any) -> bool:
     return dtype in DTYPES and dtype != "bool" and TensorType(tuple(value.shape), dtype).nbytes >= _LARGE_BYTES
 
 
+def bytes_of(value: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+
+
+def digest_of(value: NDArray[Any]) -> bytes:
+    return hashlib.sha256(bytes_of(value).data).digest()
+
+
 def held_once(value: NDArray[_Scalar]) -> NDArray[_Scalar]:
     """If the array is large, an equal one that is read-only, contiguous and aligned. Otherwise itself."""
     if not is_large(value) or _is_held(value):
         return value
-    content = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-    digest = hashlib.sha256(content).digest()
+    content = bytes_of(value)
+    digest = digest_of(content)
     if (pages := _PAGES.get(digest)) is None:
         try:
             pages = _Pages(-1, value.nbytes, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError(f"cannot allocate {value.nbytes:,} bytes") from error
-        pages.write(content)
+        pages.write(content.data)
         _PAGES[digest] = pages
     held: NDArray[_Scalar] = np.ndarray(value.shape, value.dtype, pages)
     held.flags.writeable = False
     return held
+
+
+def derived_once(derive: Callable[[], NDArray[_Scalar]], recipe: str, *sources: NDArray[Any]) -> NDArray[_Scalar]:
+    """`held_once(derive())`. It is not derived again from an equal recipe and equal sources while it is still held."""
+    key = recipe, *((str(TensorType.of(source)), digest_of(source)) for source in sources)
+    if (derived := _DERIVED.get(key)) is None:
+        derived = _DERIVED[key] = held_once(derive())
+    return derived
 
 
 def writable_alias(value: NDArray[Any]) -> NDArray[Any]:

@@ -29,7 +29,7 @@ from relay_qext.kernel.convolution.batched import BatchedProduct, suits_left, su
 from relay_qext.kernel.convolution.choice import absorb_padding, as_image, convolve, has_constant_weights
 from relay_qext.kernel.convolution.filters import Filters, prepare_filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
-from relay_qext.kernel.dynamic.choice import multiply_floats, multiply_quantized
+from relay_qext.kernel.dynamic.choice import gather_rows, multiply_floats, multiply_quantized
 from relay_qext.kernel.elementwise.choice import combine, square_difference
 from relay_qext.kernel.elementwise.multiplication import product_epilogue
 from relay_qext.kernel.floating.choice import convolve_floats
@@ -48,7 +48,7 @@ from relay_qext.kernel.window import Window
 from relay_qext.op.activation import Prelu
 from relay_qext.op.arguments import EIGHT_BIT, permutation
 from relay_qext.op.binary import Additive, Mul, SquaredDifference
-from relay_qext.op.blockwise import BlockwiseDense, WeightOnlyDense
+from relay_qext.op.blockwise import BlockwiseDense, WeightOnlyDense, WeightRows
 from relay_qext.op.convolution import Conv2D
 from relay_qext.op.dynamic import ScaledDense
 from relay_qext.op.fourier import RealFourier
@@ -156,6 +156,14 @@ def _blockwise_dense(layer: BlockwiseDense, operands: Sequence[Array], machine: 
 def _weight_only_dense(layer: WeightOnlyDense, operands: Sequence[Array], machine: Machine) -> Array:
     data, weight, scales = operands
     return None if layer.in_order else multiply_floats(machine, data, as_matrix(weight, data), scales)
+
+
+@select.register
+def _weight_rows(layer: WeightRows, operands: Sequence[Array], machine: Machine) -> Array:
+    """The table then shares its bytes with the dense layer, in any signature."""
+    rows, weight, scales = operands
+    values = gather_rows(machine, rows, layer.matrix(weight), scales)
+    return None if values is None else layer.dequantized(values, rows, scales)
 
 
 @select.register

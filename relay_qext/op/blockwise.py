@@ -15,7 +15,8 @@ from relay_qext.op.dynamic import ScaledDense
 from relay_qext.op.matrix import batch_matmul, product_shape
 from relay_qext.op.operator import Operator
 from relay_qext.quant.dynamic import ROW_QUANTIZERS, QuantizedRows, quantize_rows, quantize_rows_with_offset
-from relay_qext.quant.packed_matrix import widened, widened_type
+from relay_qext.quant.packed_matrix import as_matrix, widened, widened_type
+from relay_qext.quant.packing import take_packed
 from relay_qext.quant.parameters import Quantization
 
 
@@ -88,6 +89,33 @@ class WeightOnlyDense(Blockwise, name="weight_only_dense"):
         weight = widened(weight, data)
         real = weight.astype(np.float32).reshape(*scales.shape, -1) * scales[..., None]
         return MatrixProduct(self.in_order)(data, real.reshape(weight.shape))
+
+
+@dataclass(frozen=True)
+class WeightRows(Blockwise, name="weight_rows"):
+    """Some rows of a dense layer's dequantized weight, which is also an embedding table."""
+
+    depth: int
+
+    def result_type(self, rows: TensorType, weight: TensorType, scales: TensorType) -> TensorType:
+        check_dtype(rows.dtype, ("int32",), "the rows")
+        check_rank(rows, 1, "the rows")
+        result = TensorType((*rows.shape, self.depth), "float32")
+        self.float_result(result, weight, scales)
+        return result
+
+    def canonicalize(self, rows: Array, weight: Array, scales: Array) -> Array:
+        return self.dequantized(take_packed(self.matrix(weight), rows), rows, scales)
+
+    def matrix(self, weight: Array) -> Array:
+        return as_matrix(weight, TensorType((self.depth,), "float32"))
+
+    @staticmethod
+    def dequantized(values: Array, rows: Array, scales: Array) -> Array:
+        """From the integers of those rows."""
+        row_scales = take_packed(scales, rows)
+        real = values.astype(np.float32).reshape(*row_scales.shape, values.shape[1] // scales.shape[1])
+        return (real * row_scales[..., None]).reshape(values.shape)
 
 
 @dataclass(frozen=True)

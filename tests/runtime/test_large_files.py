@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import tvm
+from ai_edge_litert.interpreter import OpResolverType
 
 import relay_qext as qext
 from relay_qext.backend.cpu import entries
@@ -16,10 +17,11 @@ from relay_qext.graph.large import held_once
 from relay_qext.host.reader import read_module
 from relay_qext.host.writer import write_module
 from relay_qext.quant import packed_matrix
-from tests.support.exactness import assert_runs_like_interpreter
+from tests.support.exactness import CANONICAL, assert_runs_like_interpreter, assert_same, compile_for_set
 from tests.support.hosts import stock_build
 from tests.support.memory import with_peak_bytes
 from tests.support.model_builder import Op, Tensor, build_model, pack
+from tests.support.oracle import run_reference
 from tests.support.packed_weights import dense, dequantize, lookup, weighted
 
 
@@ -94,6 +96,7 @@ def test_large_weights_are_never_widened_whole(kind, monkeypatch):
         patch.setattr(large, "_LARGE_BYTES", np.inf)
         patch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**40)
         whole = qext.compile(content)
+    gc.collect()  # or the weights would not be packed again
     monkeypatch.setattr(packed_matrix, "_PIECE_ELEMENTS", 2**16)
     in_pieces, peak = with_peak_bytes(lambda: qext.compile(content))
     assert peak < len(content) + units * depth * 3 // 4  # the packed constants, and less than a byte for each weight
@@ -122,3 +125,21 @@ def test_a_file_past_the_limit_is_refused_before_it_is_read(tmp_path):
         file.truncate(MAX_FILE_BYTES + 1)  # a hole, which takes no room
     with pytest.raises(qext.UnsupportedError, match="the limit is 17,179,869,184"):
         qext.compile(tmp_path / "model.tflite")
+
+
+def tied(weight):
+    rows = lookup()(weight)
+    return [rows, Op("FULLY_CONNECTED", [rows.output, weight, None], Tensor("float32", (5, weight.shape[0])), {})]
+
+
+@pytest.mark.parametrize("instruction_set", ["avx512-vnni", "avx2", "neon-dotprod"])
+@pytest.mark.parametrize(("dtype", "block"), [("int8", None), ("int4", 32), ("int2", None)])
+def test_a_tied_table_is_stored_once(dtype, block, instruction_set):
+    units, depth = 1001, 1120
+    content = weighted(tied, dtype, block, units=units, depth=depth)
+    model = compile_for_set(content, instruction_set)
+    assert model.executor.constants.size < 1.3 * len(content)
+    feeds = [[np.array([0, 63, 64, 937, 1000], "int32")]]
+    expected = run_reference(content, feeds, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)[0]
+    assert_same(model.run(*feeds[0]), expected)
+    assert_same(qext.compile(content, CANONICAL).run(*feeds[0]), expected)

@@ -66,20 +66,25 @@ def blockwise_dense(layer: Layer, rows: Array, blocks: BlockQuantization) -> Arr
 
 
 def stored_weight(layer: Layer) -> tuple[Array, Array] | None:
-    """For a float matrix that DEQUANTIZE makes of a constant: int8 values, and their scales as [rows, blocks].
-
-    None for any other second input, and if the values less their zero points leave int8.
-    """
+    """The `scaled_values` of a second input that DEQUANTIZE makes of a constant, or else None."""
     source = layer.producer(1)
     if source is None or source.record.builtin != "DEQUANTIZE" or not is_constant(layer.inputs[1]):
         return None
-    values, stored = source.inputs[0], source.tensor(0)
+    return scaled_values(source, 0)
+
+
+def scaled_values(layer: Layer, index: int) -> tuple[Array, Array] | None:
+    """For an input that is a constant matrix: int8 values, and their scales as [rows, blocks].
+
+    None for any other, and if the values less their zero points leave int8.
+    """
+    values, stored = layer.inputs[index], layer.tensor(index)
     if not is_constant(values) or values.ndim != 2 or values.dtype not in EIGHT_BIT or not values.size:
         return None
     if stored.blocks:
         scales, zero_points = _by_row(stored.blocks)
     elif stored.quantization and not (stored.quantization.per_channel and stored.quantization.axis):
-        per_row = (np.array(numbers, np.float32).reshape(-1, 1) for numbers in source.quantized(0))
+        per_row = (np.array(numbers, np.float32).reshape(-1, 1) for numbers in layer.quantized(index))
         scales, zero_points = (np.broadcast_to(column, (len(values), 1)) for column in per_row)
     else:
         return None

@@ -1,13 +1,10 @@
-"""Matrix products, and the lookup of a matrix's rows."""
-
-import math
+"""Matrix products."""
 
 import numpy as np
 
 from relay_qext import op
 from relay_qext.errors import UnsupportedError
-from relay_qext.frontend.converters.blockwise import blockwise_dense, dequantize_blocks, stored_weight
-from relay_qext.frontend.converters.checks import checked_indices
+from relay_qext.frontend.converters.blockwise import blockwise_dense, stored_weight
 from relay_qext.frontend.converters.weights import (
     accumulator_of,
     applied_zero_point,
@@ -25,17 +22,14 @@ from relay_qext.frontend.converters.weights import (
 from relay_qext.frontend.declared import ONE_SCALE
 from relay_qext.frontend.layer import Layer
 from relay_qext.frontend.table import converts
-from relay_qext.graph import Array, TensorType, multiply_rows, take
+from relay_qext.graph import Array, TensorType, multiply_rows
 from relay_qext.graph.deferred import computed
-from relay_qext.op.arguments import check_dtype, check_rank, require
+from relay_qext.op.arguments import check_rank, require
 from relay_qext.op.blockwise import WeightOnlyDense
 from relay_qext.op.dynamic import DynamicBatchMatMul, DynamicDense
 from relay_qext.op.matrix import product_shape
 from relay_qext.quant.output_stage import ACTIVATIONS
 from relay_qext.quant.packed_matrix import as_operand
-from relay_qext.quant.packing import take_packed
-
-_VALUES_PER_BYTE = {"int4": 2, "int2": 4}
 
 
 @converts(
@@ -160,40 +154,6 @@ def _float_product(layer: Layer, rows: Array, column_axis: int) -> Array:
     weight, scales = dynamic_range_weight(layer, column_axis)
     multiply = DynamicBatchMatMul(scales, row_quantizer(layer, layer.options["asymmetric_quantize_inputs"]))
     return multiply(rows, np.swapaxes(weight, column_axis, -2))
-
-
-@converts(
-    "EMBEDDING_LOOKUP",
-    inputs=2,
-    data_input=1,
-    formats={1: "int2 blockwise"},
-    note="also dynamic-range and blockwise",
-    deferred_input=1,
-)
-def embedding_lookup(layer: Layer) -> Array:
-    indices, table = layer.inputs[:2]
-    check_dtype(indices.dtype.name, ("int32",), "the indices")
-    check_rank(TensorType.of(indices), 1, "the indices")
-    require(table.ndim >= 2, f"the table must have rank 2 or more, got {list(table.shape)}")
-    indices = checked_indices(layer, indices, table.shape[0])
-    if table.dtype.kind not in "biuf":
-        raise UnsupportedError(f"a {layer.tensor(1).dtype} table")
-    if blocks := layer.tensor(1).blocks:
-        check_dtype(layer.output.dtype, ("float32", "float16"), "the output of a blockwise table")
-        return dequantize_blocks(table, blocks, indices).astype(layer.output.dtype)
-    if layer.output.dtype == "float32" and (stored := stored_weight(layer)):
-        values, block_scales = (take_packed(array, indices) for array in stored)
-        real = values.astype(np.float32).reshape(*block_scales.shape, table.shape[1] // block_scales.shape[1])
-        return (real * block_scales[..., None]).reshape(values.shape)
-    if layer.output.dtype not in ("float32", "float16") or table.dtype == layer.output.dtype:
-        return take(computed(table), indices)
-    table, scales = dynamic_range_weight(layer, 0)
-    width = math.prod(table.shape[1:])
-    per_byte = _VALUES_PER_BYTE.get(layer.tensor(1).dtype, 1)
-    if width % per_byte:
-        layer.note_runtime_fault("the runtime starts each row of packed values at a whole byte, and the file does not")
-    row_scales = np.array(scales, np.float32).reshape(-1, *[1] * (table.ndim - 1))
-    return (take_packed(table, indices).astype(np.float32) * take(row_scales, indices)).astype(layer.output.dtype)
 
 
 @converts("DENSIFY", note="done as the file is read")

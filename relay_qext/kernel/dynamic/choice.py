@@ -31,6 +31,15 @@ def multiply_floats(machine: Machine, data: Array, weights: Array, scales: Array
     return _multiply("weight-only", machine, data, weights, scales[:, 0] if scales.shape[1] == 1 else scales)
 
 
+def gather_rows(machine: Machine, rows: Array, weights: Array, scales: Array) -> Array:
+    """Rows of weights with [units, blocks] scales, read from where a dense layer with int8 rows keeps them."""
+    blocks = scales.shape[1]
+    if not (is_constant(weights) and is_constant(scales)) or weights.shape[1] < _SHORTEST_BLOCK * blocks:
+        return None
+    multiplier = choose_multiplier(machine.instructions, "int8", fewest_bits(weights))
+    return Panels(multiplier, weights, np.ascontiguousarray(scales) if blocks > 1 else None).rows(rows)
+
+
 def _multiply(kind: str, machine: Machine, data: Array, weights: Array, scales: Array, *per_row: Array) -> Array:
     if not (is_constant(weights) and is_constant(scales) and data.size) or weights.ndim != 2:
         return None

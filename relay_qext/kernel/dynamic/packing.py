@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Index, Pointer, Value, size_of
+from relay_qext.graph import Array, take
+from relay_qext.graph.large import derived_once
 from relay_qext.kernel.dynamic.multipliers import Multiplier
 from relay_qext.kernel.loops import count_tiles, tile_members
-from relay_qext.quant.packed_matrix import Matrix, pieces
+from relay_qext.quant.packed_matrix import Matrix, PackedMatrix, pieces
 from relay_qext.quant.packing import fits_float16, pack_fields
 
 _REGISTERS_PER_VECTOR = 8  # of a panel, which leaves room for the sums of six rows
@@ -70,6 +72,11 @@ class Panels:
         self.unpacked_bytes = self.blocks * self.words * self.vectors * multiplier.word_bytes * growth
 
     def pack(self) -> NDArray[np.int8]:
+        stored = self._weights.stored if isinstance(self._weights, PackedMatrix) else self._weights
+        scales = [] if self._block_scales is None else [self._block_scales]
+        return derived_once(self._pack_anew, f"panels of {self.depth} for {self.multiplier}", stored, *scales)
+
+    def _pack_anew(self) -> NDArray[np.int8]:
         packed = np.empty((len(self.channels), self.nbytes), np.int8)
         for panels in pieces(len(packed), self._weights.size):
             packed[panels] = self._pack_panels(self.channels[panels])
@@ -86,6 +93,20 @@ class Panels:
             parts.append(self.scale_format.encode(self._block_scales[channels]).transpose(0, 2, 1))
         flat = [np.ascontiguousarray(part).view(np.int8).reshape(count, self.blocks, -1) for part in parts]
         return np.concatenate(flat, 2).reshape(count, -1)
+
+    def rows(self, units: Array) -> Array:
+        """The int32 weights of these units, as a graph that gathers them from the packed panels."""
+        multiplier, bits, depth = self.multiplier, self.multiplier.bits, self.multiplier.dot.depth
+        units = np.clip(units, 0, self.units - 1)
+        panel = units // self.width
+        lane = units - np.minimum(panel * self.width, max(self.units - self.width, 0))
+        block, column = np.divmod(np.arange(self.depth, dtype=np.int32), self.block_depth)
+        word, within = np.divmod(column, self.word_depth)
+        field, place = np.divmod(within, depth)
+        offsets = block * self.block_bytes + word * (self.width * depth) + place
+        stored = take(self.pack().reshape(-1), (panel * self.nbytes + lane * depth)[:, None] + offsets)
+        # Each field moves to the top of an int32 and back down, which extends its sign.
+        return ((stored.astype(np.int32) >> field * bits) - multiplier.offset) << (32 - bits) >> (32 - bits)
 
     def factors(self, panel: Pointer) -> Factors:
         """They are unpacked in registers, each time that they are read."""

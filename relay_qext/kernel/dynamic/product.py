@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, rounded
 from relay_qext.graph import Array
-from relay_qext.graph.large import held_once
 from relay_qext.kernel.dynamic.packing import Factors
 from relay_qext.kernel.dynamic.scaling import Scaling
 from relay_qext.kernel.dynamic.staging import Staging
@@ -75,7 +74,7 @@ class PackedDense(FusibleKernel):
 
     def apply(self, data: Array, *row_operands: Array) -> Array:
         table = self.epilogue.pack(self.channels, np.zeros(1, np.float32))
-        return self(data, held_once(self.panels.pack()), table, *row_operands)
+        return self(data, self.panels.pack(), table, *row_operands)
 
     def with_bias(self, table: NDArray[np.uint8], bias: NDArray[np.float32]) -> NDArray[np.uint8] | None:
         return self.epilogue.with_bias(table, bias[self.channels])

@@ -1,13 +1,12 @@
 """The buffer of constants, which holds each distinct content once."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.backend.program import aligned
-from relay_qext.graph.large import free_dead_graphs
+from relay_qext.graph.large import bytes_of, digest_of, free_dead_graphs
 from relay_qext.runtime.executor.arena import aligned_zeros
 
 
@@ -19,8 +18,8 @@ class ConstantPool:
         self._entries: dict[bytes, tuple[int, NDArray[np.uint8]]] = {}  # by the content's SHA-256
 
     def offset_of(self, value: NDArray[Any]) -> int:
-        content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-        digest = hashlib.sha256(content.data).digest()
+        content = bytes_of(value)
+        digest = digest_of(content)
         if digest not in self._entries:
             self._entries[digest] = self._reserve(content.size), content
         return self._entries[digest][0]
