@@ -120,7 +120,9 @@ kernel.
 On a CPU with tuned kernels, a dense layer with float input keeps its weights packed, whether they have a scale for each
 channel or for each block of 16 or more, and its scales in 16 bits if they fit. So does a float layer whose weights
 are a DEQUANTIZE of a constant, unless [its sums must be ordered](arithmetic.md#what-exact-means). Zero points widen the
-weights to the next type that holds the differences. Embedding tables stay packed on every target.
+weights to the next type that holds the differences. Embedding tables stay packed on every target. A table of
+256 KiB or more that is also a dense layer's weight is stored once, in that layer's layout, unless the layer is
+weight-only and the CPU has no byte dot product.
 
 ## Limits on a file
 

@@ -8,7 +8,7 @@ import tvm
 
 import relay_qext as qext
 from relay_qext.backend import Capability
-from relay_qext.graph import Convolution, Graph, TensorType
+from relay_qext.graph import Convolution, Graph, TensorType, take
 from relay_qext.graph.parser import parse_graph
 from relay_qext.graph.printer import print_graph
 from relay_qext.host.writer import write_module
@@ -127,6 +127,11 @@ CASES = {
     "DropDeadChannels": (printed(half_used, (1, 4, 4, 8)), [], r"# int8\[1, 4, 4, 16\]"),
     "MultiplyStepwise": (printed(recurrent_layer, (3, 5, 2), "float32"), [], r"Transpose.*# float32\[5, 3, 2\]"),
     "TabulateOperators": (printed(lambda x: tanh(tanh(x)), (64,)), [], r"t0 = kernel\('table avx512-vnni'.*\n +return"),
+    "GatherRowsFirst": (
+        printed(lambda x: take(pointwise(x, 16).reshape(-1, 16), x[0, 0, 0, :3]), (1, 4, 4, 8)),
+        [],
+        r"Conv2D\(.*# int8\[1, 1, 3, 16\]",
+    ),
     "ChooseSignedness": (
         printed(lambda x: pointwise(pointwise(x, 8), 8), (1, 4, 4, 8)),
         [],

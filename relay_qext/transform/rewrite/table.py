@@ -24,6 +24,7 @@ from relay_qext.transform.rewrite.float_order import order_sums_before_quantizat
 from relay_qext.transform.rewrite.floats import replace_floats
 from relay_qext.transform.rewrite.fusion import fuse
 from relay_qext.transform.rewrite.gates import defer_gate_rescaling
+from relay_qext.transform.rewrite.gathered_rows import gather_rows_first
 from relay_qext.transform.rewrite.in_place import update_in_place
 from relay_qext.transform.rewrite.large_tables import compute_large_tables
 from relay_qext.transform.rewrite.narrow_tiles import narrow_tiles
@@ -72,6 +73,7 @@ REWRITES = {rewrite.name: rewrite for rewrite in (
     Rewrite("SplitBatches", Stage.OPERATORS, _SMALL, split_batches),
     Rewrite("ShareQuantization", Stage.OPERATORS, _NOTHING, share_quantization),
     Rewrite("TabulateOperators", Stage.OPERATORS, _KERNELS, tabulate),
+    Rewrite("GatherRowsFirst", Stage.OPERATORS, _KERNELS, gather_rows_first),
     Rewrite("ChooseSignedness", Stage.OPERATORS, _KERNELS | _VECTORS, choose_signedness),
     Rewrite("TunedKernels", Stage.OPERATORS, _KERNELS, lambda graph, backend: expand(graph, backend.select_kernel)),
     Rewrite("TabulatePrimitives", Stage.PRIMITIVES, _KERNELS, tabulate),
