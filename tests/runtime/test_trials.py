@@ -15,7 +15,8 @@ int simulate(int runs, int shared, int alone, int threads) {
     int count = 0;
     for (int run = 0; run < runs; run++) {
         count += trials.is_alone;
-        record_run(&trials, (int64_t)(trials.is_alone ? alone : shared) * (run % 50 ? 1 : 20), threads);
+        if (times_next_run(&trials))
+            record_run(&trials, (int64_t)(trials.is_alone ? alone : shared) * (run % 50 ? 1 : 20), threads);
     }
     return count;
 }

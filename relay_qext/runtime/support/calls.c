@@ -14,11 +14,12 @@ static void run_call(Call *call) {
     } else if (pool.wanted_threads == 1) {
         qext_model(call->arena, call->constants);
     } else {
-        int64_t start = nanoseconds();
+        int is_timed = times_next_run(&call->trials);
+        int64_t start = is_timed ? nanoseconds() : 0;
         works_alone = call->trials.is_alone;
         qext_model(call->arena, call->constants);
         works_alone = 0;
-        record_run(&call->trials, nanoseconds() - start, pool.wanted_threads);
+        if (is_timed) record_run(&call->trials, nanoseconds() - start, pool.wanted_threads);
     }
 }
 
