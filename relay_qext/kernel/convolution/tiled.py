@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, size_of
-from relay_qext.graph import Array, take
+from relay_qext.graph import Array, is_constant, take
 from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
@@ -21,10 +21,9 @@ from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip,
 from relay_qext.kernel.convolution.window_sums import window_sum
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
+from relay_qext.kernel.lookahead import Fetch, Lookahead
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
 from relay_qext.kernel.window import Window
-
-_FEW_USES = 12  # of a panel's weights within a strip. With more, waiting for the first load no longer matters
 
 
 class TiledConvolution(FusibleKernel):
@@ -62,16 +61,13 @@ class TiledConvolution(FusibleKernel):
         reads_past_runs = self.run_length < self.run_steps * dot.depth
         self.strip = Strip(window, rows, dot.data_dtype, filters.padding, vector_bytes, reads_past_runs)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
-        self.prefetched_lines = self._lines_to_prefetch()
-
-    def _lines_to_prefetch(self) -> int:
-        """How many cache lines of the next panel each step fetches. That pays for large weights with few uses."""
-        machine, width = self.filters.machine, self.shape[2]
-        uses = count_tiles(self.strip.rows, self.tile.rows) * count_tiles(width, self.tile.columns)
-        if not 1 < uses <= _FEW_USES or self.weight_bytes <= machine.second_level_cache_bytes // 2:
-            return 0
-        step_bytes = self.panel * self.filters.dot.depth * self.filters.weights.dtype.itemsize
-        return count_tiles(step_bytes, machine.cache_line_bytes * uses)
+        self.panel_tiles = count_tiles(rows, self.tile.rows) * count_tiles(self.shape[2], self.tile.columns)
+        strips, panel_bytes = (
+            batch * count_tiles(self.shape[1], rows),
+            self.panel_weights * filters.weights.dtype.itemsize,
+        )
+        work = self.cycles, strips, len(self.channels), panel_bytes, self.panel_tiles, self.sum_steps
+        self.lookahead = Lookahead.of(filters.machine, *work) if is_constant(filters.weights) else Lookahead()
 
     def apply(self, data: Array) -> Array:
         return self(data, self._packed_weights(), self.filters.table(self.channels))
@@ -91,7 +87,7 @@ class TiledConvolution(FusibleKernel):
         part.shape = (1, rows * parts, 1, self.shape[3])
         machine, row_bytes = self.filters.machine, self.strip.nbytes // self.strip.rows
         strip_rows = choose_strip(machine, part.window, self.tile, self.pitch, row_bytes, self.weight_bytes, False)
-        part.strip, part.prefetched_lines = replace(self.strip, window=part.window, rows=strip_rows), 0
+        part.strip, part.lookahead = replace(self.strip, window=part.window, rows=strip_rows), Lookahead()
         return part
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
@@ -122,9 +118,10 @@ class TiledConvolution(FusibleKernel):
                     tiles(builder, width, self.tile.columns) as (across, x),
                 ):
                     y = tile_start(builder, down + done, rows, self.tile.rows)
+                    tile = down * count_tiles(width, self.tile.columns) + across
                     self._emit_tile(
                         builder,
-                        down * count_tiles(width, self.tile.columns) + across,
+                        self.lookahead.begin_tile(weights, (strip * panels + panel) * self.panel_tiles + tile),
                         staged + self._corner(y, x) + group * self.filters.weights.shape[3],
                         offset_terms and offset_terms + y * width + x,
                         weights + panel * self.panel_weights,
@@ -166,7 +163,7 @@ class TiledConvolution(FusibleKernel):
     def _emit_tile(
         self,
         builder: Builder,
-        tile: Index,
+        fetch: Fetch,
         staged: Pointer,
         offset_terms: Pointer | None,
         weights: Pointer,
@@ -187,10 +184,7 @@ class TiledConvolution(FusibleKernel):
             start = tap + self._step_start(builder, turn * sums.unroll)
             sources = [staged + self._corner(*pixel) + start for pixel in pixels]
             sums.advance(sources, weights + step * (self.panel * dot.depth))
-            for line in range(self.prefetched_lines * sums.unroll):
-                position = (tile * self.sum_steps + step) * self.prefetched_lines + line
-                next_panel = (weights + self.panel_weights).view("uint8")
-                (next_panel + position * self.filters.machine.cache_line_bytes).prefetch()
+            fetch(step, sums.unroll)
         self._after_last_step(sums, [staged + self._corner(*pixel) for pixel in pixels], weights)
         cells = []
         for (y, x), totals in zip(pixels, sums.results(), strict=True):

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, rounded
 from relay_qext.graph import Array
+from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE
 from relay_qext.kernel.dynamic.packing import Factors
 from relay_qext.kernel.dynamic.scaling import Scaling
 from relay_qext.kernel.dynamic.staging import Staging
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel
+from relay_qext.kernel.lookahead import Fetch, Lookahead
 from relay_qext.kernel.loops import count_tiles, in_every_lane, tile_start, widest_vector
 from relay_qext.kernel.machine import Machine
 
@@ -34,7 +36,7 @@ _Sums: TypeAlias = dict[tuple[int, ...], Variable]  # by staged row and vector
 class _Tile(NamedTuple):
     """Some staged rows, and the panel that they meet."""
 
-    number: Index  # within the strip
+    fetch: Fetch
     staged: Pointer
     notes: Pointer
     panel: Pointer
@@ -70,6 +72,10 @@ class PackedDense(FusibleKernel):
             and self.strip_tiles >= _TILES_TO_UNPACK_AHEAD
             and panels.unpacked_bytes <= cache // 2
         )
+        strips, words = count_tiles(self.tiles, self.strip_tiles), panels.blocks * panels.words
+        self.lookahead = Lookahead.of(
+            machine, work / ISSUED_PER_CYCLE, strips, len(self.channels), panels.nbytes, self.strip_tiles, words
+        )
         self.stack_bytes = self.strip_tiles * tile_bytes + (panels.unpacked_bytes if self.unpacks_ahead else 0)
 
     def apply(self, data: Array, *row_operands: Array) -> Array:
@@ -104,7 +110,9 @@ class PackedDense(FusibleKernel):
                 packed = operands[1] + panel * panels.nbytes
                 factors = panels.unpack(builder, packed) if self.unpacks_ahead else panels.factors(packed)
                 with builder.loop(count) as number:
-                    sums = self._tile_sums(builder, _Tile(number, *places(number * height), packed, factors))
+                    tile = (strip * len(self.channels) + panel) * self.strip_tiles + number
+                    fetch = self.lookahead.begin_tile(operands[1], tile)
+                    sums = self._tile_sums(builder, _Tile(fetch, *places(number * height), packed, factors))
                     first_row = tile_start(builder, first_tile + number, self.rows, height)
                     self._store(builder, operands, results[0], sums, first_row, panel)
 
@@ -168,7 +176,7 @@ class PackedDense(FusibleKernel):
                 first = run * run_words + turn * copies
                 for word, copy in enumerate(partials):
                     self._multiply_words(builder, copy, tile, block, first + word)
-                self._prefetch(tile.panel + panels.nbytes, tile.number, block * panels.words + first, copies)
+                tile.fetch(block * panels.words + first, copies)
             for cell, total in sums.items():
                 partial = partials[0][cell].value
                 for copy in partials[1:]:
@@ -191,12 +199,3 @@ class PackedDense(FusibleKernel):
                 )
                 for vector, factor in enumerate(factors):
                     sums[row, vector].assign(multiplier.accumulate(builder, sums[row, vector].value, data, factor))
-
-    def _prefetch(self, next_panel: Pointer, tile: Index, word: Index, count: int) -> None:
-        """Fetch the share of the next panel that falls to `count` words of one tile."""
-        if self.tiles == 1:  # the processor follows a plain stream better by itself
-            return
-        words, line = self.panels.blocks * self.panels.words, self.machine.cache_line_bytes
-        share = count_tiles(self.panels.nbytes, self.strip_tiles * words)
-        for offset in range(0, count * share, line):
-            (next_panel + (tile * words + word) * share + offset).prefetch()
