@@ -7,6 +7,7 @@ panel is unpacked ahead for all the tiles.
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from relay_qext.kernel.dynamic.packing import Factors
 from relay_qext.kernel.dynamic.scaling import Scaling
 from relay_qext.kernel.dynamic.staging import Staging
 from relay_qext.kernel.epilogue import Cell
-from relay_qext.kernel.finishing import FusibleKernel
+from relay_qext.kernel.finishing import FusibleKernel, Output, Residual
 from relay_qext.kernel.lookahead import Fetch, Lookahead
 from relay_qext.kernel.loops import count_tiles, in_every_lane, tile_start, widest_vector
 from relay_qext.kernel.machine import Machine
@@ -112,9 +113,20 @@ class PackedDense(FusibleKernel):
                 with builder.loop(count) as number:
                     tile = (strip * len(self.channels) + panel) * self.strip_tiles + number
                     fetch = self.lookahead.begin_tile(operands[1], tile)
-                    sums = self._tile_sums(builder, _Tile(fetch, *places(number * height), packed, factors))
                     first_row = tile_start(builder, first_tile + number, self.rows, height)
+                    self._prefetch_results(builder, self.output(operands, results[0]), first_row, panel)
+                    sums = self._tile_sums(builder, _Tile(fetch, *places(number * height), packed, factors))
                     self._store(builder, operands, results[0], sums, first_row, panel)
+
+    def _prefetch_results(self, builder: Builder, output: Output, first_row: Index, panel: Index) -> None:
+        """A tile's outputs and residuals lie a whole row apart, which the processor does not foresee."""
+        if 4 * self.rows * self.pitch <= 2 * self.machine.second_level_cache_bytes:
+            return
+        first = first_row * self.pitch + tile_start(builder, panel, self.panels.units, self.panels.width)
+        tensors = [output.target, *(tensor for step, tensor in output.steps if isinstance(step, Residual))]
+        columns = range(0, self.panels.width, self.machine.cache_line_bytes // 4)
+        for tensor, row, column in product(tensors, range(self.tile_rows), columns):
+            (tensor + first + row * self.pitch + column).prefetch()
 
     def _store(
         self,
