@@ -59,6 +59,22 @@ def test_the_largest_sums(outputs, depth):
     assert_runs_like_interpreter(model.run, content, [*extremes, *seeded_feeds(content, 1)])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("depth", [224, 232])
+def test_the_largest_sums_of_both_signs(outputs, dtype, depth):
+    """Half of the weights are negative, and the data follows their signs. That doubles the depth that fits."""
+    layer = conv(np.random.default_rng(0), dtype, depth, 16, size=(8, 8), batch=1)
+    weights, limits = layer.inputs[1], np.iinfo(dtype)
+    weights.zero_point = limits.min + 128
+    weights.data = np.broadcast_to(weights.zero_point + np.resize([127, -127], depth), weights.shape)
+    layer.output.scale *= 200
+    content = serialize(layer)
+    model = compile_for_set(content, SET_NAMES[0])
+    assert ("Winograd" in kernel_names(model)[0]) == (outputs == 2 or depth < 228)
+    ends = (limits.min, limits.max), (limits.max, limits.min)
+    assert_runs_like_interpreter(model.run, content, [[np.resize(x, (1, 8, 8, depth)).astype(dtype)] for x in ends])
+
+
 @pytest.mark.parametrize("instruction_set", ["avx2"])
 @pytest.mark.parametrize(("dtype", "depth", "filters", "size"), [("int8", 10, 21, (7, 9)), ("uint8", 48, 40, (6, 5))])
 def test_extreme_weights_and_data(outputs, dtype, depth, filters, size, instruction_set):

@@ -120,7 +120,8 @@ def prepare_filters(
     if offset:
         most_gains = np.ones_like(most_gains)
     elif needs.sums > 1:
-        most_gains = np.minimum(most_gains, 2**31 // (needs.sums * 256 * (positive - negative + 1)))
+        largest_sums = 256 * (np.maximum(positive, -negative) + 1)  # over bytes of either type, as they are stored
+        most_gains = np.minimum(most_gains, 2**31 // (needs.sums * largest_sums))
         if most_gains.min() < 1:
             return None
     epilogue = None
