@@ -11,29 +11,37 @@ from relay_qext.codegen.value import Value
 
 _ROUNDER = 3 << 22  # adding this rounds a small float to an integer, which is left in the sum's low bits
 _LN2_HIGH = 0.693359375  # the leading bits of ln 2: so few that its product with any exponent is exact
-_UNDERFLOWS_AT = -87.5
+_UNDERFLOWS_AT = -88
 _OVERFLOWS_AT = 89
-_EXPONENTIAL = [1, 1, 0.49999993, 0.16666521, 0.04166839, 0.0083687377, 0.0013814568]  # fitted within ln 2 / 2 of 0
+_EXPONENTIAL = [
+    1,
+    1,
+    0.49999997,
+    0.16666698,
+    0.041667152,
+    0.008327282,
+    0.0013886634,
+    0.00022720514,
+]  # fitted on [-0.35, 0.7]
 _POWER_OF_TWO = [1, 0.69314698, 0.24022242, 0.055507337, 0.0096715128, 0.0013264727]  # fitted on [-1/2, 1/2]
 _TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925]  # of tanh(x) / x, in x^2
 _TANH_SERIES_REACH = 0.35
 
 
 def exp(builder: Builder, x: Value) -> Value:
-    """exp(x) = 2^(n - 1) * 2 exp(x - n ln 2), where n = round(x / ln 2) and the second factor is a polynomial.
+    """exp(x) = 2^n * exp(x - n ln 2), where n = round(x / ln 2) and the second factor is a polynomial.
 
-    The power is built from its exponent bits, and is halved since 2^128 is no float32. At n = -126 the bits are 0, and
-    so is the result: subnormals would cost x86 a hundred cycles each.
+    2^n is built from its exponent bits. n stops at 127, since 2^128 is no float32. At n = -127 the bits are 0, and so
+    is the result: subnormals would cost x86 a hundred cycles each.
     """
     # Comparisons, unlike a minimum, let NaN through.
     bounded = builder.bind((x < _UNDERFLOWS_AT).select(x.like(_UNDERFLOWS_AT), x))
     bounded = builder.bind((bounded > _OVERFLOWS_AT).select(x.like(_OVERFLOWS_AT), bounded))
-    rounder = x.like(_ROUNDER + 126)  # the sum's low bits are the biased exponent
-    shifted = builder.bind(bounded * math.log2(math.e) + rounder)
+    rounder = x.like(_ROUNDER + 127)  # the sum's low bits are the biased exponent
+    shifted = builder.bind(builder.bind(bounded * math.log2(math.e) + rounder).minimum(_ROUNDER + 254))
     whole = builder.bind((shifted.view("int32") - rounder.view("int32")).astype("float32"))
     rest = builder.bind(bounded - whole * _LN2_HIGH - whole * (math.log(2) - _LN2_HIGH))
-    doubled = _polynomial(builder, [2 * coefficient for coefficient in _EXPONENTIAL], rest)
-    return doubled * (shifted.view("uint32") << 23).view("float32")
+    return _polynomial(builder, _EXPONENTIAL, rest) * (shifted.view("uint32") << 23).view("float32")
 
 
 def falling_exp(builder: Builder, x: Value, factor: float) -> Value:
