@@ -16,6 +16,7 @@ from relay_qext.host.writer import write_module
 from relay_qext.transform.rewrite.signedness import choose_signedness
 from tests.support.cases.binary import binary
 from tests.support.cases.conv import conv
+from tests.support.cases.pool import pool
 from tests.support.exactness import SET_NAMES, assert_three_ways, kernel_names, machine
 from tests.support.model_builder import Graph as Subgraph
 from tests.support.model_builder import Op, Tensor, constant, serialize
@@ -126,3 +127,34 @@ def test_layers_that_use_threads_stay_exact(rng, tmp_path):
     command = [sys.executable, "-m", "relay_qext", "verify", path]
     result = subprocess.run(command, env=os.environ | {"TVM_NUM_THREADS": "3"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("instruction_set", ["avx512-vnni", "avx2", "neon-i8mm"])
+@pytest.mark.parametrize(
+    ("dtype", "depth", "filters", "kernel", "stride", "dilation", "window"),
+    [
+        ("int8", 1, 32, (3, 3), (1, 1), (1, 1), (2, 2)),
+        ("uint8", 5, 48, (5, 2), (2, 1), (1, 1), (2, 2)),
+        ("int8", 6, 36, (2, 3), (1, 1), (2, 3), (1, 3)),
+    ],
+)
+def test_a_max_pool_takes_the_largest_sum(
+    rng, dtype, depth, filters, kernel, stride, dilation, window, instruction_set
+):
+    layer = conv(rng, dtype, depth, filters, kernel, stride, dilation=dilation, size=(13, 17), batch=2)
+    layer.inputs[1].zero_point = np.iinfo(dtype).min + 128  # weights that fit bytes need no sums of windows
+    pooled = pool(rng, "MAX_POOL_2D", layer.output, window, window, "VALID")
+    content = serialize([layer, pooled, logistic(pooled.output)])
+    model = assert_three_ways(content, None, instruction_set, guard=True)
+    assert kinds(model, instruction_set) == ["convolution + max pool + table"]
+
+
+@pytest.mark.parametrize(
+    ("stride", "padding", "activation"),
+    [((1, 2), "VALID", "NONE"), ((2, 2), "SAME", "NONE"), ((2, 2), "VALID", "RELU")],
+)
+def test_other_max_pools_keep_their_own_kernel(rng, stride, padding, activation):
+    layer = conv(rng, "int8", 3, 32, size=(7, 9))
+    pooled = pool(rng, "MAX_POOL_2D", layer.output, (2, 2), stride, padding, activation=activation)
+    model = assert_three_ways(serialize([layer, pooled]), None, SET_NAMES[0])
+    assert kinds(model, SET_NAMES[0]) == ["convolution", "max pool"]

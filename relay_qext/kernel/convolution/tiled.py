@@ -8,18 +8,20 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, size_of
-from relay_qext.graph import Array, is_constant, take
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, size_of
+from relay_qext.graph import Array, Pair, is_constant, take
 from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
 from relay_qext.kernel.convolution.window_sums import window_sum
-from relay_qext.kernel.epilogue import Cell
+from relay_qext.kernel.epilogue import Cell, NarrowingEpilogue
 from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.lookahead import Fetch, Lookahead
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
@@ -31,11 +33,15 @@ class TiledConvolution(FusibleKernel):
 
     With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product.
     With `shares`, one panel holds all channels; see `Accumulators`.
+    With a `pool`, each output is the largest of so many adjacent sums, and `window` covers all their windows.
     """
+
+    pool: Pair = (1, 1)
 
     def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1, shares: int = 1) -> None:
         instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
         self.kind, self.window, self.filters, self.weight_sets = kind, window, filters, weight_sets
+        self.sum_window = window
         count, height, width, depth = filters.weights.shape
         self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
         self.pitch = count // weight_sets
@@ -54,20 +60,22 @@ class TiledConvolution(FusibleKernel):
         self.channels = np.concatenate([members + group * self.group_size for group in range(self.groups)])
         self.cycles = self.tile.cycles * self.groups * batch
         self.parallel = ISSUED_PER_CYCLE * self.cycles > filters.machine.parallel_instructions
-        row_bytes = window.span(1, window.positions[1]) * window.data_shape[3] * size_of(dot.data_dtype)
         self.weight_bytes = filters.weights.size // weight_sets * filters.weights.dtype.itemsize
-        rows = choose_strip(filters.machine, window, self.tile, self.pitch, row_bytes, self.weight_bytes, self.parallel)
-        vector_bytes = 4 * instructions.lanes
-        reads_past_runs = self.run_length < self.run_steps * dot.depth
-        self.strip = Strip(window, rows, dot.data_dtype, filters.padding, vector_bytes, reads_past_runs)
         self.panel_weights = self.sum_steps * self.panel * dot.depth
-        self.panel_tiles = count_tiles(rows, self.tile.rows) * count_tiles(self.shape[2], self.tile.columns)
-        strips, panel_bytes = (
-            batch * count_tiles(self.shape[1], rows),
-            self.panel_weights * filters.weights.dtype.itemsize,
-        )
-        work = self.cycles, strips, len(self.channels), panel_bytes, self.panel_tiles, self.sum_steps
-        self.lookahead = Lookahead.of(filters.machine, *work) if is_constant(filters.weights) else Lookahead()
+        self._shape_strips(self.parallel)
+
+    def _shape_strips(self, parallel: bool) -> None:
+        """For the window and the tile."""
+        window, filters, machine, dot = self.window, self.filters, self.filters.machine, self.filters.dot
+        batch, height, width, _ = self.shape
+        row_bytes = window.span(1, width) * window.data_shape[3] * size_of(dot.data_dtype)
+        rows = choose_strip(machine, window, self.tile, self.pitch, row_bytes, self.weight_bytes, parallel)
+        reads_past_runs = self.run_length < self.run_steps * dot.depth
+        self.strip = Strip(window, rows, dot.data_dtype, filters.padding, 4 * machine.lanes, reads_past_runs)
+        self.panel_tiles = count_tiles(rows, self.tile.rows) * count_tiles(width, self.tile.columns)
+        panel_bytes = self.panel_weights * filters.weights.dtype.itemsize
+        work = batch * count_tiles(height, rows), len(self.channels), panel_bytes, self.panel_tiles, self.sum_steps
+        self.lookahead = Lookahead.of(machine, self.cycles, *work) if is_constant(filters.weights) else Lookahead()
 
     def apply(self, data: Array) -> Array:
         return self(data, self._packed_weights(), self.filters.table(self.channels))
@@ -85,10 +93,29 @@ class TiledConvolution(FusibleKernel):
         part = copy.copy(self)
         part.window = replace(self.window, data_shape=(1, rows * parts, 1, depth))
         part.shape = (1, rows * parts, 1, self.shape[3])
-        machine, row_bytes = self.filters.machine, self.strip.nbytes // self.strip.rows
-        strip_rows = choose_strip(machine, part.window, self.tile, self.pitch, row_bytes, self.weight_bytes, False)
-        part.strip, part.lookahead = replace(self.strip, window=part.window, rows=strip_rows), Lookahead()
+        part._shape_strips(parallel=False)
+        part.lookahead = Lookahead()
         return part
+
+    def max_pooled(self, pool: Window) -> Self | None:
+        """The kernel that also pools its result, with the same packed operands. The pool's windows must tile it.
+
+        A proved epilogue never falls as a sum rises, so it only has to requantize each window's largest sum.
+        """
+        window, columns = self.window, self.tile.rows * self.tile.columns // math.prod(pool.size)
+        is_tiling = pool == Window(self.shape, pool.size, pool.size) and self.pool == (1, 1)
+        is_monotone = isinstance(self.epilogue, NarrowingEpilogue) and not self.steps and not self.filters.weight_offset
+        if not (columns and is_tiling and is_monotone):
+            return None
+        pooled = copy.copy(self)
+        size = window.span(0, pool.size[0]), window.span(1, pool.size[1])
+        strides = window.strides[0] * pool.size[0], window.strides[1] * pool.size[1]
+        pooled.window = replace(window, size=size, strides=strides, dilation=(1, 1))
+        pooled.kind, pooled.pool = f"{self.kind} + max pool", pool.size
+        pooled.shape = (self.shape[0], *pool.positions, self.pitch)
+        pooled.tile = replace(self.tile, rows=1, columns=min(columns, pool.positions[1]))
+        pooled._shape_strips(self.parallel)
+        return pooled
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         data, weights, table = operands[:3]
@@ -142,13 +169,18 @@ class TiledConvolution(FusibleKernel):
 
     def _corner(self, y: Offset, x: Offset) -> Index:
         """Where the window of an output pixel begins in the staged strip."""
-        strides = self.window.strides
+        return self._sum_corner(y * self.pool[0], x * self.pool[1])
+
+    def _sum_corner(self, y: Offset, x: Offset) -> Index:
+        """Likewise for a sum."""
+        strides = self.sum_window.strides
         return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
 
     @property
     def _run_strides(self) -> tuple[int, int]:
         """The strides in the staged strip between a window's rows, and between the runs of a row."""
-        return self.window.dilation[0] * self.strip.pitch, self.window.dilation[1] * self.window.data_shape[3]
+        dilation = self.sum_window.dilation
+        return dilation[0] * self.strip.pitch, dilation[1] * self.window.data_shape[3]
 
     def _offset_terms(self, builder: Builder, staged: Pointer) -> Pointer:
         """For each pixel of a strip, the weight offset times the sum of the data in its window."""
@@ -177,19 +209,22 @@ class TiledConvolution(FusibleKernel):
         pixels = list(np.ndindex(self.tile.rows, self.tile.columns))
         entries = [table + vector * self.filters.entry_bytes for vector in vectors]
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
-        sums = Accumulators(builder, self.filters, len(pixels), starts, self.run_steps, self.shares)
-        with builder.nest((self.window.size[0], self.runs_per_row, self.run_steps // sums.unroll)) as (row, run, turn):
+        within = [self._sum_corner(*place) for place in np.ndindex(self.pool)]
+        corners = [staged + self._corner(*pixel) + offset for pixel in pixels for offset in within]
+        sums = Accumulators(builder, self.filters, len(corners), starts, self.run_steps, self.shares)
+        turns = self.sum_window.size[0], self.runs_per_row, self.run_steps // sums.unroll
+        with builder.nest(turns) as (row, run, turn):
             tap = row * row_stride + run * run_stride
             step = (row * self.runs_per_row + run) * self.run_steps + turn * sums.unroll
             start = tap + self._step_start(builder, turn * sums.unroll)
-            sources = [staged + self._corner(*pixel) + start for pixel in pixels]
-            sums.advance(sources, weights + step * (self.panel * dot.depth))
+            sums.advance([corner + start for corner in corners], weights + step * (self.panel * dot.depth))
             fetch(step, sums.unroll)
-        self._after_last_step(sums, [staged + self._corner(*pixel) for pixel in pixels], weights)
-        cells = []
-        for (y, x), totals in zip(pixels, sums.results(), strict=True):
+        self._after_last_step(sums, corners, weights)
+        cells, results = [], iter(sums.results())
+        for y, x in pixels:
             pixel = y * self.shape[2] + x
-            for vector, total in enumerate(totals):
+            for vector, totals in enumerate(zip(*islice(results, len(within)), strict=True)):
+                total = reduce(Value.maximum, totals)
                 if offset_terms:
                     total = self.filters.with_offset_term(total, offset_terms + pixel, entries[vector])
                 offset = first + pixel * self.pitch + vector * lanes

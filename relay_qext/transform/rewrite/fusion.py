@@ -1,6 +1,6 @@
 """Moves the cheap operators that follow a convolution or dense kernel into its epilogue.
 
-Those are tables, clamps, biases, float activations and residual additions. A batched product also writes
+Those are tables, clamps, biases, float activations, residual additions and max pools. A batched product also writes
 through a transpose that follows it.
 """
 
@@ -11,10 +11,13 @@ from relay_qext.backend import Backend
 from relay_qext.codegen import Builder, Value, join
 from relay_qext.graph import Array, Graph, Node, is_constant, originating, producer
 from relay_qext.kernel.convolution.batched import BatchedProduct
+from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
 from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
 from relay_qext.kernel.floating.activation import Activation
+from relay_qext.kernel.reduction.pooling import MaxPool
+from relay_qext.quant.fixed_point import limits
 from relay_qext.transform.rewrite.activations import find_activations
 
 
@@ -42,6 +45,8 @@ def fuse(source: Graph, backend: Backend) -> Graph:
         ]
         if isinstance(node.operation, graph.Transpose):
             return _transposed_in_place(node.operation, operands[0], producers[0])
+        if isinstance(node.operation, MaxPool):
+            return _pooled(node.operation, producers[0])
         # Prefer the kernel that runs last: by then the operator's other operand has been computed.
         candidates = sorted(filter(None, producers), key=lambda candidate: -candidate.results[0].serial)
         for candidate in candidates:
@@ -80,6 +85,15 @@ def _transposed_in_place(transpose: graph.Transpose, data: Array, candidate: Nod
     if not candidate or not isinstance(candidate.operation, BatchedProduct):
         return None
     kernel = candidate.operation.writing_transposed(data.shape, transpose.axes)
+    with originating(candidate.origin):
+        return kernel(*candidate.operands) if kernel else None
+
+
+def _pooled(pool: MaxPool, candidate: Node | None) -> Array:
+    clamps = (pool.stage.low, pool.stage.high) != limits(pool.dtype)
+    if not candidate or not isinstance(candidate.operation, TiledConvolution) or clamps:
+        return None
+    kernel = candidate.operation.max_pooled(pool.window)
     with originating(candidate.origin):
         return kernel(*candidate.operands) if kernel else None
 
