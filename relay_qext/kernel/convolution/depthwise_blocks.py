@@ -21,6 +21,7 @@ from relay_qext.kernel.window import Window
 _EPILOGUE_INSTRUCTIONS = 3  # for a vector of sums, roughly
 _EPILOGUE_PARAMETERS = 3
 _LOAD_COST = 0.4  # in instructions, for a constant that finds no register
+_INSERTION_COST = 1.7  # in instructions, to load a further segment into a register
 _SPILL_COST = 3  # in instructions, for each vector of a step that finds no register
 _MOST_TURNS = 16  # the steps at a row's edges load each segment's pixel by itself
 _SWEEP_COST = 20  # in instructions, to begin a row
@@ -129,11 +130,11 @@ class Block:
         loads, pieces = sum(map(len, band.groups)), 1 if self.takes_turns else self.segments
         if self.dot.depth == 1:  # nothing is interleaved
             read = float(loads)
-        elif self.vectors == 1:  # a shuffle for each row, and about as much to load and merge them
-            read = 2.4 * loads
+        elif self.vectors == 1:  # for each row a load, a shuffle and a merge
+            read = 3.0 * loads
         else:  # inserting the segments, widening, and the rounds of the transposition
             widens = self.dot.data_dtype == "int16"
-            read = loads * (pieces - 0.75 + widens) + len(band.groups) * self.vectors * (self.vectors // 2)
+            read = loads * (0.25 + _INSERTION_COST * (pieces - 1) + widens) + len(band.groups) * self.vectors * (self.vectors // 2)
         dots = len(band.terms) * self.vectors * self.dot.instructions
         stores = band.rows * pieces * (1 if self.vectors == 4 * pieces else 1.75)
         column = dots + read * min(self.stride, window.span(1, 1)) + _EPILOGUE_INSTRUCTIONS * outputs + stores
