@@ -134,7 +134,8 @@ class Block:
             read = 3.0 * loads
         else:  # inserting the segments, widening, and the rounds of the transposition
             widens = self.dot.data_dtype == "int16"
-            read = loads * (0.25 + _INSERTION_COST * (pieces - 1) + widens) + len(band.groups) * self.vectors * (self.vectors // 2)
+            rounds = len(band.groups) * self.vectors * (self.vectors // 2)
+            read = loads * (0.25 + _INSERTION_COST * (pieces - 1) + widens) + rounds
         dots = len(band.terms) * self.vectors * self.dot.instructions
         stores = band.rows * pieces * (1 if self.vectors == 4 * pieces else 1.75)
         column = dots + read * min(self.stride, window.span(1, 1)) + _EPILOGUE_INSTRUCTIONS * outputs + stores

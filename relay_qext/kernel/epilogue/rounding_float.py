@@ -96,8 +96,9 @@ def _unclamped_reach(stairs: Staircase) -> Integers:
 
 def _search(stairs: Staircase, gains: Integers, count: int) -> tuple[NDArray[np.bool_], Reals, Reals, Reals]:
     """For each channel: whether it is proved, its start, its scale, and the whole part of their product."""
-    scales = (stairs.slopes / gains).astype(np.float32).astype(np.float64)
-    below, above = (bound[:, None] - 0.5 for bound in stairs.offset_window(scales * gains))
+    fitted, *window = stairs.fitted((stairs.slopes / gains).astype(np.float32), gains)
+    scales = fitted.astype(np.float64)
+    below, above = (bound[:, None] - 0.5 for bound in window)
     # Negative sums that keep their sign need room between 2^23 and the start.
     room = gains * _unclamped_reach(stairs) if stairs.low < 0 and not stairs.is_signed else 0
     wholes = np.ceil((2**23 + room) * scales)[:, None] + 1 + np.arange(count)

@@ -104,6 +104,20 @@ class Staircase:
         bounds_below, bounds_above = above_low ^ swapped, below_high ^ swapped
         return (needed * bounds_below).max(1, initial=0), (needed * bounds_above).min(1, initial=0) + 1
 
+    def fitted(self, scales: NDArray[np.float32], gains: Any = 1) -> tuple[NDArray[np.float32], Reals, Reals]:
+        """The scales, and the `offset_window` of scale * gain. Where that is empty, an adjacent float is tried.
+
+        The slopes that have a window surround the true one, but may end between it and the nearest float.
+        """
+        gains, fitted = np.broadcast_to(gains, scales.shape), scales.copy()
+        below, above = self.offset_window(scales.astype(np.float64) * gains)
+        for direction in (0, np.inf):
+            if (empty := below >= above).any():
+                fitted[empty] = np.nextafter(scales[empty], np.float32(direction))
+                slopes = fitted[empty].astype(np.float64) * gains[empty]
+                below[empty], above[empty] = self.subset(empty).offset_window(slopes)
+        return fitted, below, above
+
     def agrees(self, results: NDArray[Any]) -> NDArray[np.bool_]:
         """For each channel, whether a formula's results at the points are right once clamped."""
         matches: NDArray[np.bool_] = (np.clip(results, self.low, self.high) == self.results).all(1)

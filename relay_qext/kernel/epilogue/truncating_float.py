@@ -34,9 +34,9 @@ class TruncatingFloat(NarrowingEpilogue):
             high = slopes.astype(np.float32)
             if terms == 2:  # `low` must not be negative, or the formula might fall
                 high = np.where(high > slopes, np.nextafter(high, np.float32(0)), high)
-            low = (slopes - high).astype(np.float32) if terms == 2 else np.zeros_like(high)
-            if (offset := _offsets(stairs, high, low)) is not None:
-                rows, gains = (offset, high, low)[: terms + 1], stairs.live.astype(np.int64)
+            low = (slopes - high).astype(np.float32) if terms == 2 else None
+            if rows := _rows(stairs, high, low):
+                gains = stairs.live.astype(np.int64)
                 return cls(instructions, gains, stairs.biases, rows, saturation, stairs.is_signed)
         return None
 
@@ -51,18 +51,21 @@ class TruncatingFloat(NarrowingEpilogue):
         )
 
 
-def _offsets(stairs: Staircase, highs: Floats, lows: Floats) -> Floats | None:
-    """For each channel, an offset with which the formula is proved. None as soon as one has none."""
-    offsets = np.zeros_like(highs)
+def _rows(stairs: Staircase, highs: Floats, lows: Floats | None) -> tuple[Floats, ...] | None:
+    """The offsets with which the formula is proved, and its factors. None as soon as one channel has none."""
+    offsets, highs = np.zeros_like(highs), highs.copy()
     for channels in stairs.batches(np.arange(len(highs))):
-        part, high, low = stairs.subset(channels), highs[channels], lows[channels]
-        below, above = part.offset_window(high.astype(np.float64) + low)
+        part = stairs.subset(channels)
+        if lows is None:
+            highs[channels], below, above = part.fitted(highs[channels])
+        else:
+            below, above = part.offset_window(highs[channels].astype(np.float64) + lows[channels])
         if (below >= above).any():
             return None
         offsets[channels] = (below + above) / 2
         sums, addend = part.points.astype(np.float32), part.signs * offsets[channels, None]
-        if low.any():
-            addend = exact_multiply_add(sums, low[:, None], addend).astype(np.float32)
-        if not part.agrees(np.trunc(exact_multiply_add(sums, high[:, None], addend))).all():
+        if lows is not None:
+            addend = exact_multiply_add(sums, lows[channels, None], addend).astype(np.float32)
+        if not part.agrees(np.trunc(exact_multiply_add(sums, highs[channels, None], addend))).all():
             return None
-    return offsets
+    return (offsets, highs) if lows is None else (offsets, highs, lows)
