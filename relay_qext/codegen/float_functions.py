@@ -1,6 +1,6 @@
-"""exp and tanh for float32, as plain arithmetic. A call into the C library would keep its loop from vectorizing.
+"""exp, tanh and a few powers for float32, as plain arithmetic. A call into the C library would not vectorize.
 
-Both are within a few units in the last place.
+All are within a few units in the last place.
 """
 
 import math
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from relay_qext.codegen.builder import Builder
 from relay_qext.codegen.value import Value
+from relay_qext.graph import Elementwise, Node, is_constant
 
 _ROUNDER = 3 << 22  # adding this rounds a small float to an integer, which is left in the sum's low bits
 _LN2_HIGH = 0.693359375  # the leading bits of ln 2: so few that its product with any exponent is exact
@@ -26,6 +27,7 @@ _EXPONENTIAL = [
 _POWER_OF_TWO = [1, 0.69314698, 0.24022242, 0.055507337, 0.0096715128, 0.0013264727]  # fitted on [-1/2, 1/2]
 _TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925]  # of tanh(x) / x, in x^2
 _TANH_SERIES_REACH = 0.35
+_SQUARINGS = {4.0: 2, 8.0: 3}  # by the exponent
 
 
 def exp(builder: Builder, x: Value) -> Value:
@@ -65,6 +67,23 @@ def tanh(builder: Builder, x: Value) -> Value:
     return (magnitude < _TANH_SERIES_REACH).select(near, (x < 0).select(-far, far))
 
 
+def power(builder: Builder, base: Value, exponent: Value) -> Value:
+    if exponent.number not in _SQUARINGS:
+        return base.call("power", exponent)
+    for _ in range(_SQUARINGS[exponent.number]):
+        base = builder.bind(base)
+        base = base * base
+    return base
+
+
+def is_approximated(node: Node) -> bool:
+    """Whether the node is computed by one of these functions, so that its layer is held to a tolerance."""
+    if node.operation == Elementwise("power"):
+        exponent = node.operands[1]
+        return is_constant(exponent) and exponent.size == 1 and exponent.item() in _SQUARINGS
+    return node.operation in (Elementwise("exp"), Elementwise("tanh"))
+
+
 def _polynomial(builder: Builder, coefficients: Sequence[float], x: Value) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -72,4 +91,4 @@ def _polynomial(builder: Builder, coefficients: Sequence[float], x: Value) -> Va
     return total
 
 
-INLINE_FUNCTIONS: dict[str, Callable[[Builder, Value], Value]] = {"exp": exp, "tanh": tanh}
+INLINE_FUNCTIONS: dict[str, Callable[..., Value]] = {"exp": exp, "tanh": tanh, "power": power}

@@ -50,6 +50,12 @@ class Value:
         return size_of(self.dtype) * self.lanes
 
     @property
+    def number(self) -> float | None:
+        """What every lane holds, if this is a float constant."""
+        lane = self.expression.value if isinstance(self.expression, nodes.Broadcast) else self.expression
+        return float(lane.value) if isinstance(lane, nodes.FloatImm) else None
+
+    @property
     def is_positive_constant(self) -> bool:
         return isinstance(self.expression, nodes.IntImm) and self.expression.value > 0
 

@@ -12,10 +12,11 @@ _ARCTANGENT = (
     *(1.0, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393),
     *(-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257),
 )
-# The logarithm of the normal distribution's tail, fitted on [0, 7] so that the tail is within 4e-7. It falls beyond.
-_LOGARITHM_OF_TAIL = (
-    *(-math.log(2), -0.797907207, -0.318100333, -0.0369568702),
-    *(0.00562295441, -0.000565545236, 3.20457755e-05, -7.385144e-07),
+# The eighth root of the normal distribution's tail, fitted on [0, 7] so that the tail is within 3e-7, and up to 4
+# within 1e-5 of itself. Beyond 7 it falls through zero.
+_ROOT_OF_TAIL = (
+    *(0.917004049, -0.0914575532, -0.0319283344, -0.000670112961, 0.00150138652),
+    *(3.64827392e-05, -6.1076993e-05, 7.63108619e-06, -3.06829122e-07),
 )
 _DIGIT_BITS = 28
 
@@ -34,7 +35,7 @@ def exponential_less_one(value: Array) -> Array:
 
 def normal_distribution(value: Array) -> Array:
     """The probability that a standard normal variable lies below the value: erfc(-value / sqrt(2)) / 2."""
-    tail = np.exp(_polynomial(_LOGARITHM_OF_TAIL, np.abs(value)))
+    tail = np.power(np.maximum(0, _polynomial(_ROOT_OF_TAIL, np.abs(value))), 8)
     return np.where(value < 0, tail, 1 - tail)
 
 

@@ -14,7 +14,7 @@ from functools import reduce
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, accumulate
+from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, accumulate, join
 from relay_qext.codegen.float_functions import falling_exp
 from relay_qext.kernel.attention.base import (
     COLUMN,
@@ -211,12 +211,12 @@ class WideAttention(AttentionKernel):
         ]
         for total, factor in zip(totals, factors, strict=True):
             total.assign(total.value * factor)
-        with builder.loop(block.count) as key:
-            for vector, (maximum, total) in enumerate(zip(largest, totals, strict=True)):
-                place = weights + key * self.width + vector * lanes
-                weight = builder.bind(falling_exp(builder, place.load(lanes) - maximum.value, beta))
-                place.store(weight)
-                total.assign(total.value + weight)
+        with builder.loop(block.count) as key:  # as one wide vector, so that its parts do not wait in a row
+            place, highest = weights + key * self.width, join([maximum.value for maximum in largest])
+            row = builder.bind(falling_exp(builder, place.load(self.width) - highest, beta))
+            place.store(row)
+            for vector, total in enumerate(totals):
+                total.assign(total.value + row.pick(range(vector * lanes, (vector + 1) * lanes)))
         return factors
 
     def _multiply_values(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relay_qext.codegen import Builder, Index, Packed, Pointer, Value, size_of
+from relay_qext.codegen import Builder, Index, Offset, Packed, Pointer, Value, join, size_of
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
@@ -60,7 +60,9 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
         strips, patches = count_tiles(height, rows), count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
         tile = choose_tile(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES, widest)
         vectors = count_tiles(channels, tile.vectors * machine.lanes) * tile.vectors
-        transforms = data_vectors * form.data_cost + vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
+        together = _patches_in_vector(depth, dot.depth * machine.lanes, patches)
+        transforms = data_vectors * (form.data_cost + form.points * (together - 1)) / together
+        transforms += vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
         tile_cycles = form.points * tile.cycles / count_tiles(patches, tile.columns)
         weight_bytes = element_bytes * form.points * depth * channels
         staging = (rows + 2) * (width + 2) * data_vectors * _STAGING_CYCLES
@@ -86,6 +88,11 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
     return [fastest(form) for form in FORMS if min(height, width) >= form.outputs]
 
 
+def _patches_in_vector(depth: int, lanes: int, patches: int) -> int:
+    """How many patches are transformed at once, where the channels of one would leave lanes idle."""
+    return widest_vector(patches, lanes // depth) if lanes % depth == 0 else 1
+
+
 class WinogradConvolution(FusibleKernel):
     """The last strip, block, and patch of each axis are moved back to overlap their neighbours."""
 
@@ -94,6 +101,7 @@ class WinogradConvolution(FusibleKernel):
         self.kind = f"Winograd {form.outputs}x{form.outputs} convolution"
         self.window, self.filters, self.depth = window, filters, window.data_shape[3]
         self.form, self.tile, self.patches = form, plan.tile, plan.patches
+        self.together = _patches_in_vector(self.depth, filters.dot.depth * instructions.lanes, plan.patches)
         self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
         self.pitch = len(filters.weights)
         self.shape = (window.data_shape[0], *window.positions, self.pitch)
@@ -151,10 +159,10 @@ class WinogradConvolution(FusibleKernel):
 
         points = builder.stack(staged.dtype, form.points * count * self.depth)
         with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, block):
-            with builder.loop(count) as patch:
-                y, x = corner(block + patch)
-                source = staged + y * self.strip.pitch + x * self.depth
-                self._transform_data(builder, source, points + patch * self.depth)
+            with tiles(builder, count, self.together) as (_, patch):
+                corners = [corner(block + patch + number) for number in range(self.together)]
+                sources = [staged + y * self.strip.pitch + x * self.depth for y, x in corners]
+                self._transform_data(builder, sources, points + patch * self.depth)
             # Threads share the panels only if there is one strip, since a loop within a parallel loop is serial.
             with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):
                 sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
@@ -170,11 +178,15 @@ class WinogradConvolution(FusibleKernel):
                         first + (y * width + x) * self.pitch + channel + within,
                     )
 
-    def _transform_data(self, builder: Builder, patch: Pointer, target: Pointer) -> None:
-        """B d B', into [point, patch, channel]."""
+    def _transform_data(self, builder: Builder, patches: Sequence[Pointer], target: Pointer) -> None:
+        """B d B', into [point, patch, channel]. Several patches lie side by side in each vector."""
         side, pitch, depth = range(self.form.side), self.strip.pitch, self.depth
+
+        def load(offset: Offset, lanes: int) -> Value:
+            return join([(patch + offset).load(lanes) for patch in patches])
+
         for offset, lanes in vectors(builder, depth, self.filters.dot.depth * self.filters.instructions.lanes):
-            square = [[(patch + y * pitch + x * depth + offset).load(lanes) for x in side] for y in side]
+            square = [[load(y * pitch + x * depth + offset, lanes) for x in side] for y in side]
             for point, value in enumerate(self.form.transform_data(builder, square)):
                 (target + point * self.patches * depth + offset).store(value)
 

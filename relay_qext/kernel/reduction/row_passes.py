@@ -9,13 +9,13 @@ from functools import partial
 
 from relay_qext import graph
 from relay_qext.codegen import Builder, Index, Kernel, Offset, Pointer, Value, accumulate, apply_function, unfused
+from relay_qext.codegen.float_functions import is_approximated
 from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Graph, Node, TensorType, is_constant
 from relay_qext.kernel.loops import count_tiles, counted_vectors, fold_lanes, tiles, widest_vector, without_repeats
 from relay_qext.kernel.machine import Machine
 
 _REGISTERS_FOR_A_VECTOR = 8  # for the values of one chain of steps
-_INEXACT_FUNCTIONS = graph.Elementwise("exp"), graph.Elementwise("tanh")
 
 
 class RowPasses(Kernel):
@@ -47,8 +47,8 @@ class RowPasses(Kernel):
             max(min(machine.first_level_cache_bytes * 3 // 4 // row_bytes, rows), 1), machine.lanes
         )
         self.stack_bytes = sum(tensor.dtype.itemsize for tensor in self.carried) * self.block * length
-        # A layer with such a function is held to a tolerance, so its products may be fused into its sums.
-        self.inexact_layers = {node.origin for node in self.nodes if node.operation in _INEXACT_FUNCTIONS} - {""}
+        # These layers are held to a tolerance, so their products may be fused into their sums.
+        self.inexact_layers = {node.origin for node in self.nodes if is_approximated(node)} - {""}
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return tuple(map(TensorType.of, self.body.outputs))

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from relay_qext.backend import Backend
 from relay_qext.codegen import Kernel
+from relay_qext.codegen.float_functions import is_approximated
 from relay_qext.graph import Array, Elementwise, Graph, Node, Reshape, is_constant, producer
 from relay_qext.graph.elementwise import COMPARISONS
 from relay_qext.kernel.floating.channel_map import ChannelMap
 
 _CLAMPS = "minimum", "maximum"
-_CHEAP = {"add", "subtract", "multiply", "divide", "negative", "absolute", "exp", "where", *_CLAMPS, *COMPARISONS}
+_CHEAP = {"add", "subtract", "multiply", "divide", "negative", "absolute", "where", *_CLAMPS, *COMPARISONS}
 _MOST_STEPS = 32  # a kernel repeats them for each vector of its tile
 
 Readers = Mapping[int, Sequence[Node | None]]
@@ -96,7 +97,7 @@ def _longest_chain(root: Array, nodes: Sequence[Node], readers: Readers, takes_r
 
 def _is_cheap(node: Node) -> bool:
     """Its constants must be numbers, or have one for each channel."""
-    if type(node.operation) is not Elementwise or node.operation.function not in _CHEAP:
+    if type(node.operation) is not Elementwise or not (node.operation.function in _CHEAP or is_approximated(node)):
         return False
     result = node.results[0]
 

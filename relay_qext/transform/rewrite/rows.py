@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from relay_qext import graph
 from relay_qext.backend import Backend
+from relay_qext.codegen.float_functions import is_approximated
 from relay_qext.codegen.views import View
 from relay_qext.graph import Array, Graph, Node, Tensor, TensorType, as_tuple, is_constant, originating
 from relay_qext.kernel.machine import Machine
@@ -12,7 +13,6 @@ from relay_qext.kernel.reduction.row_passes import RowPasses
 
 _SHORTEST_ROW = 8
 _MOST_NODES = 400  # of one kernel, whose function must not grow without limit
-_COSTLY = graph.Elementwise("exp"), graph.Elementwise("tanh")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class _Grouping:
         """Whether the node is worth a kernel. Plain loops serve the other steps as well."""
         if node not in self.roles or node.results[0].dtype != "float32":
             return False
-        return isinstance(node.operation, graph.Reduce) or (self.roles[node].is_wide and node.operation in _COSTLY)
+        return isinstance(node.operation, graph.Reduce) or (self.roles[node].is_wide and is_approximated(node))
 
     def _role(self, node: Node) -> _Role | None:
         """That of the node's result, if a kernel can compute it."""
