@@ -16,6 +16,7 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, Variable, accumulate, join
 from relay_qext.codegen.float_functions import falling_exp
+from relay_qext.codegen.views import View
 from relay_qext.kernel.attention.base import (
     COLUMN,
     HIDDEN_SCORE,
@@ -99,8 +100,10 @@ class WideAttention(AttentionKernel):
                     before = [builder.bind(maximum.value) for maximum in largest]
                     key = keys + attention.keys.offset(batch, block.first, 0)
                     self._score(builder, block, key, staged, loaders, largest, weights)
-                    factors = self._weigh(builder, block, weights, before, largest, totals)
                     value = values + attention.values.offset(batch, block.first, 0)
+                    next_key = key + block.count * (attention.keys.stride(ROW) or 0)
+                    upcoming = (value, attention.values), (next_key, attention.keys)
+                    factors = self._weigh(builder, block, weights, before, largest, totals, upcoming)
                     self._multiply_values(builder, block, value, weights, factors, sums)
             self._store(
                 builder, sums, totals, lambda row, x: results[0] + attention.outputs.offset(batch, first + row, x)
@@ -203,8 +206,12 @@ class WideAttention(AttentionKernel):
         before: Sequence[Value],
         largest: Sequence[Variable],
         totals: Sequence[Variable],
+        upcoming: Sequence[tuple[Pointer, View]],
     ) -> list[Value]:
-        """Turn the block's scores into weights. Returns the factors by which earlier sums are to be rescaled."""
+        """Turn the block's scores into weights. Returns the factors by which earlier sums are to be rescaled.
+
+        This leaves the load ports idle, so it also fetches the `upcoming` blocks of values and keys.
+        """
         lanes, beta = self.lanes, self.attention.beta
         factors = [
             builder.bind(falling_exp(builder, old - new.value, beta)) for old, new in zip(before, largest, strict=True)
@@ -215,9 +222,20 @@ class WideAttention(AttentionKernel):
             place, highest = weights + key * self.width, join([maximum.value for maximum in largest])
             row = builder.bind(falling_exp(builder, place.load(self.width) - highest, beta))
             place.store(row)
+            for first, view in upcoming:
+                self._prefetch(first, view, key)
             for vector, total in enumerate(totals):
                 total.assign(total.value + row.pick(range(vector * lanes, (vector + 1) * lanes)))
         return factors
+
+    def _prefetch(self, first: Pointer, view: View, key: Index) -> None:
+        """One key's share of a block's cache lines. In a transposed block, a line holds a column of several keys."""
+        line = self.machine.cache_line_bytes // 4
+        down, across = (view.stride(axis) or 0 for axis in (ROW, COLUMN))
+        group, member = divmod(key, line)
+        for column in range(0, view.shape[COLUMN], line):
+            place = key * down if across == 1 else group * (line * down) + member * across
+            (first + place + column * across).prefetch()
 
     def _multiply_values(
         self,
