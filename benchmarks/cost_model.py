@@ -17,7 +17,7 @@ from relay_qext import op
 from relay_qext.driver.compiler import CompileOptions, compile_with
 from relay_qext.graph import Array, Graph, TensorType
 from relay_qext.host.writer import write_module
-from relay_qext.kernel.convolution import choice, tiling, winograd
+from relay_qext.kernel.convolution import choice, tiling, winograd_plans
 from relay_qext.kernel.convolution.winograd_forms import FORMS, Form
 from relay_qext.runtime import Model
 from relay_qext.runtime.timing import time_steps
@@ -73,7 +73,7 @@ class Layer:
 
 def _rivals(layer: Layer, target: str | None) -> Iterator[Model]:
     """The layer with the next best blocks, or with the best tile of several widths and each of Winograd's forms."""
-    blocks, tiles, plans = choice.blocks, tiling.fitting_tiles, winograd.plans
+    blocks, tiles, plans = choice.blocks, tiling.fitting_tiles, winograd_plans.plans
 
     def block(rank: int, *shape: Any) -> list[Any]:
         return sorted(blocks(*shape), key=lambda block: block.cost)[: rank + 1][-1:]
@@ -89,11 +89,11 @@ def _rivals(layer: Layer, target: str | None) -> Iterator[Model]:
         with (
             mock.patch.object(choice, "blocks", partial(block, rank)),
             mock.patch.object(tiling, "fitting_tiles", partial(tile, rank)),
-            mock.patch.object(winograd, "plans", return_value=[]),
+            mock.patch.object(winograd_plans, "plans", return_value=[]),
         ):
             yield layer.compile(target)
     for form in FORMS if (layer.kernel, layer.stride, layer.is_depthwise) == (3, 1, False) else ():
-        with mock.patch.object(winograd, "plans", partial(plan, form)):
+        with mock.patch.object(winograd_plans, "plans", partial(plan, form)):
             yield layer.compile(target)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import relay_qext as qext
-from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution import winograd_plans
 from tests.support.cases.conv import conv, transpose_conv
 from tests.support.cases.pad import pad
 from tests.support.cases.pool import pool
@@ -61,9 +61,9 @@ def added(left, right):
     ("size", "depth", "filters", "padding"), [((13, 10), 19, 70, "SAME"), ((6, 23), 8, 5, "VALID")]
 )
 def test_winograd(rng, monkeypatch, outputs, size, depth, filters, padding, instruction_set):
-    plans = winograd.plans
+    plans = winograd_plans.plans
     forced = lambda *layer: [replace(plan, cycles=0) for plan in plans(*layer) if plan.form.outputs == outputs]  # noqa: E731
-    monkeypatch.setattr(winograd, "plans", forced)
+    monkeypatch.setattr(winograd_plans, "plans", forced)
     layer = conv(rng, "float32", depth, filters, padding=padding, size=size, batch=2)
     kernels = checked_kernels([layer, by_channel(rng, "PRELU", layer.output)], instruction_set)
     assert kernels == [f"Winograd {outputs}x{outputs} convolution + activation"]

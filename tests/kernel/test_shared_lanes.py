@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relay_qext.kernel.convolution import choice, winograd
+from relay_qext.kernel.convolution import choice, winograd_plans
 from tests.support.cases.conv import conv
 from tests.support.exactness import EVERY_SET_NAME, SET_NAMES, assert_runs_like_interpreter, compile_for_set
 from tests.support.guard_pages import guarded
@@ -34,7 +34,7 @@ def test_ragged_shapes(monkeypatch, instruction_set, shares, dtype, depth, filte
         return candidate
 
     monkeypatch.setattr(choice, "tiled", favouring)
-    monkeypatch.setattr(winograd, "plans", lambda *_: [])
+    monkeypatch.setattr(winograd_plans, "plans", lambda *_: [])
     content = serialize(conv(np.random.default_rng(depth), dtype, depth, filters, kernel, dilation=dilation))
     model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)
     assert built

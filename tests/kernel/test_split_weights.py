@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.split_weights import SplitConvolution
 from tests.support.cases.conv import conv
 from tests.support.exactness import assert_runs_like_interpreter, compile_for_set
@@ -30,7 +30,7 @@ def test_outliers(monkeypatch, instruction_set, depth, filters, kernel, stride, 
     rows = (zero_point + rng.integers(-60, 61, weights.shape)).clip(0, 255).reshape(filters, -1)
     rows[[0, 3, -1], [1, rows.shape[1] // 2, -1]] = 0 if zero_point > 128 else 255
     weights.data, weights.zero_point = rows.reshape(weights.shape), zero_point
-    monkeypatch.setattr(winograd, "plans", lambda *_: [])
+    monkeypatch.setattr(winograd_plans, "plans", lambda *_: [])
     monkeypatch.setattr(SplitConvolution, "apply", lambda self, data: applied.append(self) or apply(self, data))
     content = serialize(layer)
     model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)

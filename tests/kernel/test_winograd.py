@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.winograd_forms import FORMS
 from tests.support.cases.conv import conv
 from tests.support.exactness import (
@@ -24,12 +24,12 @@ from tests.support.real_models import EXHAUSTIVE
 
 @pytest.fixture(params=[form.outputs for form in FORMS])
 def outputs(request, monkeypatch):
-    plans = winograd.plans
+    plans = winograd_plans.plans
 
     def forced(*layer):
         return [replace(plan, cycles=0) for plan in plans(*layer) if plan.form.outputs == request.param]
 
-    monkeypatch.setattr(winograd, "plans", forced)
+    monkeypatch.setattr(winograd_plans, "plans", forced)
     return request.param
 
 

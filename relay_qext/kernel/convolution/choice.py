@@ -8,13 +8,14 @@ import numpy as np
 
 from relay_qext.codegen import size_of
 from relay_qext.graph import Array, Pad, is_constant, producer
-from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
 from relay_qext.kernel.convolution.depthwise_blocks import blocks
 from relay_qext.kernel.convolution.filters import Filters, Needs
 from relay_qext.kernel.convolution.split_weights import SplitConvolution
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.convolution.tiling import STAGED_BYTES_PER_CYCLE
+from relay_qext.kernel.convolution.winograd import WinogradConvolution
 from relay_qext.kernel.window import Window
 from relay_qext.op.arguments import permutation
 from relay_qext.op.convolution import Conv2D
@@ -99,9 +100,9 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
     kernel = min(candidates, key=lambda candidate: candidate.cycles)
     if data.dtype.itemsize == 1 and is_whole:
         direct_cycles = kernel.cycles + kernel.data_size / STAGED_BYTES_PER_CYCLE
-        for plan in sorted(winograd.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
+        for plan in sorted(winograd_plans.plans(filters.machine, window, len(weights)), key=lambda plan: plan.cycles):
             words = prepare(weights, plan.form.needs) if plan.cycles * shape[0] < direct_cycles else None
-            if words and (transformed := winograd.WinogradConvolution(window, words, plan)).fits:
+            if words and (transformed := WinogradConvolution(window, words, plan)).fits:
                 return transformed.apply(data)
     if window.is_one_row and kernel.strip.nbytes > filters.machine.second_level_cache_bytes:  # a strip is whole rows
         kernel = tiled(kind, window.upright(), replace(filters, weights=filters.weights.swapaxes(1, 2)), 1)

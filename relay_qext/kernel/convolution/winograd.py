@@ -1,8 +1,7 @@
 """3x3 convolution by one of Winograd's forms. A block of patches is transformed, and multiplied at each point."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,84 +12,12 @@ from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import (
     ISSUED_PER_CYCLE,
-    THREADED_SHARE,
-    Tile,
-    choose_tile,
-    imbalance,
-    with_streaming,
 )
-from relay_qext.kernel.convolution.winograd_forms import FORMS, Form
+from relay_qext.kernel.convolution.winograd_plans import Plan, patches_in_vector
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
-from relay_qext.kernel.isa import Dot
-from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors, widest_vector
-from relay_qext.kernel.machine import Machine
+from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors
 from relay_qext.kernel.window import Window
-
-_LEAST_DEPTH = 8  # with less, the transforms' vectors are mostly empty
-_EPILOGUE_COST = 6  # in instructions, for a vector of outputs
-_STORING_CYCLES = 0.5  # for a vector of sums
-_SCRATCH_PENALTY = 1e-3  # for each patch of a block, so that of two equal plans the smaller wins
-_SHARED_PANELS_LOSS = 0.3
-_STAGING_CYCLES = 2  # for a vector of words
-
-
-@dataclass(frozen=True)
-class Plan:
-    form: Form
-    rows: int  # of the output, in one strip
-    tile: Tile  # its columns are patches, which are numbered row by row within a strip
-    patches: int  # in a block, which meets the weights once
-    cycles: float  # for one image
-
-
-def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = None) -> list[Plan]:
-    """The fastest for each form that suits a layer without groups. `dot` is the one for words, unless it is given."""
-    depth, dot = window.data_shape[3], dot or machine.instructions.word_dot
-    is_plain = (window.size, window.strides, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    if not is_plain or depth % dot.depth or depth < _LEAST_DEPTH:
-        return []
-    height, width = window.positions
-    data_vectors = count_tiles(depth, widest_vector(depth, dot.depth * machine.lanes))
-    element_bytes = size_of(dot.data_dtype)
-    row_bytes = element_bytes * (width + 2) * depth
-
-    def blocks_of(form: Form, rows: int, widest: int) -> Iterator[Plan]:
-        """With panels of at most `widest` channels."""
-        strips, patches = count_tiles(height, rows), count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
-        tile = choose_tile(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES, widest)
-        vectors = count_tiles(channels, tile.vectors * machine.lanes) * tile.vectors
-        together = _patches_in_vector(depth, dot.depth * machine.lanes, patches)
-        transforms = data_vectors * (form.data_cost + form.points * (together - 1)) / together
-        transforms += vectors * (form.sums_cost + _EPILOGUE_COST * form.outputs**2)
-        tile_cycles = form.points * tile.cycles / count_tiles(patches, tile.columns)
-        weight_bytes = element_bytes * form.points * depth * channels
-        staging = (rows + 2) * (width + 2) * data_vectors * _STAGING_CYCLES
-        for count in sorted({min(tile.columns * repeats, patches) for repeats in (1, 2, 4)}):
-            products = with_streaming(machine, count_tiles(count, tile.columns) * tile_cycles, weight_bytes)
-            block = products + count * transforms / machine.simple_per_cycle
-            cycles = strips * (count_tiles(patches, count) * block + staging)
-            yield Plan(form, rows, tile, count, cycles)
-
-    def cost(plan: Plan) -> float:
-        """Threads share the strips, or else the panels, whose transformed data then changes cores."""
-        strips, panels = count_tiles(height, plan.rows), count_tiles(channels, plan.tile.vectors * machine.lanes)
-        loss = imbalance(strips) if strips > 1 else min(imbalance(panels) + _SHARED_PANELS_LOSS, 1)
-        is_split = window.data_shape[0] == 1 and ISSUED_PER_CYCLE * plan.cycles > machine.parallel_instructions
-        return plan.cycles * (1 + _SCRATCH_PENALTY * plan.patches + (THREADED_SHARE * loss if is_split else 0))
-
-    def fastest(form: Form) -> Plan:
-        most = max(min(machine.second_level_cache_bytes // 2 // row_bytes - 2, height), form.outputs)
-        heights = {min(rows, height) for rows in range(form.outputs, most + form.outputs, form.outputs)}
-        shapes = [(rows, channels) for rows in sorted(heights)] + [(max(heights), count_tiles(channels, 2))]
-        return min((plan for shape in shapes for plan in blocks_of(form, *shape)), key=cost)
-
-    return [fastest(form) for form in FORMS if min(height, width) >= form.outputs]
-
-
-def _patches_in_vector(depth: int, lanes: int, patches: int) -> int:
-    """How many patches are transformed at once, where the channels of one would leave lanes idle."""
-    return widest_vector(patches, lanes // depth) if lanes % depth == 0 else 1
 
 
 class WinogradConvolution(FusibleKernel):
@@ -101,7 +28,7 @@ class WinogradConvolution(FusibleKernel):
         self.kind = f"Winograd {form.outputs}x{form.outputs} convolution"
         self.window, self.filters, self.depth = window, filters, window.data_shape[3]
         self.form, self.tile, self.patches = form, plan.tile, plan.patches
-        self.together = _patches_in_vector(self.depth, filters.dot.depth * instructions.lanes, plan.patches)
+        self.together = patches_in_vector(self.depth, filters.dot.depth * instructions.lanes, plan.patches)
         self.epilogue, self.dtype = filters.epilogue, filters.out_dtype
         self.pitch = len(filters.weights)
         self.shape = (window.data_shape[0], *window.positions, self.pitch)

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from relay_qext.graph import Array
-from relay_qext.kernel.convolution import winograd
+from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.choice import convolve, tiled
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.tiled import TiledConvolution
@@ -34,7 +34,9 @@ def convolve_floats(machine: Machine, data: Array, window: Window, weights: Arra
         cycles, best = min(
             ((_cycles(machine, kernel), kernel) for kernel in (direct, *folded)), key=lambda pair: pair[0]
         )
-        plans = winograd.plans(replace(filters.machine, dot_latency=_FLOAT_LATENCY), window, channels, filters.dot)
+        plans = winograd_plans.plans(
+            replace(filters.machine, dot_latency=_FLOAT_LATENCY), window, channels, filters.dot
+        )
         for plan in sorted(plans, key=lambda plan: plan.cycles):
             if plan.cycles * data.shape[0] < cycles and (kernel := FloatWinograd(window, filters, plan)).fits:
                 return kernel.apply(data)
