@@ -36,7 +36,12 @@ def outputs(request, monkeypatch):
 @pytest.mark.parametrize("instruction_set", EVERY_SET_NAME if EXHAUSTIVE else SET_NAMES[::2])
 @pytest.mark.parametrize(
     ("dtype", "size", "depth", "filters", "padding"),
-    [("int8", (13, 10), 34, 70, "SAME"), ("uint8", (6, 23), 8, 5, "VALID"), ("int8", (4, 5), 18, 24, "SAME")],
+    [
+        ("int8", (13, 10), 34, 70, "SAME"),
+        ("uint8", (6, 23), 8, 5, "VALID"),
+        ("int8", (4, 5), 18, 24, "SAME"),
+        ("int8", (9, 11), 16, 13, "SAME"),  # two patches in a vector, and a crossed tile
+    ],
 )
 def test_ragged_shapes(outputs, dtype, size, depth, filters, padding, instruction_set):
     content = serialize(conv(np.random.default_rng(depth), dtype, depth, filters, padding=padding, size=size))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relay_qext.codegen import size_of
 from relay_qext.graph import Array, Pad, is_constant, producer
 from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.depthwise import SlidingDepthwise
@@ -115,9 +114,9 @@ def convolve(kind: str, data: Array, window: Window, weights: Array, prepare: Pr
 def _share_counts(window: Window, filters: Filters) -> list[int]:
     """The numbers of lanes that each channel of a last, partly filled vector of integer sums could have."""
     channels, lanes, dot = len(filters.weights), filters.instructions.lanes, filters.dot
-    broadcasts_words = dot.depth * size_of(dot.data_dtype) == 4 and dot.steps_per_load == dot.pixels == 1
     is_grouped = filters.weights.shape[3] < window.data_shape[3]
-    if not broadcasts_words or filters.out_dtype == "float32" or is_grouped or channels > _MOST_SHARED_VECTORS * lanes:
+    is_integer = dot.broadcasts_integers and filters.out_dtype != "float32"
+    if not is_integer or is_grouped or channels > _MOST_SHARED_VECTORS * lanes:
         return []
     return [shares for shares in (2, 4) if 0 < channels % lanes <= lanes // shares]
 

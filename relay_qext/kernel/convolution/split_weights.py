@@ -23,7 +23,7 @@ class SplitConvolution(TiledConvolution):
     def __init__(self, kind: str, window: Window, filters: Filters, shares: int = 1) -> None:
         first, *others = byte_parts(filters.weights)
         super().__init__(kind, window, replace(filters, weights=first), shares=shares)
-        self.unroll = unrolled_steps(filters.dot, self.run_steps, shares)
+        self.unroll = 2 if self.tile.is_crossed else unrolled_steps(filters.dot, self.run_steps, shares)
         turns = [
             (step, part[:, :, step : step + self.unroll])
             for part in map(self._as_steps, others)

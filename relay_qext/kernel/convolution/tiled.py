@@ -17,6 +17,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, size_of
 from relay_qext.graph import Array, Pair, is_constant, take
 from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
+from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
@@ -54,7 +55,8 @@ class TiledConvolution(FusibleKernel):
         self.run_length = width * depth // self.runs_per_row
         self.shares, self.run_steps = shares, count_tiles(self.run_length, shares * dot.depth) * shares
         self.sum_steps = height * self.runs_per_row * self.run_steps
-        self.tile = choose_tile(filters.machine, dot, window.positions, self.group_size, self.sum_steps, shares=shares)
+        layer = window.positions, self.group_size, self.sum_steps
+        self.tile = choose_tile(filters.machine, dot, *layer, shares, pairs_steps=self.run_steps % 2 == 0)
         self.panel = self.tile.vectors * instructions.lanes
         members = tile_members(self.group_size, self.panel)
         self.channels = np.concatenate([members + group * self.group_size for group in range(self.groups)])
@@ -211,7 +213,11 @@ class TiledConvolution(FusibleKernel):
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
         within = [self._sum_corner(*place) for place in np.ndindex(self.pool)]
         corners = [staged + self._corner(*pixel) + offset for pixel in pixels for offset in within]
-        sums = Accumulators(builder, self.filters, len(corners), starts, self.run_steps, self.shares)
+        sums = (
+            CrossedAccumulators(builder, self.filters, len(corners), starts[0])
+            if self.tile.is_crossed
+            else Accumulators(builder, self.filters, len(corners), starts, self.run_steps, self.shares)
+        )
         turns = self.sum_window.size[0], self.runs_per_row, self.run_steps // sums.unroll
         with builder.nest(turns) as (row, run, turn):
             tap = row * row_stride + run * run_stride
@@ -253,4 +259,6 @@ class TiledConvolution(FusibleKernel):
     def _packed_weights(self) -> Array:
         """[set, panel, step, channel, depth]."""
         weights = take(self._steps(), self.channels, axis=1).transpose(0, 1, 3, 2, 4)
+        if self.tile.is_crossed:
+            return crossed_weights(weights)
         return with_shares(weights, self.filters.instructions.lanes, self.shares) if self.shares > 1 else weights

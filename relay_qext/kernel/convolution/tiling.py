@@ -21,6 +21,7 @@ _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 2, 60
 # An epilogue takes longer if the sums leave no registers for its constants, which are by vector, and its temporaries.
 _CROWDED_SLOWDOWN, _EPILOGUE_CONSTANTS, _EPILOGUE_TEMPORARIES = 1.15, 2, 3
 _ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
+_CROSSED_SLOWDOWN = 4 / 3  # of an epilogue, which adds two vectors, and no longer runs while the dots wait for loads
 STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
@@ -36,6 +37,7 @@ class Tile:
     columns: int
     vectors: int
     cycles: float  # for the whole layer
+    is_crossed: bool = False  # see `crossing`
 
 
 def choose_tile(
@@ -44,12 +46,12 @@ def choose_tile(
     positions: tuple[int, int],
     channels: int,
     steps: int,
-    epilogue_cycles: float = _EPILOGUE_CYCLES,
-    widest: int | None = None,
     shares: int = 1,
+    pairs_steps: bool = False,
 ) -> Tile:
-    """`steps` is the number of dot instructions that make one sum. A tile has at most `widest` channels."""
-    candidates = fitting_tiles(machine, dot, positions, channels, steps, epilogue_cycles, widest or channels, shares)
+    candidates = fitting_tiles(
+        machine, dot, positions, channels, steps, _EPILOGUE_CYCLES, channels, shares, pairs_steps
+    )
     return min(candidates, key=lambda tile: (tile.cycles, tile.rows))
 
 
@@ -62,14 +64,23 @@ def fitting_tiles(
     epilogue_cycles: float,
     widest: int,
     shares: int,
+    pairs_steps: bool,
 ) -> Iterator[Tile]:
+    """`steps` is the number of dot instructions that make one sum. A tile has at most `widest` channels.
+
+    `pairs_steps` tells whether the data of each two steps is adjacent, as a crossed tile needs it.
+    """
     height, width = positions
     spare = machine.instructions.registers - dot.instructions  # a broadcast, and a product where the dot is not fused
     most_vectors = min(count_tiles(widest, machine.lanes), _MOST_VECTORS)
-    for vectors in range(most_vectors if shares > 1 else 1, most_vectors + 1):
+    shapes = [(vectors, False) for vectors in range(most_vectors if shares > 1 else 1, most_vectors + 1)]
+    if pairs_steps and channels <= machine.lanes and dot.broadcasts_integers and dot.instructions == shares == 1:
+        shapes.append((1, True))
+    for vectors, is_crossed in shapes:
         # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
-        per_pixel = vectors + (0.5 if dot.steps_per_load > 1 else 0)
-        fitting = int((spare - vectors * dot.pixels) / per_pixel)  # beside the weights, which paired pixels double
+        # The weights take as many as one pixel's sums, which paired pixels double.
+        sums = vectors + is_crossed
+        fitting = int((spare - sums * dot.pixels) / (sums + (0.5 if dot.steps_per_load > 1 else 0)))
         most_pixels = max(1, min(fitting - fitting % dot.pixels, _MOST_PIXELS))
         for columns in range(1, min(width, most_pixels) + 1):
             for rows in range(1, min(height, most_pixels // columns) + 1):
@@ -78,10 +89,11 @@ def fitting_tiles(
                 count *= count_tiles(channels, vectors * machine.lanes)
                 epilogue = count_tiles(pixels * vectors, 4) * 4 * epilogue_cycles  # four vectors narrow together
                 epilogue += pixels * _ADDING_CYCLES * math.log2(shares)
+                epilogue *= _CROSSED_SLOWDOWN if is_crossed else 1
                 if (pixels + 1 + _EPILOGUE_CONSTANTS) * vectors + _EPILOGUE_TEMPORARIES > spare:
                     epilogue *= _CROWDED_SLOWDOWN
-                cycles = count * (steps * _step_cycles(machine, dot, pixels, vectors, shares) + epilogue + _TILE_CYCLES)
-                yield Tile(rows, columns, vectors, cycles)
+                step = _step_cycles(machine, dot, pixels, sums, shares) / (1 + is_crossed)
+                yield Tile(rows, columns, vectors, count * (steps * step + epilogue + _TILE_CYCLES), is_crossed)
 
 
 def with_streaming(machine: Machine, cycles: float, weight_bytes: int) -> float:

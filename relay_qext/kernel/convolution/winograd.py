@@ -8,6 +8,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Index, Offset, Packed, Pointer, Value, join, size_of
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators
+from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import (
@@ -59,7 +60,8 @@ class WinogradConvolution(FusibleKernel):
 
     def _constants(self) -> tuple[Array, Array]:
         steps = self.points.astype(self.strip.dtype).reshape(self.shape[3], self.form.points * self.sum_steps, -1)
-        return steps[self.channels].transpose(0, 2, 1, 3), self.filters.table(self.channels)
+        weights = steps[self.channels].transpose(0, 2, 1, 3)
+        return crossed_weights(weights) if self.tile.is_crossed else weights, self.filters.table(self.channels)
 
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         batch, height, width, _ = self.shape
@@ -124,7 +126,11 @@ class WinogradConvolution(FusibleKernel):
         columns = self.tile.columns
         with builder.loop(self.form.points) as point, tiles(builder, count, columns) as (_, first):
             zeros = [Value.constant(0, sums.dtype, lanes)] * self.tile.vectors
-            totals = Accumulators(builder, filters, columns, zeros, self.sum_steps)
+            totals = (
+                CrossedAccumulators(builder, filters, columns, zeros[0])
+                if self.tile.is_crossed
+                else Accumulators(builder, filters, columns, zeros, self.sum_steps)
+            )
             with builder.loop(self.sum_steps // totals.unroll) as turn:
                 step = turn * totals.unroll
                 sources = [

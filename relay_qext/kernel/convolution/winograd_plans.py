@@ -70,7 +70,8 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
     def plans_of(form: Form, rows: int, widest: int) -> Iterator[Plan]:
         """With panels of at most `widest` channels."""
         patches = count_tiles(rows, form.outputs) * count_tiles(width, form.outputs)
-        tiles = fitting_tiles(machine, dot, (1, patches), channels, depth // dot.depth, _STORING_CYCLES, widest, 1)
+        steps = depth // dot.depth
+        tiles = fitting_tiles(machine, dot, (1, patches), channels, steps, _STORING_CYCLES, widest, 1, steps % 2 == 0)
         for tile in heapq.nsmallest(_TILES_TRIED, tiles, key=lambda tile: tile.cycles):
             yield from blocks_of(form, rows, tile, patches)
 
@@ -78,8 +79,8 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
         """Threads share the strips, or else the panels, whose transformed data then changes cores."""
         strips, panels = count_tiles(height, plan.rows), count_tiles(channels, plan.tile.vectors * machine.lanes)
         loss = imbalance(strips) if strips > 1 else min(imbalance(panels) + _SHARED_PANELS_LOSS, 1)
-        is_split = window.data_shape[0] == 1 and ISSUED_PER_CYCLE * plan.cycles > machine.parallel_instructions
-        return plan.cycles * (1 + (THREADED_SHARE * loss if is_split else 0))
+        gain = max(plan.cycles - machine.parallel_instructions / ISSUED_PER_CYCLE, 0) / 2  # of an even split in two
+        return plan.cycles + (THREADED_SHARE * loss * gain if window.data_shape[0] == 1 else 0)
 
     def fastest(form: Form) -> Plan:
         most = max(min(machine.second_level_cache_bytes // 2 // row_bytes - 2, height), form.outputs)

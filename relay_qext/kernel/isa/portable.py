@@ -26,6 +26,12 @@ class Dot:
     pixels: int = 1  # 2 for `matrix_product`
     in_order: bool = False  # round each product and add them in order, which rules out a fused multiply-add
 
+    @property
+    def broadcasts_integers(self) -> bool:
+        """Whether each step loads 32 bits of one pixel's integers into every lane."""
+        is_one_lane = self.depth * size_of(self.data_dtype) == 4 and self.steps_per_load == self.pixels == 1
+        return is_one_lane and self.data_dtype != "float32"
+
 
 FLOAT_DOT = Dot(depth=1, data_dtype="float32", weight_dtype="float32", instructions=1)
 ORDERED_FLOAT_DOT = Dot(depth=1, data_dtype="float32", weight_dtype="float32", instructions=2, in_order=True)
