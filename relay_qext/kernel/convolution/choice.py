@@ -130,7 +130,7 @@ def _pixel_counts(window: Window, filters: Filters) -> list[int]:
     channels, lanes = len(filters.weights), filters.instructions.lanes
     is_grouped = filters.weights.shape[3] < window.data_shape[3]
     if (
-        (channels % lanes == 0 and channels > lanes)
+        channels % lanes == 0
         or channels > 2 * lanes
         or is_grouped
         or window.dilation[1] > 1

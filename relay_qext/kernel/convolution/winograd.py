@@ -17,6 +17,7 @@ from relay_qext.kernel.convolution.tiling import (
 from relay_qext.kernel.convolution.winograd_plans import Plan, patches_in_vector
 from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
+from relay_qext.kernel.lookahead import Lookahead
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles, vectors
 from relay_qext.kernel.window import Window
 
@@ -42,6 +43,14 @@ class WinogradConvolution(FusibleKernel):
         self.parallel = ISSUED_PER_CYCLE * plan.cycles * self.shape[0] > filters.machine.parallel_instructions
         self.strip = Strip(window, plan.rows, filters.dot.data_dtype, filters.padding, 4 * instructions.lanes, False)
         self.points = form.transform_weights(filters.weights)
+        strips = self.shape[0] * count_tiles(self.shape[1], plan.rows)
+        blocks = count_tiles(
+            count_tiles(plan.rows, form.outputs) * count_tiles(self.shape[2], form.outputs), self.patches
+        )
+        products = len(self.channels) * form.points  # of a block, each with its own weights
+        product_bytes = size_of(self.strip.dtype) * self.depth * self.panel
+        work = strips * blocks, products, product_bytes, count_tiles(self.patches, self.tile.columns), self.sum_steps
+        self.lookahead = Lookahead.of(filters.machine, plan.cycles * self.shape[0], *work)
 
     def code_state(self) -> dict[str, object]:
         return vars(self) | {"points": Packed(self.points)}
@@ -95,7 +104,7 @@ class WinogradConvolution(FusibleKernel):
             # Threads share the panels only if there is one strip, since a loop within a parallel loop is serial.
             with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):
                 sums = builder.stack(self.epilogue.start(table).dtype, form.points * count * self.panel)
-                self._multiply(builder, points, weights + panel * (form.points * self.depth * self.panel), sums)
+                self._multiply(builder, points, weights, panel, sums)
                 with builder.loop(count) as patch, builder.loop(self.tile.vectors) as vector:
                     y, x = corner(block + patch)
                     within = tile_start(builder, vector, min(self.panel, channels), lanes)
@@ -119,12 +128,14 @@ class WinogradConvolution(FusibleKernel):
             for point, value in enumerate(self.form.transform_data(builder, square)):
                 (target + point * self.patches * depth + offset).store(value)
 
-    def _multiply(self, builder: Builder, points: Pointer, weights: Pointer, sums: Pointer) -> None:
+    def _multiply(self, builder: Builder, points: Pointer, weights: Pointer, panel: Index, sums: Pointer) -> None:
         """One matrix product for each point, into [patch, vector, point]."""
         filters, count = self.filters, self.patches
         lanes, depth = filters.instructions.lanes, filters.dot.depth
         columns = self.tile.columns
-        with builder.loop(self.form.points) as point, tiles(builder, count, columns) as (_, first):
+        with builder.loop(self.form.points) as point, tiles(builder, count, columns) as (tile, first):
+            product = panel * self.form.points + point
+            fetch = self.lookahead.begin_tile(weights, product * count_tiles(count, columns) + tile)
             zeros = [Value.constant(0, sums.dtype, lanes)] * self.tile.vectors
             totals = (
                 CrossedAccumulators(builder, filters, columns, zeros[0])
@@ -136,7 +147,8 @@ class WinogradConvolution(FusibleKernel):
                 sources = [
                     points + (point * count + first + patch) * self.depth + step * depth for patch in range(columns)
                 ]
-                totals.advance(sources, weights + (point * self.sum_steps + step) * (self.panel * depth))
+                totals.advance(sources, weights + (product * self.sum_steps + step) * (self.panel * depth))
+                fetch(step, totals.unroll)
             for number, total in enumerate(total for row in totals.results() for total in row):
                 (sums + ((first * self.tile.vectors + number) * self.form.points + point) * lanes).store(total)
 
