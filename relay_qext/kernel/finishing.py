@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relay_qext.codegen import Builder, Index, Kernel, Pointer, Value
-from relay_qext.graph import TensorType
+from relay_qext.graph import Pair, TensorType
 from relay_qext.kernel.convolution.filters import Filters
-from relay_qext.kernel.epilogue import Cell, Epilogue
+from relay_qext.kernel.epilogue import Cell, Epilogue, NarrowingEpilogue
 from relay_qext.kernel.floating.activation import Activation
 from relay_qext.kernel.loops import load_partly
+from relay_qext.kernel.window import Window
 
 
 class FusedStep(Protocol):
@@ -116,6 +117,7 @@ class FusibleKernel(Kernel):
     pitch: int  # the distance between two pixels of the result, in elements
     channels: NDArray[Any]  # the output channel of each lane of the epilogue's table
     first_channel = 0
+    pool: Pair = (1, 1)  # each output is the largest of so many adjacent sums
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -152,6 +154,24 @@ class FusibleKernel(Kernel):
             return None
         starts: NDArray[np.float32] = table.view(np.float32) + bias[self.channels].reshape(len(table), -1)
         return starts.view(np.uint8)
+
+    def max_pooled(self, pool: Window) -> Self | None:
+        """The kernel that also pools its result, with the same packed operands, if there is one."""
+        return None
+
+    def _pooled_copy(self, pool: Window) -> Self | None:
+        """For `max_pooled`, where the pool's windows tile the result.
+
+        A proved epilogue never falls as a sum rises, so it only has to requantize each window's largest sum.
+        """
+        is_tiling = pool == Window(self.shape, pool.size, pool.size) and self.pool == (1, 1)
+        is_monotone = isinstance(self.epilogue, NarrowingEpilogue) and not self.steps and not self.filters.weight_offset
+        if not (is_tiling and is_monotone):
+            return None
+        pooled = copy.copy(self)
+        pooled.kind, pooled.pool = f"{self.kind} + max pool", pool.size
+        pooled.shape = (self.shape[0], *pool.positions, self.pitch)
+        return pooled
 
     def writing_into(self, pitch: int, first_channel: int, continues: bool) -> Self:
         """A copy that writes into a wider tensor. If it `continues` a partly filled one, that is its last operand."""

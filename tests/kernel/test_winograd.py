@@ -8,6 +8,7 @@ import pytest
 from relay_qext.kernel.convolution import winograd_plans
 from relay_qext.kernel.convolution.winograd_forms import FORMS
 from tests.support.cases.conv import conv
+from tests.support.cases.pool import pool
 from tests.support.exactness import (
     EVERY_SET_NAME,
     SET_NAMES,
@@ -47,6 +48,19 @@ def test_ragged_shapes(outputs, dtype, size, depth, filters, padding, instructio
     content = serialize(conv(np.random.default_rng(depth), dtype, depth, filters, padding=padding, size=size))
     model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)
     assert f"Winograd {outputs}x{outputs}" in kernel_names(model)[0]
+    assert_runs_like_interpreter(model.run, content)
+
+
+@pytest.mark.parametrize("instruction_set", ["avx512-vnni", "avx2"])
+@pytest.mark.parametrize(
+    ("size", "window", "is_fused"),
+    [((18, 10), (2, 2), True), ((7, 14), (1, 2), True), ((9, 8), (2, 2), False), ((6, 9), (3, 3), False)],
+)
+def test_a_max_pool_is_fused_if_its_windows_tile_the_patches(rng, outputs, size, window, is_fused, instruction_set):
+    layer = conv(rng, "int8", 16, 20, size=size, batch=2)
+    content = serialize([layer, pool(rng, "MAX_POOL_2D", layer.output, window, window, "VALID")])
+    model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)
+    assert kernel_names(model)[0].startswith(f"Winograd {outputs}x{outputs} convolution + max pool") == is_fused
     assert_runs_like_interpreter(model.run, content)
 
 

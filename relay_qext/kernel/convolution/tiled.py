@@ -15,14 +15,14 @@ from typing import Self
 import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, size_of
-from relay_qext.graph import Array, Pair, is_constant, take
+from relay_qext.graph import Array, is_constant, take
 from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
 from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
 from relay_qext.kernel.convolution.window_sums import window_sum
-from relay_qext.kernel.epilogue import Cell, NarrowingEpilogue
+from relay_qext.kernel.epilogue import Cell
 from relay_qext.kernel.finishing import FusibleKernel, Output
 from relay_qext.kernel.lookahead import Fetch, Lookahead
 from relay_qext.kernel.loops import count_tiles, tile_members, tile_start, tiles
@@ -34,10 +34,8 @@ class TiledConvolution(FusibleKernel):
 
     With `weight_sets`, each image of the batch has its own filters, which makes this a batched matrix product.
     With `shares`, one panel holds all channels; see `Accumulators`.
-    With a `pool`, each output is the largest of so many adjacent sums, and `window` covers all their windows.
+    With a `pool`, `window` covers the windows of all the sums that make one output.
     """
-
-    pool: Pair = (1, 1)
 
     def __init__(self, kind: str, window: Window, filters: Filters, weight_sets: int = 1, shares: int = 1) -> None:
         instructions, dot, batch = filters.instructions, filters.dot, window.data_shape[0]
@@ -100,21 +98,12 @@ class TiledConvolution(FusibleKernel):
         return part
 
     def max_pooled(self, pool: Window) -> Self | None:
-        """The kernel that also pools its result, with the same packed operands. The pool's windows must tile it.
-
-        A proved epilogue never falls as a sum rises, so it only has to requantize each window's largest sum.
-        """
         window, columns = self.window, self.tile.rows * self.tile.columns // math.prod(pool.size)
-        is_tiling = pool == Window(self.shape, pool.size, pool.size) and self.pool == (1, 1)
-        is_monotone = isinstance(self.epilogue, NarrowingEpilogue) and not self.steps and not self.filters.weight_offset
-        if not (columns and is_tiling and is_monotone):
+        if not (columns and (pooled := self._pooled_copy(pool))):
             return None
-        pooled = copy.copy(self)
         size = window.span(0, pool.size[0]), window.span(1, pool.size[1])
         strides = window.strides[0] * pool.size[0], window.strides[1] * pool.size[1]
         pooled.window = replace(window, size=size, strides=strides, dilation=(1, 1))
-        pooled.kind, pooled.pool = f"{self.kind} + max pool", pool.size
-        pooled.shape = (self.shape[0], *pool.positions, self.pitch)
         pooled.tile = replace(self.tile, rows=1, columns=min(columns, pool.positions[1]))
         pooled._shape_strips(self.parallel)
         return pooled

@@ -23,7 +23,6 @@ _CROWDED_SLOWDOWN, _EPILOGUE_CONSTANTS, _EPILOGUE_TEMPORARIES = 1.15, 2, 3
 _ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
 _CROSSED_SLOWDOWN = 4 / 3  # of an epilogue, which adds two vectors, and no longer runs while the dots wait for loads
 STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
-_NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE = 48, 32  # from the second-level cache, and from the third
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
 THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
 _OVERFLOW_PENALTY = 0.02  # the slowdown each time a strip doubles beyond its share of the cache
@@ -94,13 +93,6 @@ def fitting_tiles(
                     epilogue *= _CROWDED_SLOWDOWN
                 step = _step_cycles(machine, dot, pixels, sums, shares) / (1 + is_crossed)
                 yield Tile(rows, columns, vectors, count * (steps * step + epilogue + _TILE_CYCLES), is_crossed)
-
-
-def with_streaming(machine: Machine, cycles: float, weight_bytes: int) -> float:
-    """The time of products that read these weights once. Only reads from the second-level cache hide behind them."""
-    if weight_bytes <= 2 * machine.second_level_cache_bytes:
-        return max(cycles, weight_bytes / _NEAR_BYTES_PER_CYCLE)
-    return cycles + weight_bytes / _FAR_BYTES_PER_CYCLE
 
 
 def imbalance(pieces: float) -> float:

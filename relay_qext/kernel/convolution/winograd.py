@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from typing import Self
 
 import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Packed, Pointer, Value, join, size_of
-from relay_qext.graph import Array
+from relay_qext.graph import Array, Pair
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
@@ -72,13 +74,21 @@ class WinogradConvolution(FusibleKernel):
         weights = steps[self.channels].transpose(0, 2, 1, 3)
         return crossed_weights(weights) if self.tile.is_crossed else weights, self.filters.table(self.channels)
 
+    def max_pooled(self, pool: Window) -> Self | None:
+        """Every patch must begin where a window does."""
+        is_aligned = all(
+            self.form.outputs % size == extent % size == 0
+            for size, extent in zip(pool.size, self.window.positions, strict=True)
+        )
+        return self._pooled_copy(pool) if is_aligned else None
+
     def emit(self, builder: Builder, operands: Sequence[Pointer], results: Sequence[Pointer]) -> None:
         batch, height, width, _ = self.shape
-        strips = count_tiles(height, self.strip.rows)
-        with builder.loop(batch * strips, self.parallel) as strip:
-            image, number = divmod(strip, strips)
-            first_row = tile_start(builder, number, height, self.strip.rows)
-            staged = self.strip.stage(builder, operands[0], image, first_row)
+        rows = self.strip.rows // self.pool[0]
+        with builder.loop(batch * count_tiles(height, rows), self.parallel) as strip:
+            image, number = divmod(strip, count_tiles(height, rows))
+            first_row = tile_start(builder, number, height, rows)
+            staged = self.strip.stage(builder, operands[0], image, first_row * self.pool[0])
             first = (image * height + first_row) * (width * self.pitch)
             self._emit_strip(builder, staged, operands, self.output(operands, results[0]), first)
 
@@ -88,18 +98,21 @@ class WinogradConvolution(FusibleKernel):
         """`first` is the offset of the strip's first output."""
         weights, table = operands[1:3]
         _, _, width, channels = self.shape
-        form, rows, count, lanes = self.form, self.strip.rows, self.patches, self.filters.instructions.lanes
-        across = count_tiles(width, form.outputs)
+        form, count, lanes = self.form, self.patches, self.filters.instructions.lanes
+        rows, (high, wide) = self.strip.rows // self.pool[0], self._patch_outputs
+        across = count_tiles(width, wide)
 
         def corner(patch: Index) -> tuple[Index, Index]:
+            """Among the strip's outputs."""
             row, column = divmod(patch, across)
-            return tile_start(builder, row, rows, form.outputs), tile_start(builder, column, width, form.outputs)
+            return tile_start(builder, row, rows, high), tile_start(builder, column, width, wide)
 
         points = builder.stack(staged.dtype, form.points * count * self.depth)
-        with tiles(builder, count_tiles(rows, form.outputs) * across, count) as (_, block):
+        with tiles(builder, count_tiles(rows, high) * across, count) as (_, block):
             with tiles(builder, count, self.together) as (_, patch):
                 corners = [corner(block + patch + number) for number in range(self.together)]
-                sources = [staged + y * self.strip.pitch + x * self.depth for y, x in corners]
+                down, right = self.pool[0] * self.strip.pitch, self.pool[1] * self.depth
+                sources = [staged + y * down + x * right for y, x in corners]
                 self._transform_data(builder, sources, points + patch * self.depth)
             # Threads share the panels only if there is one strip, since a loop within a parallel loop is serial.
             with tiles(builder, channels, self.panel, self.parallel) as (panel, channel):
@@ -115,6 +128,10 @@ class WinogradConvolution(FusibleKernel):
                         output,
                         first + (y * width + x) * self.pitch + channel + within,
                     )
+
+    @property
+    def _patch_outputs(self) -> Pair:
+        return self.form.outputs // self.pool[0], self.form.outputs // self.pool[1]
 
     def _transform_data(self, builder: Builder, patches: Sequence[Pointer], target: Pointer) -> None:
         """B d B', into [point, patch, channel]. Several patches lie side by side in each vector."""
@@ -157,7 +174,11 @@ class WinogradConvolution(FusibleKernel):
         form, lanes, width = self.form, self.filters.instructions.lanes, self.shape[2]
         side = range(form.side)
         square = [[(sums + (y * form.side + x) * lanes).load(lanes) for x in side] for y in side]
-        offsets = [first + (y * width + x) * self.pitch for y, x in np.ndindex(form.outputs, form.outputs)]
-        cells = zip(form.transform_sums(builder, square), offsets, strict=True)
-        count = min(lanes, self.shape[3])
-        output.store(builder, [Cell(total + self.epilogue.start(entry), entry, at, count) for total, at in cells])
+        totals = form.transform_sums(builder, square)
+        (high, wide), cells = self._patch_outputs, []
+        windows = np.arange(len(totals)).reshape(high, -1, wide, self.pool[1]).swapaxes(1, 2)
+        for y, x in np.ndindex(high, wide):
+            largest = reduce(Value.maximum, [totals[number] for number in windows[y, x].flat])
+            offset = first + (y * width + x) * self.pitch
+            cells.append(Cell(largest + self.epilogue.start(entry), entry, offset, min(lanes, self.shape[3])))
+        output.store(builder, cells)

@@ -11,7 +11,6 @@ from relay_qext.backend import Backend
 from relay_qext.codegen import Builder, Value, join
 from relay_qext.graph import Array, Graph, Node, is_constant, originating, producer
 from relay_qext.kernel.convolution.batched import BatchedProduct
-from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.elementwise.lookup import Lookup
 from relay_qext.kernel.elementwise.pairwise import Pairwise
 from relay_qext.kernel.finishing import Clamp, FusedStep, FusibleKernel, Residual
@@ -91,7 +90,7 @@ def _transposed_in_place(transpose: graph.Transpose, data: Array, candidate: Nod
 
 def _pooled(pool: MaxPool, candidate: Node | None) -> Array:
     clamps = (pool.stage.low, pool.stage.high) != limits(pool.dtype)
-    if not candidate or not isinstance(candidate.operation, TiledConvolution) or clamps:
+    if not candidate or not isinstance(candidate.operation, FusibleKernel) or clamps:
         return None
     kernel = candidate.operation.max_pooled(pool.window)
     with originating(candidate.origin):
