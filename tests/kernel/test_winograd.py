@@ -56,7 +56,8 @@ def test_ragged_shapes(outputs, dtype, size, depth, filters, padding, instructio
     ("size", "window", "is_fused"),
     [((18, 10), (2, 2), True), ((7, 14), (1, 2), True), ((9, 8), (2, 2), False), ((6, 9), (3, 3), False)],
 )
-def test_a_max_pool_is_fused_if_its_windows_tile_the_patches(rng, outputs, size, window, is_fused, instruction_set):
+def test_a_max_pool_is_fused_if_its_windows_tile_the_patches(outputs, size, window, is_fused, instruction_set):
+    rng = np.random.default_rng(0)
     layer = conv(rng, "int8", 16, 20, size=size, batch=2)
     content = serialize([layer, pool(rng, "MAX_POOL_2D", layer.output, window, window, "VALID")])
     model = guarded(lambda: compile_for_set(content, instruction_set), at_end=True)

@@ -20,7 +20,7 @@ _STORING_CYCLES = 0.5  # for a vector of sums
 _STAGING_CYCLES = 2  # for a vector of words
 # Weights stream from the second-level cache if they fit. Otherwise the first block has them from memory, and the later
 # ones from the third level.
-_NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE, _COLD_BYTES_PER_CYCLE = 48, 32, 8
+_NEAR_BYTES_PER_CYCLE, _FAR_BYTES_PER_CYCLE, _COLD_BYTES_PER_CYCLE = 48, 32, 6
 _SPILLED_BYTES_PER_CYCLE = 64  # of a block's transformed data and sums, beyond the first-level cache
 _OVERFLOW_PENALTY = 0.01  # the slowdown each time a strip doubles beyond half of that cache
 _SHARED_PANELS_LOSS = 0.3
