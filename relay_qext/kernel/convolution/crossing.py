@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_qext.codegen import Builder, Pointer, Value
-from relay_qext.graph import Array
+from relay_qext.graph import Array, take
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.isa import convert
@@ -43,5 +43,7 @@ class CrossedAccumulators(Accumulators):
 
 def crossed_weights(weights: Array) -> Array:
     """From [..., step, channel, depth]: each two steps become the straight vector and the crossed one."""
-    step, lane = np.indices(weights.shape[-3:-1])
-    return weights[..., (step & ~1) + lane % 2, lane ^ (step % 2), :]
+    *outer, steps, lanes, depth = weights.shape
+    step, lane = np.indices((steps, lanes))
+    sources = ((step & ~1) + lane % 2) * lanes + (lane ^ (step % 2))
+    return take(weights.reshape(*outer, -1, depth), sources, axis=len(outer))
