@@ -1,4 +1,4 @@
-"""Gathers the float steps around a reduction along rows, or around a function such as exp, into one kernel of row passes."""
+"""Gathers the float steps around a reduction along rows, or a function such as exp, into one kernel of row passes."""
 
 from collections import defaultdict
 from dataclasses import dataclass
