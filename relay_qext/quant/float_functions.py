@@ -12,8 +12,8 @@ _ARCTANGENT = (
     *(1.0, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393),
     *(-0.0752896400, 0.0429096138, -0.0161657367, 0.0028662257),
 )
-# The eighth root of the normal distribution's tail, fitted on [0, 7] so that the tail is within 3e-7, and up to 4
-# within 1e-5 of itself. Beyond 7 it falls through zero.
+# The eighth root of the normal distribution's tail, fitted on [0, 7] so that the tail's error is below 4e-7, and
+# on [0, 4] its relative error below 1e-5. Beyond 7 the polynomial falls through zero, and stays negative.
 _ROOT_OF_TAIL = (
     *(0.917004049, -0.0914575532, -0.0319283344, -0.000670112961, 0.00150138652),
     *(3.64827392e-05, -6.1076993e-05, 7.63108619e-06, -3.06829122e-07),

@@ -19,13 +19,16 @@ from relay_qext.codegen import Builder, Pointer, Value
 from relay_qext.graph import Array, take
 from relay_qext.kernel.convolution.accumulation import Accumulators
 from relay_qext.kernel.convolution.filters import Filters
+from relay_qext.kernel.convolution.tiling import Tile
 from relay_qext.kernel.isa import convert
+
+CROSSED_STEPS = 2  # that one broadcast serves
 
 
 class CrossedAccumulators(Accumulators):
     def __init__(self, builder: Builder, filters: Filters, pixels: int, start: Value) -> None:
         super().__init__(builder, filters, pixels, [start, Value.constant(0, start.dtype, start.lanes)], steps=1)
-        self.unroll = 2
+        self.unroll = CROSSED_STEPS
 
     def advance(self, sources: Sequence[Pointer], weights: Pointer) -> None:
         builder, dot, lanes = self.builder, self.dot, self.instructions.lanes
@@ -39,6 +42,15 @@ class CrossedAccumulators(Accumulators):
     def results(self) -> list[list[Value]]:
         adjacent = np.arange(self.instructions.lanes) ^ 1
         return [[straight.value.wrapping("Add", crossed.value.pick(adjacent))] for straight, crossed in self.sums]
+
+
+def accumulators(
+    builder: Builder, filters: Filters, tile: Tile, pixels: int, starts: Sequence[Value], steps: int, shares: int = 1
+) -> Accumulators:
+    """Of the kind that the tile needs."""
+    if tile.is_crossed:
+        return CrossedAccumulators(builder, filters, pixels, starts[0])
+    return Accumulators(builder, filters, pixels, starts, steps, shares)
 
 
 def crossed_weights(weights: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from relay_qext.codegen import Pointer
 from relay_qext.graph import Array
 from relay_qext.kernel.convolution.accumulation import Accumulators, unrolled_steps
+from relay_qext.kernel.convolution.crossing import CROSSED_STEPS
 from relay_qext.kernel.convolution.filters import Filters, byte_parts
 from relay_qext.kernel.convolution.tiled import TiledConvolution
 from relay_qext.kernel.window import Window
@@ -23,7 +24,7 @@ class SplitConvolution(TiledConvolution):
     def __init__(self, kind: str, window: Window, filters: Filters, shares: int = 1) -> None:
         first, *others = byte_parts(filters.weights)
         super().__init__(kind, window, replace(filters, weights=first), shares=shares)
-        self.unroll = 2 if self.tile.is_crossed else unrolled_steps(filters.dot, self.run_steps, shares)
+        self.unroll = CROSSED_STEPS if self.tile.is_crossed else unrolled_steps(filters.dot, self.run_steps, shares)
         turns = [
             (step, part[:, :, step : step + self.unroll])
             for part in map(self._as_steps, others)

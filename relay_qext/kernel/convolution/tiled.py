@@ -17,7 +17,7 @@ import numpy as np
 from relay_qext.codegen import Builder, Index, Offset, Pointer, Value, size_of
 from relay_qext.graph import Array, is_constant, take
 from relay_qext.kernel.convolution.accumulation import Accumulators, with_shares
-from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
+from relay_qext.kernel.convolution.crossing import accumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import ISSUED_PER_CYCLE, choose_strip, choose_tile
@@ -65,7 +65,7 @@ class TiledConvolution(FusibleKernel):
         self._shape_strips(self.parallel)
 
     def _shape_strips(self, parallel: bool) -> None:
-        """For the window and the tile."""
+        """Choose the strip and the lookahead, which depend on the window and the tile."""
         window, filters, machine, dot = self.window, self.filters, self.filters.machine, self.filters.dot
         batch, height, width, _ = self.shape
         row_bytes = window.span(1, width) * window.data_shape[3] * size_of(dot.data_dtype)
@@ -163,7 +163,7 @@ class TiledConvolution(FusibleKernel):
         return self._sum_corner(y * self.pool[0], x * self.pool[1])
 
     def _sum_corner(self, y: Offset, x: Offset) -> Index:
-        """Likewise for a sum."""
+        """Where the window of one sum begins. With a pool, an output pixel has several."""
         strides = self.sum_window.strides
         return Index.of(y) * (strides[0] * self.strip.pitch) + x * (strides[1] * self.window.data_shape[3])
 
@@ -202,11 +202,7 @@ class TiledConvolution(FusibleKernel):
         starts = [builder.bind(self.epilogue.start(entry)) for entry in entries]
         within = [self._sum_corner(*place) for place in np.ndindex(self.pool)]
         corners = [staged + self._corner(*pixel) + offset for pixel in pixels for offset in within]
-        sums = (
-            CrossedAccumulators(builder, self.filters, len(corners), starts[0])
-            if self.tile.is_crossed
-            else Accumulators(builder, self.filters, len(corners), starts, self.run_steps, self.shares)
-        )
+        sums = accumulators(builder, self.filters, self.tile, len(corners), starts, self.run_steps, self.shares)
         turns = self.sum_window.size[0], self.runs_per_row, self.run_steps // sums.unroll
         with builder.nest(turns) as (row, run, turn):
             tap = row * row_stride + run * run_stride

@@ -18,10 +18,11 @@ _MOST_VECTORS, _MOST_PIXELS = 8, 14  # of a tile
 
 # Cycles beside the products: for the epilogue of one vector, to begin a tile, and to begin a strip.
 _EPILOGUE_CYCLES, _TILE_CYCLES, _STRIP_CYCLES = 3, 2, 60
-# An epilogue takes longer if the sums leave no registers for its constants, which are by vector, and its temporaries.
+# An epilogue needs registers: constants for each vector of channels, and temporaries. It is slower if it must spill.
 _CROWDED_SLOWDOWN, _EPILOGUE_CONSTANTS, _EPILOGUE_TEMPORARIES = 1.15, 2, 3
 _ADDING_CYCLES = 1.5  # for each round of adding up a vector's shares
-_CROSSED_SLOWDOWN = 4 / 3  # of an epilogue, which adds two vectors, and no longer runs while the dots wait for loads
+# A crossed tile's epilogue first adds two vectors, and its dots leave no idle cycles for it to run in.
+_CROSSED_SLOWDOWN = 4 / 3
 STAGED_BYTES_PER_CYCLE, _WEIGHT_BYTES_PER_CYCLE = 32, 256
 _MOVED_BYTES_PER_CYCLE = 2  # from one core to another
 THREADED_SHARE = 0.25  # the weight of a loss that only a run on several threads has
@@ -77,7 +78,7 @@ def fitting_tiles(
         shapes.append((1, True))
     for vectors, is_crossed in shapes:
         # A pixel takes a register for each vector of sums, and half of one if its data is held for several steps.
-        # The weights take as many as one pixel's sums, which paired pixels double.
+        # One step's weights take `sums` registers too, or twice that where the instruction pairs pixels.
         sums = vectors + is_crossed
         fitting = int((spare - sums * dot.pixels) / (sums + (0.5 if dot.steps_per_load > 1 else 0)))
         most_pixels = max(1, min(fitting - fitting % dot.pixels, _MOST_PIXELS))

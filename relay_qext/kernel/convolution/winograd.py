@@ -9,8 +9,7 @@ import numpy as np
 
 from relay_qext.codegen import Builder, Index, Offset, Packed, Pointer, Value, join, size_of
 from relay_qext.graph import Array, Pair
-from relay_qext.kernel.convolution.accumulation import Accumulators
-from relay_qext.kernel.convolution.crossing import CrossedAccumulators, crossed_weights
+from relay_qext.kernel.convolution.crossing import accumulators, crossed_weights
 from relay_qext.kernel.convolution.filters import Filters
 from relay_qext.kernel.convolution.staging import Strip
 from relay_qext.kernel.convolution.tiling import (
@@ -49,7 +48,7 @@ class WinogradConvolution(FusibleKernel):
         blocks = count_tiles(
             count_tiles(plan.rows, form.outputs) * count_tiles(self.shape[2], form.outputs), self.patches
         )
-        products = len(self.channels) * form.points  # of a block, each with its own weights
+        products = len(self.channels) * form.points  # a block has one matrix product for each panel and point
         product_bytes = size_of(self.strip.dtype) * self.depth * self.panel
         work = strips * blocks, products, product_bytes, count_tiles(self.patches, self.tile.columns), self.sum_steps
         self.lookahead = Lookahead.of(filters.machine, plan.cycles * self.shape[0], *work)
@@ -154,11 +153,7 @@ class WinogradConvolution(FusibleKernel):
             product = panel * self.form.points + point
             fetch = self.lookahead.begin_tile(weights, product * count_tiles(count, columns) + tile)
             zeros = [Value.constant(0, sums.dtype, lanes)] * self.tile.vectors
-            totals = (
-                CrossedAccumulators(builder, filters, columns, zeros[0])
-                if self.tile.is_crossed
-                else Accumulators(builder, filters, columns, zeros, self.sum_steps)
-            )
+            totals = accumulators(builder, filters, self.tile, columns, zeros, self.sum_steps)
             with builder.loop(self.sum_steps // totals.unroll) as turn:
                 step = turn * totals.unroll
                 sources = [

@@ -77,7 +77,8 @@ def plans(machine: Machine, window: Window, channels: int, dot: Dot | None = Non
         """Threads share the strips, or else the panels, whose transformed data then changes cores."""
         strips, panels = count_tiles(height, plan.rows), count_tiles(channels, plan.tile.vectors * machine.lanes)
         loss = imbalance(strips) if strips > 1 else min(imbalance(panels) + _SHARED_PANELS_LOSS, 1)
-        gain = max(plan.cycles - machine.parallel_instructions / ISSUED_PER_CYCLE, 0) / 2  # of an even split in two
+        # An even split saves half of the cycles, less the hand-over. An uneven one forfeits the share `loss` of that.
+        gain = max(plan.cycles - machine.parallel_instructions / ISSUED_PER_CYCLE, 0) / 2
         return plan.cycles + (THREADED_SHARE * loss * gain if window.data_shape[0] == 1 else 0)
 
     def fastest(form: Form) -> Plan:
